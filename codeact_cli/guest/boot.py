@@ -1,0 +1,19 @@
+"""Runs as `python -c`: reads the guest package from stdin, unpacks it and starts the supervisor."""
+
+import importlib
+import json
+import os
+import sys
+
+if sys.hexversion < 0x03090000:
+    sys.exit("its Python is older than 3.9")
+
+bundle = json.loads(sys.stdin.buffer.readline())
+for name, source in bundle["files"].items():
+    path = os.path.join(bundle["folders"]["runtime"], name)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(source)
+
+sys.path.insert(0, bundle["folders"]["runtime"])
+importlib.import_module("_codeact.supervisor").main(bundle["folders"], bundle["memory"])

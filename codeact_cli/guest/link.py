@@ -1,0 +1,235 @@
+"""Many channels over one stream. Host and guest both use this module.
+
+A side may have only WINDOW unread frames in flight on a channel. So a slow channel never
+stalls another, and a peer that misbehaves cannot make this side buffer without bound.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import json
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any
+
+from .frames import MAX_PAYLOAD, Decoder, Frame, Kind, ProtocolError
+
+WINDOW = 16
+MAX_CHANNELS = 128  # that one side may have open at once
+MAX_MESSAGE = 16 * 1024 * 1024
+_CREDIT = WINDOW // 2
+_MAX_UNSENT = 4 * MAX_CHANNELS * MAX_PAYLOAD  # senders wait for each frame to drain
+
+Message = dict[str, Any]
+
+
+class ChannelClosedError(Exception):
+    """The other side closed the channel, or the whole link ended."""
+
+
+class Channel:
+    """An ordered, two-way sequence of JSON messages and raw bytes."""
+
+    def __init__(self, link: Link, number: int) -> None:
+        self._link = link
+        self._number = number
+        self._inbox: asyncio.Queue[Frame] = asyncio.Queue()
+        self._read_since_credit = 0
+        self._in_flight = 0
+        self._has_room = asyncio.Event()
+        self.closed = asyncio.Event()
+
+    def __enter__(self) -> Channel:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def send(self, message: Message) -> None:
+        *parts, last = _pieces(json.dumps(message).encode())
+        for part in parts:
+            await self._put(Kind.PART, part)
+        await self._put(Kind.MESSAGE, last)
+
+    async def write(self, data: bytes) -> None:
+        for piece in _pieces(data):
+            await self._put(Kind.DATA, piece)
+
+    async def receive(self) -> Message | bytes:
+        frame = await self._take()
+        if frame.kind is Kind.DATA:
+            return frame.payload
+        text = bytearray(frame.payload)
+        while frame.kind is Kind.PART:
+            frame = await self._take()
+            text += frame.payload
+            if len(text) > MAX_MESSAGE:
+                raise ProtocolError(f"a message of more than {MAX_MESSAGE:,} bytes")
+        return parse_message(text)
+
+    async def message(self) -> Message:
+        item = await self.receive()
+        if isinstance(item, bytes):
+            raise ProtocolError("data where a message was due")
+        return item
+
+    async def data(self) -> AsyncIterator[bytes]:
+        """Yield the bytes that come before `end_data`."""
+        while isinstance(item := await self.receive(), bytes):
+            yield item
+
+    async def end_data(self) -> None:
+        await self.send({})
+
+    def close(self) -> None:
+        if not self.closed.is_set():
+            self._link.transmit(Frame(self._number, Kind.CLOSE))
+            self.deliver(Frame(self._number, Kind.CLOSE))
+
+    def deliver(self, frame: Frame) -> None:
+        if frame.kind is Kind.CREDIT:
+            self._in_flight -= _CREDIT
+            self._has_room.set()
+        elif frame.kind is Kind.CLOSE:
+            self._link.forget(self._number)
+            self.closed.set()
+            self._has_room.set()
+            self._inbox.put_nowait(frame)
+        elif self._inbox.qsize() >= WINDOW or frame.kind is Kind.OPEN:
+            raise ProtocolError("more frames than a channel has room for")
+        else:
+            self._inbox.put_nowait(frame)
+
+    async def _put(self, kind: Kind, payload: bytes) -> None:
+        while self._in_flight >= WINDOW and not self.closed.is_set():
+            self._has_room.clear()
+            await self._has_room.wait()
+        if self.closed.is_set():
+            raise ChannelClosedError
+        self._in_flight += 1
+        self._link.transmit(Frame(self._number, kind, payload))
+        await self._link.drain()
+
+    async def _take(self) -> Frame:
+        if self.closed.is_set() and self._inbox.empty():
+            raise ChannelClosedError
+        frame = await self._inbox.get()
+        if frame.kind is Kind.CLOSE:
+            raise ChannelClosedError
+        self._read_since_credit += 1
+        if self._read_since_credit == _CREDIT:
+            self._read_since_credit = 0
+            self._link.transmit(Frame(self._number, Kind.CREDIT))
+        return frame
+
+
+class Link:
+    """One end of the stream. `serve` is run for each channel that the other end opens."""
+
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        serve: Callable[[Channel], Coroutine[Any, Any, None]],
+        *,
+        is_host: bool,
+    ) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._serve = serve
+        self._parity = int(is_host)  # the host opens odd channels and the guest even ones
+        self._numbers = itertools.count(self._parity, 2)
+        self._channels: dict[int, Channel] = {}
+        self._serving: set[asyncio.Task[None]] = set()
+        self._draining = asyncio.Lock()  # Python 3.9 allows one drain at a time
+        self._violation: ProtocolError | None = None
+        self.ended = False
+
+    async def open(self, request: Message) -> Channel:
+        if self.ended:
+            raise ChannelClosedError
+        number = next(self._numbers)
+        channel = self._channels[number] = Channel(self, number)
+        self.transmit(Frame(number, Kind.OPEN))
+        await channel.send(request)
+        return channel
+
+    async def run(self) -> ProtocolError | None:
+        """Deliver frames until the stream ends. Return the violation that ended it, if any."""
+        decoder = Decoder()
+        try:
+            while not self._violation and (data := await self._reader.read(4 * MAX_PAYLOAD)):
+                for frame in decoder.feed(data):
+                    self._deliver(frame)
+                # A peer that only talks must not starve other tasks, nor grow our send buffer.
+                await asyncio.sleep(0)
+                if self._writer.transport.get_write_buffer_size() > _MAX_UNSENT:
+                    raise ProtocolError("requests without reading the replies")
+        except ProtocolError as violation:
+            self._violation = violation
+        except ConnectionError:
+            pass
+        finally:
+            self._end()
+        return self._violation
+
+    def abort(self, violation: ProtocolError) -> None:
+        self._violation = violation
+        self._writer.transport.abort()
+
+    def transmit(self, frame: Frame) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(frame.encode())
+
+    async def drain(self) -> None:
+        try:
+            async with self._draining:
+                await self._writer.drain()
+        except ConnectionError:
+            raise ChannelClosedError from None
+
+    def forget(self, number: int) -> None:
+        del self._channels[number]
+
+    def _deliver(self, frame: Frame) -> None:
+        if frame.channel in self._channels:
+            self._channels[frame.channel].deliver(frame)
+        elif frame.kind is Kind.OPEN:
+            if frame.channel % 2 == self._parity or len(self._serving) >= MAX_CHANNELS:
+                raise ProtocolError("a channel that it may not open")
+            channel = self._channels[frame.channel] = Channel(self, frame.channel)
+            task = asyncio.ensure_future(self._serve_and_close(channel))
+            self._serving.add(task)
+            task.add_done_callback(self._serving.discard)
+        # Any other frame was in flight when this side closed its channel.
+
+    async def _serve_and_close(self, channel: Channel) -> None:
+        with channel:
+            try:
+                await self._serve(channel)
+            except ChannelClosedError:
+                pass
+            except ProtocolError as violation:
+                self.abort(violation)
+
+    def _end(self) -> None:
+        self.ended = True
+        self._writer.transport.abort()
+        for channel in list(self._channels.values()):
+            channel.close()
+        for task in self._serving:
+            task.cancel()
+
+
+def parse_message(text: bytes | bytearray) -> Message:
+    try:
+        message = json.loads(text)
+    except (ValueError, RecursionError):
+        raise ProtocolError("a message that is not JSON") from None
+    if not isinstance(message, dict):
+        raise ProtocolError("a message that is not a JSON object")
+    return message
+
+
+def _pieces(data: bytes) -> list[bytes]:
+    return [data[start : start + MAX_PAYLOAD] for start in range(0, len(data), MAX_PAYLOAD)]

@@ -1,0 +1,54 @@
+"""Where actions run: the sandbox's folders, and the directory and environment they share."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+# Nothing may wait for a person, and workspaces stay free of bytecode that could go stale.
+_UNATTENDED = {
+    "DEBIAN_FRONTEND": "noninteractive",
+    "GIT_EDITOR": "true",
+    "GIT_PAGER": "cat",
+    "GIT_TERMINAL_PROMPT": "0",
+    "MPLBACKEND": "Agg",
+    "NO_COLOR": "1",
+    "PAGER": "cat",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONUNBUFFERED": "1",
+    "TERM": "dumb",
+}
+_GIT_CONFIG = "[user]\nname = codeact\nemail = codeact@localhost\n[safe]\ndirectory = *\n"
+
+
+class Folders(NamedTuple):
+    workspace: str
+    runtime: str  # small, and for the guest alone, so that a full /tmp cannot break it
+    scratch: str  # on disk: the home folder, inputs and long outputs
+
+
+class Place:
+    """The working directory and environment that an interpreter's Python and bash share."""
+
+    def __init__(self, folders: Folders) -> None:
+        self._workspace = folders.workspace
+        self.directory = folders.workspace
+        self.environment = dict(os.environ)
+
+    def recover(self) -> str:
+        """Go back to the workspace if the directory is gone, and say so."""
+        if os.path.isdir(self.directory):
+            return ""
+        lost, self.directory = self.directory, self._workspace
+        return f"{lost} no longer exists, so the working directory is now {self.directory}."
+
+
+def prepare_environment(folders: Folders) -> None:
+    """Make a home and an identity, since the image need not know the user's uid."""
+    home = os.path.join(folders.scratch, "home")
+    os.makedirs(home, exist_ok=True)
+    with open(os.path.join(home, ".gitconfig"), "w") as file:
+        file.write(_GIT_CONFIG)
+    os.environ.update(_UNATTENDED, HOME=home, USER="codeact", LOGNAME="codeact")
+    os.environ.setdefault("LANG", "C.UTF-8")
+    os.environ["PATH"] = os.pathsep.join([f"{home}/.local/bin", *os.get_exec_path()])

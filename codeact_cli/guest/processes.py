@@ -1,0 +1,91 @@
+"""Starting, reaping and signalling the supervisor's descendants."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Iterable, Mapping
+
+_PR_SET_DUMPABLE = 4
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Children:
+    """Reaps every child, adopted orphans included, and reports the ones that are watched."""
+
+    def __init__(self) -> None:
+        self._watchers: dict[int, Callable[[int], None]] = {}
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
+
+    def spawn(self, command: list[str], environment: Mapping[str, str], output: int) -> int:
+        """Start a process in a session of its own, so that it has no terminal to wait on."""
+        return os.posix_spawn(
+            command[0],
+            command,
+            environment,
+            file_actions=[(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)],
+            setsid=True,
+            setsigdef=[signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT],
+        )
+
+    def watch(self, pid: int, on_exit: Callable[[int], None]) -> None:
+        """Call `on_exit` with the exit status, or with minus the number of the fatal signal."""
+        self._watchers[pid] = on_exit
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if on_exit := self._watchers.pop(ended[0], None):
+                    on_exit(os.waitstatus_to_exitcode(ended[1]))
+
+
+def become_supervisor() -> None:
+    """Adopt orphans, as a spare becomes one, and close this process's /proc entry to them."""
+    # Process 1 is immune to every signal from inside for which it has no handler.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with contextlib.suppress(ImportError, AttributeError):
+        import ctypes
+
+        prctl = ctypes.CDLL(None).prctl
+        prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def send_signal(pid: int, number: int) -> bool:
+    """Signal a process, or a group if `pid` is negative. Return whether it was still there."""
+    try:
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def running() -> set[int]:
+    try:
+        return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+    except FileNotFoundError:
+        return set()
+
+
+def descendants(root: int, among: Iterable[int]) -> list[int]:
+    """The processes in `among` that descend from `root` by way of `among` alone."""
+    children: dict[int, list[int]] = {}
+    for pid in among:
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
+            parent = int(stat.read().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(pid)
+    found = [root]
+    for pid in found:
+        found += children.get(pid, [])
+    return found[1:]
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    if status == -signal.SIGKILL:
+        return "was killed (SIGKILL), most likely because it ran out of memory"
+    names = {known.value: known.name for known in signal.Signals}
+    return f"crashed: {signal.strsignal(-status)} ({names.get(-status, -status)})"

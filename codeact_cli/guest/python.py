@@ -1,0 +1,127 @@
+"""The supervisor's side of a Python worker: hands it requests, and replaces it when it dies."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from typing import NamedTuple
+
+from . import memory, processes
+from .capture import Capture, OutputPipe
+from .link import Message
+from .place import Folders, Place
+from .processes import Children, describe_exit, send_signal
+
+_REVIVED = (
+    "Variables are as they were before this action. Threads, connections and handles "
+    "to child processes did not survive: make them again."
+)
+_RESTARTED = "Python was restarted, so its variables and imports are gone. Files are kept."
+
+
+class _Report(NamedTuple):
+    """A worker's result, with the connection on which it now waits for its next request."""
+
+    result: Message
+    connection: asyncio.StreamWriter
+
+
+class Python:
+    def __init__(
+        self, name: str, folders: Folders, memory_limit: int, place: Place, children: Children
+    ) -> None:
+        self._arguments = [folders.runtime, folders.workspace, name, str(memory_limit)]
+        self._environment = dict(place.environment)
+        self._place = place
+        self._children = children
+        self._pipe = OutputPipe()
+        self._news: asyncio.Queue[_Report | int] = asyncio.Queue()  # a report, or an exit status
+        self._idle: asyncio.StreamWriter | None = None
+        self._worker = 0
+        self._spare = 0
+        self._older_processes: set[int] = set()
+        self._offspring: list[int] = []
+        self._starting = asyncio.ensure_future(self._start())
+
+    async def prepare(self) -> None:
+        await asyncio.wait([self._starting])
+        self._offspring = []
+        self._older_processes = processes.running()
+
+    async def run(self, request: Message, capture: Capture) -> Message:
+        if not self._idle or not self._news.empty():
+            return await self._recover_from_idle_death()
+        place = {"directory": self._place.directory, "environment": self._place.environment}
+        self._pipe.attach(capture)
+        self._idle.write(json.dumps({**request, **place}).encode())
+        self._idle.close()
+        outcome = await self._next_result()
+        self._pipe.detach()
+        if isinstance(outcome, int):
+            fate = _REVIVED if await self._revive_spare() else await self._restart()
+            return {"status": "killed", "cause": f"Python {describe_exit(outcome)}.", "note": fate}
+        self._place.directory = outcome.pop("directory")
+        self._place.environment = outcome.pop("environment")
+        return outcome
+
+    def interrupt(self) -> None:
+        """Interrupt the action and the processes that it started, but not older ones."""
+        started = processes.running() - self._older_processes - {self._spare}
+        self._offspring = processes.descendants(self._worker, started)
+        for pid in filter(None, [self._worker, *self._offspring]):
+            send_signal(pid, signal.SIGINT)
+
+    def kill(self) -> None:
+        for pid in filter(None, [0 if self._idle else self._worker, *self._offspring]):
+            send_signal(pid, signal.SIGKILL)
+
+    def on_spare(self, pid: int) -> None:
+        self._spare = pid
+
+    def on_report(self, report: Message, connection: asyncio.StreamWriter) -> None:
+        if report["pid"] == self._worker:
+            self._spare = 0
+            self._news.put_nowait(_Report(report["result"], connection))
+
+    async def _next_result(self) -> Message | int:
+        self._idle = None
+        news = await self._news.get()
+        if isinstance(news, int):
+            self._worker = 0
+            return news
+        self._idle = news.connection
+        return news.result
+
+    async def _start(self) -> None:
+        # Run as a script, so that the workspace is not on sys.path while the worker loads.
+        script = os.path.join(os.path.dirname(__file__), "worker", "__main__.py")
+        command = [sys.executable, script, *self._arguments]
+        try:
+            pid = self._children.spawn(command, self._environment, self._pipe.write_end)
+        except OSError:
+            return  # no process to spare right now; the next action tries again
+        await self._adopt(pid)
+
+    async def _adopt(self, pid: int) -> bool:
+        self._worker, self._spare = pid, 0
+        memory.adjust_score(pid, memory.WORKER)
+        self._children.watch(pid, self._news.put_nowait)
+        return not isinstance(await self._next_result(), int)
+
+    async def _revive_spare(self) -> bool:
+        if not self._spare or not send_signal(self._spare, signal.SIGUSR1):
+            return False
+        return await self._adopt(self._spare)
+
+    async def _restart(self) -> str:
+        self._news = asyncio.Queue()
+        self._idle = None
+        await self._start()
+        return _RESTARTED
+
+    async def _recover_from_idle_death(self) -> Message:
+        fate = await self._restart()
+        return {"status": "killed", "note": f"Python had died, so this action did not run. {fate}"}

@@ -1,0 +1,41 @@
+"""Talks to the supervisor and, through it, to the host.
+
+Every exchange has a connection of its own, so threads and child processes need no locks.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from typing import Any
+
+
+class HostError(RuntimeError):
+    """A function on the host failed, or refused the call."""
+
+
+class Caller:
+    def __init__(self, runtime: str, interpreter: str) -> None:
+        self._address = os.path.join(runtime, "socket")
+        self._interpreter = interpreter
+
+    def exchange(self, header: dict[str, Any], body: bytes = b"") -> bytes:
+        line = json.dumps({**header, "interpreter": self._interpreter}) + "\n"
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(None)  # the model's code may have set a default
+            connection.connect(self._address)
+            connection.sendall(line.encode())
+            if body:
+                connection.sendall(body)
+                connection.shutdown(socket.SHUT_WR)
+            with connection.makefile("rb") as response:
+                return response.read()
+
+    def call_host(self, function: str, **arguments: Any) -> Any:
+        body = json.dumps(arguments).encode()
+        header = {"op": "call", "function": function}
+        response = json.loads(self.exchange(header, body) or '{"error": "the call was cut off"}')
+        if "error" in response:
+            raise HostError(f"{function}: {response['error']}")
+        return response["value"]

@@ -1,0 +1,38 @@
+"""The functions that the model's code can call without an import."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from .calls import Caller
+from .stale_modules import StaleModules
+
+
+class Answered(SystemExit):
+    """Ends the action. As a SystemExit, it also ends a thread quietly."""
+
+
+class Helpers:
+    def __init__(self, caller: Caller, stale: StaleModules) -> None:
+        self._caller = caller
+        self._stale = stale
+
+    def by_name(self) -> dict[str, Callable[..., Any]]:
+        return {"final_answer": self.final_answer, "edit_file": self.edit_file}
+
+    def final_answer(self, value: Any) -> NoReturn:
+        """End the task with this answer: text as it is, anything else as JSON."""
+        from .jsonable import jsonable
+
+        # Sent before raising, so that no `except` and no later crash can lose it.
+        self._caller.call_host("final_answer", value=jsonable(value))
+        raise Answered
+
+    def edit_file(self, path: str | os.PathLike[str], old: str, new: str) -> None:
+        """Replace `old`, which must be in the file exactly once, with `new`."""
+        from .editing import replace_once
+
+        print(f"Edited {path} at line {replace_once(path, old, new)}.")
+        self._stale.unload()

@@ -1,0 +1,63 @@
+"""Holds the model's own imports to the allowlist. This guides the model; it is no boundary."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import importlib.machinery
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+_STANDARD_LIBRARY = [os.path.dirname(os.__file__), *(p for p in sys.path if "lib-dynload" in p)]
+
+
+class ImportRefusedError(ImportError):
+    pass
+
+
+class ImportGuard:
+    def __init__(self, variables: dict[str, Any]) -> None:
+        self._variables = variables
+        self.policy: dict[str, Any] = {}
+        # A global of that name catches calls, and leaves import statements at full speed.
+        variables["__import__"] = self._guarded(__import__)
+        importlib.import_module = self._guarded(importlib.import_module)
+        importlib.__import__ = self._guarded(importlib.__import__)
+
+    def check_statements(self, tree: ast.Module) -> None:
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                for alias in node.names:
+                    self._check(alias.name, " Nothing was run.")
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                members = [f"{node.module}.{alias.name}" for alias in node.names]
+                if not all(map(self._allows, members)):
+                    self._check(node.module, " Nothing was run.")
+
+    def _guarded(self, load: Callable[..., Any]) -> Callable[..., Any]:
+        def guarded(name: str, *args: Any, **kwargs: Any) -> Any:
+            if sys._getframe(1).f_globals is self._variables and not name.startswith("."):
+                self._check(name)
+            return load(name, *args, **kwargs)
+
+        return guarded
+
+    def _check(self, module: str, consequence: str = "") -> None:
+        if not self._allows(module):
+            raise ImportRefusedError(
+                f"Importing {module} is not allowed.{consequence} {self.policy['advice']}",
+                name=module,
+            )
+
+    def _allows(self, module: str) -> bool:
+        if any(name == "*" or f"{module}.".startswith(f"{name}.") for name in self.policy["names"]):
+            return True
+        return self.policy["any_package"] and not _is_standard(module.partition(".")[0])
+
+
+def _is_standard(name: str) -> bool:
+    if name in sys.builtin_module_names:
+        return True
+    return importlib.machinery.PathFinder.find_spec(name, _STANDARD_LIBRARY) is not None

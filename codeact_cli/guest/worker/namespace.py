@@ -1,0 +1,102 @@
+"""The model's `__main__`, and running one action in it."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import linecache
+import sys
+import types
+from typing import TYPE_CHECKING, Any
+
+from . import tracebacks
+from .calls import Caller
+from .helpers import Answered, Helpers
+from .imports import ImportGuard, ImportRefusedError
+from .stale_modules import StaleModules
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+_REAL_FINAL_ANSWER = "__final_answer__"
+_CO_COROUTINE = 0x80
+
+
+class Namespace:
+    def __init__(self, caller: Caller, workspace: str) -> None:
+        main = sys.modules["__main__"] = types.ModuleType("__main__")
+        self.variables = vars(main)
+        self.variables["__builtins__"] = builtins
+        self.interruptible = False
+        self._guard = ImportGuard(self.variables)
+        self._stale = StaleModules(workspace)
+        self._event_loop: AbstractEventLoop | None = None
+        self._actions_run = 0
+        # As builtins, the helpers outlive `del` and stay out of the model's variables.
+        helpers = Helpers(caller, self._stale)
+        vars(builtins).update(helpers.by_name(), **{_REAL_FINAL_ANSWER: helpers.final_answer})
+
+    def run(self, request: dict[str, Any]) -> dict[str, Any]:
+        self._guard.policy = request["imports"]
+        self._stale.unload()
+        result: dict[str, Any] = {"status": "ok", "note": ""}
+        try:
+            self.interruptible = True
+            try:
+                self._execute(request["code"])
+            finally:
+                self.interruptible = False
+        except Answered:
+            pass
+        except ImportRefusedError as refusal:
+            result.update(status="denied", note=str(refusal), refused=refusal.name)
+        except BaseException as error:
+            if not (isinstance(error, SystemExit) and error.code in (0, None)):
+                result.update(status="error", note=tracebacks.explain(error))
+        self._stale.unload()
+        result["note"] = "\n".join(filter(None, [result["note"], self._stale.take_note()]))
+        return result
+
+    def forget_event_loop(self) -> None:
+        self._event_loop = None
+
+    def _execute(self, source: str) -> None:
+        self._actions_run += 1
+        filename = tracebacks.action_filename(self._actions_run)
+        linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
+        tree = ast.parse(source, filename)
+        self._guard.check_statements(tree)
+        _protect_final_answer(tree)
+
+        last = tree.body[-1] if tree.body else None
+        parts: list[tuple[ast.Module | ast.Expression, str]] = [(tree, "exec")]
+        if isinstance(last, ast.Expr):
+            tree.body.pop()
+            parts.append((ast.Expression(last.value), "eval"))
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        value = None
+        for code in [compile(part, filename, mode, flags, True) for part, mode in parts]:
+            value = eval(code, self.variables)
+            if code.co_flags & _CO_COROUTINE:
+                value = self._await(value)
+        if value is not None:
+            print(repr(value))
+
+    def _await(self, coroutine: Any) -> Any:
+        """One loop serves every action, so that tasks and clients made in one work in the next."""
+        import asyncio
+
+        self._event_loop = self._event_loop or asyncio.new_event_loop()
+        task = self._event_loop.create_task(coroutine)
+        try:
+            return self._event_loop.run_until_complete(task)
+        finally:
+            task.cancel()
+
+
+def _protect_final_answer(tree: ast.Module) -> None:
+    """Models assign to `final_answer` and then call it, so calls go to the real one."""
+    for node in ast.walk(tree):
+        called = node.func if isinstance(node, ast.Call) else None
+        if isinstance(called, ast.Name) and called.id == "final_answer":
+            called.id = _REAL_FINAL_ANSWER
