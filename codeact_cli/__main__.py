@@ -1,0 +1,3 @@
+from codeact_cli.cli import main
+
+main()

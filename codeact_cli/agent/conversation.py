@@ -1,0 +1,97 @@
+"""The model's context, as a pure function of the session's events."""
+
+import dataclasses
+import itertools
+from dataclasses import dataclass
+from typing import Literal
+
+from codeact_cli.actions.parser import OBSERVATION_HEADER
+from codeact_cli.agent import prompts
+from codeact_cli.events import Asked, Briefed, Event, Observed, Replied, Shrunk, Summarised, Told
+from codeact_cli.records import Message, Observation
+from codeact_cli.text import shorten
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Literal["task", "reply", "observation", "remark", "summary"]
+    message: Message
+
+
+class Conversation:
+    """Holds only what is still in the context, so a long session takes no more memory."""
+
+    def __init__(self) -> None:
+        self.briefing: tuple[Message, ...] = ()
+        self.entries: list[Entry] = []
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case Briefed(messages) if messages != self.briefing:
+                self.briefing = messages
+                self._rewrite(self.entries)
+            case Asked(task, attachments):
+                text = "\n\n".join(filter(None, [task, attachments]))
+                self.entries.append(Entry("task", Message("user", text)))
+            case Replied(text=text, thoughts=thoughts):
+                self.entries.append(Entry("reply", Message("assistant", text, thoughts)))
+            case Observed(observation=observation):
+                self.entries.append(Entry("observation", Message("user", describe(observation))))
+            case Told(text):
+                self.entries.append(Entry("remark", Message("user", text)))
+            case Shrunk():
+                self._shrink(event)
+            case Summarised():
+                self._summarise(event)
+
+    def messages(self, end: int | None = None, then: str = "") -> list[Message]:
+        """The request for the entries up to `end`, followed by the remark `then`."""
+        said = [entry.message for entry in self.entries[:end]]
+        said += [Message("user", then)] if then else []
+        # Many chat templates insist that the roles alternate.
+        runs = itertools.groupby(said, lambda message: message.role)
+        return [*self.briefing, *(_merge(list(run)) for _, run in runs)]
+
+    def start_of_last(self, steps: int) -> int:
+        """The index of the entry at which the last `steps` steps begin."""
+        replies = [index for index, entry in enumerate(self.entries) if entry.kind == "reply"]
+        return [*replies, len(self.entries)][max(len(replies) - steps, 0)]
+
+    def _shrink(self, event: Shrunk) -> None:
+        end = self.start_of_last(event.spared_steps)
+        spared = ("task",) if event.replies_too else ("task", "reply", "summary", "remark")
+        older = [e if e.kind in spared else _cut(e, event.size) for e in self.entries[:end]]
+        self._rewrite(older + self.entries[end:])
+
+    def _summarise(self, event: Summarised) -> None:
+        end = self.start_of_last(event.spared_steps)
+        tasks = [index for index, entry in enumerate(self.entries) if entry.kind == "task"]
+        # The first task usually frames the session, and the last is the one in hand.
+        kept = sorted({index for index in tasks[:1] + tasks[-1:] if index < end})
+        summary = Entry(
+            "summary", Message("user", prompts.remark("summary", summary=event.summary))
+        )
+        self._rewrite([*(self.entries[index] for index in kept), summary, *self.entries[end:]])
+
+    def _rewrite(self, entries: list[Entry]) -> None:
+        """Signed reasoning is bound to all that came before it, so any edit voids it."""
+        self.entries = [
+            Entry(entry.kind, dataclasses.replace(entry.message, thoughts=None))
+            for entry in entries
+        ]
+
+
+def describe(observation: Observation) -> str:
+    output = observation.output.rstrip() or prompts.remark("no_output")
+    return f"{OBSERVATION_HEADER}: {observation.status}]\n{output}"
+
+
+def _cut(entry: Entry, size: int) -> Entry:
+    text = shorten(entry.message.text, size)
+    return Entry(entry.kind, dataclasses.replace(entry.message, text=text))
+
+
+def _merge(run: list[Message]) -> Message:
+    if len(run) == 1:
+        return run[0]
+    return Message(run[0].role, "\n\n".join(message.text for message in run))

@@ -1,0 +1,28 @@
+"""The words for the model live in the text files beside this one."""
+
+import functools
+import tomllib
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from codeact_cli.records import Message
+
+_FOLDER = Path(__file__).parent
+
+
+def system(**values: object) -> str:
+    return Template((_FOLDER / "system.md").read_text("utf-8")).substitute(values).strip()
+
+
+def remark(name: str, /, **values: object) -> str:
+    return Template(_table("remarks")[name]).substitute(values)
+
+
+def examples() -> list[Message]:
+    return [Message(**message) for message in _table("examples")["messages"]]
+
+
+@functools.cache
+def _table(name: str) -> dict[str, Any]:
+    return tomllib.loads((_FOLDER / f"{name}.toml").read_text("utf-8"))

@@ -1,0 +1,94 @@
+"""Gets the model's next reply: streamed, parsed, paid for, and never empty."""
+
+from collections.abc import Iterable
+
+from codeact_cli.actions.parser import Lines, Reply, ReplyParser
+from codeact_cli.agent import window
+from codeact_cli.agent.budget import Budget
+from codeact_cli.agent.conversation import Conversation
+from codeact_cli.errors import ModelError
+from codeact_cli.events import Notice, Replied, ReplyGrew, ReplyLine, ReplyStarted, Sink
+from codeact_cli.model.completion import Completion
+from codeact_cli.model.failures import ContextOverflowError
+from codeact_cli.model.model import Listener, Model
+from codeact_cli.records import Usage
+
+_TRIES_IF_EMPTY = 3
+
+
+class Replier:
+    def __init__(self, model: Model, conversation: Conversation, budget: Budget, emit: Sink):
+        self.model = model
+        self.budget = budget
+        self._conversation = conversation
+        self._emit = emit
+        self.spent = Usage()
+
+    async def reply(self, step: int) -> Reply:
+        for tries in range(_TRIES_IF_EMPTY):
+            if tries:
+                self._emit(Notice("The model's reply was empty. Asking again.", "warning"))
+            reader = _Reader(step, self._emit)
+            completion = await self._complete(reader)
+            reply = reader.finish(cut_off=completion.finish_reason == "length")
+            if completion.finish_reason == "content_filter":
+                raise ModelError("The model refused to reply. Reword the task, or try another.")
+            if reply.text:
+                self._emit(Replied(step, reply.text, completion.usage, completion.thoughts))
+                return reply
+        raise ModelError(
+            f"The model gave {_TRIES_IF_EMPTY} empty replies, or only reasoning. "
+            "Raise --max-tokens, or choose another model with -m."
+        )
+
+    async def _complete(self, reader: "_Reader") -> Completion:
+        self.budget.check()
+        while True:
+            messages = self._conversation.messages()
+            try:
+                completion = await self.model.complete(messages, self._emit, reader)
+            except ContextOverflowError:
+                too_much = window.size_of(messages)
+                window.squeeze(self._conversation, too_much * 2 // 3, self._emit)
+                if window.size_of(self._conversation.messages()) >= too_much:
+                    raise
+                self._emit(Notice("The context overflowed. Retrying with less.", "warning"))
+            else:
+                self.spent += completion.usage
+                self.budget.add(completion.usage)
+                return completion
+
+
+class _Reader(Listener):
+    """Parses a reply as it streams, and lets whoever is watching see it."""
+
+    def __init__(self, step: int, emit: Sink) -> None:
+        self._step = step
+        self._emit = emit
+
+    def begin(self) -> None:
+        self._parser = ReplyParser()
+        self._reasoning = Lines()
+        self._emit(ReplyStarted(self._step))
+
+    def hear(self, text: str, reasoning: str) -> bool:
+        self._show_reasoning(self._reasoning.feed(reasoning))
+        if text:
+            self._show_reasoning(self._reasoning.flush())
+            self._show(self._parser.feed(text))
+        if text or reasoning:
+            self._emit(ReplyGrew(self._parser.lines.preview or self._reasoning.preview))
+        return not self._parser.is_done
+
+    def finish(self, cut_off: bool) -> Reply:
+        self._show_reasoning(self._reasoning.flush())
+        lines, reply = self._parser.finish(cut_off=cut_off)
+        self._show(lines)
+        return reply
+
+    def _show_reasoning(self, lines: list[str]) -> None:
+        self._show(ReplyLine("reasoning", line) for line in lines)
+
+    def _show(self, lines: Iterable[ReplyLine]) -> None:
+        for line in lines:
+            self._emit(line)

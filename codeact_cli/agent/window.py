@@ -1,0 +1,46 @@
+"""Keeps requests inside the model's window."""
+
+from collections.abc import Iterator, Sequence
+
+from codeact_cli.agent.conversation import Conversation
+from codeact_cli.events import Event, Shrunk, Sink, Summarised
+from codeact_cli.records import Message
+from codeact_cli.text import one_line, shorten
+
+RECENT_STEPS = 3
+_OLD_OBSERVATION = 300
+_DIGEST = 2000
+
+
+def size_of(messages: Sequence[Message]) -> int:
+    return sum(len(message.text.encode(errors="replace")) + 16 for message in messages)
+
+
+def squeeze(conversation: Conversation, target: int, emit: Sink) -> None:
+    """Cut the context down to `target` bytes, as far as that can be done without the model."""
+    for cut in _cuts(conversation):
+        if size_of(conversation.messages()) <= target:
+            return
+        emit(cut)
+
+
+def _cuts(conversation: Conversation) -> Iterator[Event]:
+    """From the one that loses least to the one that loses most. None of them cuts the task."""
+    yield Shrunk(RECENT_STEPS, _OLD_OBSERVATION)
+    for size in (8000, 4000, 2000, 1000):
+        yield Shrunk(1, size)
+    for steps in (RECENT_STEPS, 1):
+        if conversation.start_of_last(steps) > 2:
+            yield Summarised(steps, _digest(conversation, steps))
+    for size in (8000, 4000, 2000, 1000, 500, 200):
+        yield Shrunk(0, size, replies_too=True)
+
+
+def _digest(conversation: Conversation, spared_steps: int) -> str:
+    older = conversation.entries[: conversation.start_of_last(spared_steps)]
+    lines = [
+        entry.message.text if entry.kind == "summary" else one_line(entry.message.text, 100)
+        for entry in older[1:]
+    ]
+    digest = "\n".join(lines)
+    return shorten(digest, min(len(digest) // 2, _DIGEST))

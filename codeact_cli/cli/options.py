@@ -1,0 +1,51 @@
+"""Gives a command one flag for each setting."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from codeact_cli.settings import Option, Settings, options
+from codeact_cli.settings.forms import MEMORY, SWITCH
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def with_settings(*groups: str) -> Callable[[Command], Command]:
+    """The command takes them as `**flags`, still unparsed: `load_settings` checks every source."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        added = [
+            _parameter(field, option)
+            for field, option in options().items()
+            if not groups or option.group in groups
+        ]
+        command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in own + added}
+        return command
+
+    return decorate
+
+
+def _parameter(field: str, option: Option) -> inspect.Parameter:
+    kind: Any = bool if option.form is SWITCH else list[str] if option.form.repeats else str
+    declaration = typer.Option(
+        f"--{option.name}",
+        *filter(None, [option.short]),
+        metavar=option.form.metavar or None,
+        help=option.help + _default_note(getattr(Settings, field), option),
+        show_default=False,
+    )
+    annotation = Annotated[kind | None, declaration]
+    return inspect.Parameter(
+        field, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _default_note(default: Any, option: Option) -> str:
+    if option.form is MEMORY:
+        return f" [default: {default // 1024**3}g]"
+    return f" [default: {default}]" if default else ""

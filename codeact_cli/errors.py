@@ -1,0 +1,27 @@
+"""Failures that the user can act on. Each message names the cause and the remedy."""
+
+
+class CodeactError(Exception):
+    exit_status = 1
+
+
+class ModelError(CodeactError):
+    """The model or its provider failed."""
+
+
+class UsageError(CodeactError):
+    """An option, a setting or an input file is wrong."""
+
+    exit_status = 2
+
+
+class LimitError(CodeactError):
+    """A limit ended the turn."""
+
+    exit_status = 3
+
+
+class SandboxError(CodeactError):
+    """No sandbox could be had."""
+
+    exit_status = 4

@@ -1,0 +1,135 @@
+"""All that happens in a session. Front ends, and the model's own context, derive from these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from codeact_cli.records import Action, Message, Observation, Result, Thoughts, Usage
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that belongs to the session's history."""
+
+
+@dataclass(frozen=True)
+class Fleeting(Event):
+    """Something that only matters to whoever is watching."""
+
+
+Sink = Callable[[Event], None]
+
+
+@dataclass(frozen=True)
+class SessionStarted(Event):
+    id: str
+    model: str
+    sandbox: str
+
+
+@dataclass(frozen=True)
+class Briefed(Event):
+    """Sets what every request starts with: the system prompt and any worked examples."""
+
+    messages: tuple[Message, ...]
+
+
+@dataclass(frozen=True)
+class Asked(Event):
+    """Starts a turn."""
+
+    task: str
+    attachments: str = ""
+
+
+@dataclass(frozen=True)
+class Replied(Event):
+    step: int
+    text: str
+    usage: Usage
+    thoughts: Thoughts | None = None
+
+
+@dataclass(frozen=True)
+class ActionStarted(Event):
+    step: int
+    action: Action
+
+
+@dataclass(frozen=True)
+class Observed(Event):
+    step: int
+    observation: Observation
+
+
+@dataclass(frozen=True)
+class Told(Event):
+    """A message to the model that is neither a task nor an observation."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Shrunk(Event):
+    """Messages before the last `spared_steps` steps were cut to `size` characters."""
+
+    spared_steps: int
+    size: int
+    replies_too: bool = False
+
+
+@dataclass(frozen=True)
+class Summarised(Event):
+    """All before the last `spared_steps` steps, bar the task, gave way to a summary."""
+
+    spared_steps: int
+    summary: str
+
+
+@dataclass(frozen=True)
+class Finished(Event):
+    result: Result
+
+
+@dataclass(frozen=True)
+class Notice(Fleeting):
+    text: str
+    level: Literal["info", "warning", "error"] = "info"
+
+
+@dataclass(frozen=True)
+class Working(Fleeting):
+    """The latest word from something slow, such as building an image."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class ReplyStarted(Fleeting):
+    """A call to the model begins, or begins again after a failure."""
+
+    step: int
+
+
+@dataclass(frozen=True)
+class ReplyLine(Fleeting):
+    """A finished line of the reply. A `literal` one is code inside a string or a heredoc."""
+
+    kind: Literal["prose", "reasoning", "opening", "code", "literal", "closing"]
+    text: str = ""
+    language: str = ""
+    runs: bool = False
+
+
+@dataclass(frozen=True)
+class ReplyGrew(Fleeting):
+    """The end of the line that the model is still writing."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Printed(Fleeting):
+    """Raw output of the running action."""
+
+    text: str

@@ -1,0 +1,67 @@
+"""Adds up the chunks of one streamed reply."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from codeact_cli.model import catalog
+from codeact_cli.records import Message, Thoughts, Usage
+
+_BYTES_PER_TOKEN = 4
+
+
+class Completion:
+    def __init__(self, messages: Sequence[Message], row: catalog.Row) -> None:
+        self._messages = messages
+        self._row = row
+        self._reasoning: list[str] = []
+        self._signed: list[dict[str, Any]] = []
+        self._unsigned: list[str] = []
+        self._reported: dict[str, Any] = {}
+        self.bytes_written = 0
+        self.finish_reason: str | None = None
+
+    def add(self, chunk: dict[str, Any]) -> tuple[str, str]:
+        """Return the text and the reasoning that are new in this chunk."""
+        self._reported = chunk.get("usage") or self._reported
+        choice = (chunk.get("choices") or [{}])[0]
+        self.finish_reason = self.finish_reason or choice.get("finish_reason")
+        delta = choice.get("delta") or {}
+        text = delta.get("content") or ""
+        reasoning = delta.get("reasoning_content") or delta.get("reasoning") or ""
+        self._reasoning.append(reasoning)
+        self.bytes_written += len((text + reasoning).encode(errors="replace"))
+        for piece in delta.get("thinking_blocks") or []:
+            self._add_thinking(piece)
+        return text, reasoning
+
+    @property
+    def thoughts(self) -> Thoughts | None:
+        text = "".join(self._reasoning)
+        return Thoughts(text, tuple(self._signed)) if text or self._signed else None
+
+    @property
+    def is_estimated(self) -> bool:
+        return not self._reported.get("prompt_tokens")
+
+    @property
+    def usage(self) -> Usage:
+        """As reported; or estimated, if the server reports none or the stream was left early."""
+        usage = {
+            **self._reported,
+            "completion_tokens": self._reported.get("completion_tokens") or 0,
+        }
+        if self.is_estimated:
+            sent = sum(len(message.text.encode(errors="replace")) for message in self._messages)
+            usage["prompt_tokens"] = sent // _BYTES_PER_TOKEN
+            usage["completion_tokens"] = self.bytes_written // _BYTES_PER_TOKEN
+        cost = catalog.price(self._row, usage)
+        return Usage(usage["prompt_tokens"], usage["completion_tokens"], cost)
+
+    def _add_thinking(self, piece: dict[str, Any]) -> None:
+        if piece.get("type") == "redacted_thinking":
+            self._signed.append({"type": piece["type"], "data": piece.get("data")})
+            return
+        self._unsigned.append(piece.get("thinking") or "")
+        if signature := piece.get("signature"):
+            thinking, self._unsigned = "".join(self._unsigned), []
+            self._signed.append({"type": "thinking", "thinking": thinking, "signature": signature})

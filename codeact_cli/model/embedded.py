@@ -1,0 +1,96 @@
+"""`local/...` models: a GGUF file, served by llama.cpp in a process that ends with codeact."""
+
+import asyncio
+import contextlib
+import importlib.util
+import json
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from codeact_cli.errors import ModelError, UsageError
+from codeact_cli.events import Notice, Sink, Working
+from codeact_cli.model.endpoint import Endpoint
+from codeact_cli.settings import Settings
+from codeact_cli.text import byte_size, one_line
+from codeact_cli.threads import in_thread
+
+_WINDOW = 8192
+
+
+@contextlib.asynccontextmanager
+async def serve(name: str, settings: Settings, emit: Sink) -> AsyncIterator[Endpoint]:
+    if not importlib.util.find_spec("xllamacpp"):
+        raise UsageError("local/ models need the `local` extra: install 'codeact-cli[local]'.")
+    path = await _find(name.removeprefix("local/"), emit)
+    key, window = secrets.token_urlsafe(), settings.context_window or _WINDOW
+    emit(Working(f"Loading {path.name}"))
+    with tempfile.TemporaryFile() as log:
+        server = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "codeact_cli.model.llama_server"),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,  # Ctrl-C ends a turn, not the model
+        )
+        assert server.stdin
+        assert server.stdout
+        try:
+            # The key goes through the pipe, where other users' `ps` cannot see it.
+            server.stdin.write(json.dumps([str(path), key, window]).encode() + b"\n")
+            if not (address := (await server.stdout.readline()).decode().strip()):
+                log.seek(0)
+                raise ModelError(
+                    f"llama.cpp could not load {path}: {_first_error(log.read())}. "
+                    "Check that it is a whole GGUF file, and that it fits in memory."
+                )
+            yield Endpoint(name, "openai", path.name, f"{address}/v1", key, window)
+        finally:
+            server.stdin.close()
+            with contextlib.suppress(ProcessLookupError):
+                server.kill()
+            await server.wait()
+
+
+def _first_error(log: bytes) -> str:
+    lines = log.decode(errors="replace").splitlines()
+    errors = [line for line in lines if "error" in line.lower() or "invalid" in line.lower()]
+    return one_line((errors or lines or ["it gave no reason"])[0], 200)
+
+
+async def _find(reference: str, emit: Sink) -> Path:
+    path = Path(os.path.expanduser(reference))
+    if os.path.isfile(path):
+        return path.absolute()
+    if len(path.parts) < 3 or reference.startswith(("/", ".", "~")) or path.suffix != ".gguf":
+        raise UsageError(
+            f"There is no file {reference}. Write -m local/FILE.gguf for one on disk, "
+            "or -m local/OWNER/REPO/FILE.gguf for one on Hugging Face."
+        )
+    return await in_thread(_download, "/".join(path.parts[:2]), "/".join(path.parts[2:]), emit)
+
+
+def _download(repository: str, filename: str, emit: Sink) -> Path:
+    import huggingface_hub
+    from huggingface_hub.utils.tqdm import tqdm
+
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, filename), str):
+        return Path(cached)
+
+    class Progress(tqdm):
+        def display(self, *_: object, **__: object) -> None:
+            emit(Working(f"{filename}: {byte_size(self.n)} of {byte_size(self.total or 0)}"))
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    emit(Notice(f"Downloading {filename} from {repository} on Hugging Face, once."))
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, filename, tqdm_class=Progress))
+    except Exception as error:  # the hub's errors have no common base
+        raise ModelError(
+            f"Could not download {filename} from {repository}: {one_line(str(error), 200)} "
+            "Check the name and the network."
+        ) from None

@@ -1,0 +1,95 @@
+"""The values that the layers hand to one another."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from codeact_cli.errors import CodeactError, LimitError
+
+Language = Literal["python", "bash"]
+Status = Literal["ok", "error", "timeout", "killed", "denied", "interrupted"]
+Ending = Literal["answered", "limit", "failed", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Action:
+    language: Language
+    code: str
+
+
+@dataclass(frozen=True)
+class Observation:
+    status: Status
+    output: str
+    seconds: float = 0.0
+    note: str = ""  # the end of `output` that the action did not print: a traceback, a cause
+    refused_import: str | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: Any  # text, or anything that JSON can hold
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.value, str):
+            return self.value
+        return json.dumps(self.value, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class Thoughts:
+    """A model's reasoning, which some providers want back as they sent it."""
+
+    text: str = ""
+    signed_blocks: tuple[dict[str, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    text: str
+    thoughts: Thoughts | None = None
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None  # in US dollars; None if no call had a known price
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost, other.cost) if cost is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            sum(costs) if costs else None,
+        )
+
+
+NO_USAGE = Usage()
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a turn ended."""
+
+    status: Ending
+    answer: Answer | None = None
+    steps: int = 0
+    usage: Usage = NO_USAGE
+    reason: str = ""  # why there is no proper answer
+    exit_status: int = 0
+
+    @classmethod
+    def of(
+        cls,
+        error: CodeactError | None,
+        answer: Answer | None = None,
+        steps: int = 0,
+        usage: Usage = NO_USAGE,
+    ) -> "Result":
+        if not error:
+            return cls("answered", answer, steps, usage)
+        status: Ending = "limit" if isinstance(error, LimitError) else "failed"
+        return cls(status, answer, steps, usage, str(error), error.exit_status)

@@ -1,0 +1,133 @@
+"""One life of the guest: starting it, answering its calls, and ending it."""
+
+import asyncio
+import functools
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from codeact_cli import guest
+from codeact_cli.errors import SandboxError
+from codeact_cli.guest.frames import ProtocolError
+from codeact_cli.guest.link import Channel, Link, Message, parse_message
+from codeact_cli.sandbox.backends import Backend, Process
+from codeact_cli.text import byte_size, one_line
+
+MAX_CALL = 256 * 1024**2  # for all calls in flight together
+_GUEST = Path(guest.__file__).parent
+_START_TIMEOUT = 120
+
+Value = TypeVar("Value")
+
+
+class CallError(Exception):
+    """Refuses a call from the sandbox, where it is raised as an ordinary exception."""
+
+
+@dataclass(frozen=True)
+class Call:
+    interpreter: str
+    function: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Facts:
+    python: str
+    packages: tuple[str, ...]
+
+
+def field(message: Message, name: str, kind: type[Value], default: Value | None = None) -> Value:
+    value = message.get(name)
+    if value is None:
+        value = default
+    if not isinstance(value, kind):
+        raise ProtocolError(f"a message with a wrong `{name}`")
+    return value
+
+
+class Connection:
+    facts: Facts
+
+    def __init__(self, process: Process, answer: Callable[[Call], Awaitable[Any]]) -> None:
+        self._process = process
+        self._answer = answer
+        self._hello: asyncio.Future[Facts] = asyncio.get_running_loop().create_future()
+        self._bytes_in_calls = 0
+        self.link = Link(process.reader, process.writer, self._serve, is_host=True)
+        self._running = asyncio.create_task(self.link.run())
+
+    @classmethod
+    async def open(
+        cls, backend: Backend, memory: int, answer: Callable[[Call], Awaitable[Any]]
+    ) -> "Connection":
+        process = await backend.start((_GUEST / "boot.py").read_text())
+        connection = cls(process, answer)
+        bundle = {"files": _guest_files(), "folders": backend.folders, "memory": memory}
+        process.writer.write(json.dumps(bundle).encode() + b"\n")
+        try:
+            await connection._await_hello(backend.remedy)
+        except BaseException:
+            await connection.close()
+            raise
+        return connection
+
+    async def close(self) -> ProtocolError | None:
+        """Return what the guest did wrong, if that is what ended it."""
+        self._process.writer.transport.abort()
+        await self._process.remove()
+        return await self._running
+
+    async def _await_hello(self, remedy: str) -> None:
+        outcomes: list[asyncio.Future[Any]] = [self._hello, self._running]
+        await asyncio.wait(outcomes, timeout=_START_TIMEOUT, return_when=asyncio.FIRST_COMPLETED)
+        if not self._hello.done():
+            last_words = self._process.complaints().strip().rpartition("\n")[2]
+            cause = one_line(last_words, 200).rstrip(".") or "the guest did not answer"
+            raise SandboxError(f"The sandbox did not start: {cause}. {remedy}")
+        self.facts = self._hello.result()
+
+    async def _serve(self, channel: Channel) -> None:
+        request = await channel.message()
+        match request.get("op"):
+            case "hello" if not self._hello.done():
+                packages = [one_line(str(name), 40) for name in field(request, "packages", list)]
+                python = one_line(field(request, "python", str), 20)
+                self._hello.set_result(Facts(python, tuple(packages)))
+            case "call":
+                await channel.write(json.dumps(await self._respond(request, channel)).encode())
+                await channel.end_data()
+            case _:
+                raise ProtocolError("an unknown request")
+
+    async def _respond(self, request: Message, channel: Channel) -> Message:
+        interpreter, function = field(request, "interpreter", str), field(request, "function", str)
+        try:
+            arguments = parse_message(await self._read_arguments(channel))
+            return {"value": await self._answer(Call(interpreter, function, arguments))}
+        except (CallError, ProtocolError) as error:  # a caller killed mid-call leaves half of one
+            return {"error": str(error)}
+
+    async def _read_arguments(self, channel: Channel) -> bytearray:
+        body, size = bytearray(), 0
+        try:
+            async for data in channel.data():
+                size += len(data)
+                if self._bytes_in_calls + len(data) <= MAX_CALL:
+                    self._bytes_in_calls += len(data)
+                    body += data
+        finally:
+            self._bytes_in_calls -= len(body)
+        if size > len(body):
+            raise CallError(f"that is more than {byte_size(MAX_CALL)}; write it to a file instead")
+        return body
+
+
+@functools.cache
+def _guest_files() -> dict[str, str]:
+    return {
+        f"_codeact/{path.relative_to(_GUEST)}": path.read_text(encoding="utf-8")
+        for path in _GUEST.rglob("*.py")
+    }

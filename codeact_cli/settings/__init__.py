@@ -1,0 +1,112 @@
+"""Every setting, declared once. Flags, variables and config.toml are all derived from this."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from codeact_cli.records import Language
+from codeact_cli.settings.forms import (
+    MEMORY,
+    MODULE,
+    SECONDS,
+    SWITCH,
+    URL,
+    Form,
+    choice,
+    many,
+    number,
+    path,
+    text,
+)
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Option:
+    group: str
+    form: Form
+    help: str
+    short: str | None
+    name: str
+
+
+def _option(
+    group: str, form: Form, default: Value, help: str, short: str | None = None, name: str = ""
+) -> Value:
+    return dataclasses.field(
+        default=default, metadata={"option": Option(group, form, help, short, name)}
+    )
+
+
+# fmt: off
+@dataclass(frozen=True)
+class Settings:
+    model: str | None = _option("Model", text("NAME"), None,
+        "A litellm name, or local/FILE.gguf. Without it, your API keys decide.", "-m")
+    api_base: str | None = _option("Model", URL, None,
+        "The address of the model's server, such as an OpenAI-compatible one.")
+    api_key_file: Path | None = _option("Model", path("FILE"), None,
+        "A file that holds the API key.")
+    coaching: Literal["auto", "on", "off"] = _option("Model", choice("auto", "on", "off"), "auto",
+        "Examples and reminders for weak models. auto: for local/ and Ollama ones.")
+    context_window: int | None = _option("Model", number("TOKENS", int, 1024), None,
+        "The size of the model's context.")
+    temperature: float | None = _option("Model", number("NUMBER", float, 0, 2), None,
+        "Not sent unless given.")
+    max_tokens: int | None = _option("Model", number("TOKENS", int, 1), None,
+        "The longest reply.")
+    stream_timeout: float = _option("Model", SECONDS, 60,
+        "Retry a reply that stalls for this long. Its first words may take ten times as long.")
+
+    timeout: float = _option("Limits", SECONDS, 120,
+        "Time for each action.")
+    max_steps: int = _option("Limits", number("N", int, 1), 30,
+        "Replies in one turn.")
+    max_cost: float | None = _option("Limits", number("USD", float, 0), None,
+        "Stop once the session has cost this much.")
+    max_time: float | None = _option("Limits", SECONDS, None,
+        "Time for one turn.")
+    max_output: int = _option("Limits", number("CHARS", int, 100, 1_000_000), 10_000,
+        "How much of an action's output the model sees.")
+    memory: int = _option("Limits", MEMORY, 4 * 1024**3,
+        "The sandbox's memory.")
+    cpus: float | None = _option("Limits", number("N", float, 0.01), None,
+        "The sandbox's processor cores. Without it, at most 4.")
+
+    imports: Literal["default", "strict"] = _option("Code", choice("default", "strict"), "default",
+        "What the model may import. strict: pure computation, and no bash.")
+    allow_import: tuple[str, ...] = _option("Code", many(MODULE), (),
+        "Also allow this package, or '*' for all.")
+    no_bash: bool = _option("Code", SWITCH, False,
+        "Do not run bash.")
+
+    workspace: Path = _option("Sandbox", path("FOLDER"), Path(),
+        "The folder to work in.", "-C")
+    sandbox: str = _option("Sandbox", choice("auto", "docker"), "auto",
+        "What isolates the code.")
+    image: str | None = _option("Sandbox", text("IMAGE"), None,
+        "Any image with bash and Python 3.9 or later, in place of the default.")
+
+    json: bool = _option("In and out", SWITCH, False,
+        "Print events on stdout, one JSON object a line.")
+    quiet: bool = _option("In and out", SWITCH, False,
+        "Print only errors on stderr.", "-q")
+
+    @property
+    def languages(self) -> list[Language]:
+        """Those in which the model may act."""
+        return ["python"] if self.no_bash or self.imports == "strict" else ["python", "bash"]
+# fmt: on
+
+
+@functools.cache
+def options() -> dict[str, Option]:
+    """Each field of Settings with its option, whose `name` is the flag without its dashes."""
+    declared = {field.name: field.metadata["option"] for field in dataclasses.fields(Settings)}
+    return {
+        field: dataclasses.replace(option, name=option.name or field.replace("_", "-"))
+        for field, option in declared.items()
+    }

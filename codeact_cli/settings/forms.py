@@ -1,0 +1,74 @@
+"""The forms that a setting's value can take, whether it comes as text or from TOML."""
+
+import math
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a setting's value is written. `parse` raises ValueError unless it is `expected`."""
+
+    metavar: str
+    expected: str
+    parse: Callable[[Any], Any]
+    repeats: bool = False
+
+
+def text(metavar: str, pattern: str = r"(?s).+", expected: str = "some text") -> Form:
+    def parse(value: Any) -> str:
+        if not isinstance(value, str) or not re.fullmatch(pattern, value):
+            raise ValueError
+        return value
+
+    return Form(metavar, expected, parse)
+
+
+def number(metavar: str, kind: type, least: float, most: float = math.inf) -> Form:
+    def parse(value: Any) -> Any:
+        number = kind(str(value))
+        if not (least <= number <= most and math.isfinite(number)):
+            raise ValueError
+        return number
+
+    bounds = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:,.0f}"
+    return Form(metavar, f"a {'whole ' if kind is int else ''}number {bounds}", parse)
+
+
+def choice(*choices: str) -> Form:
+    return text("|".join(choices), "|".join(choices), f"one of {', '.join(choices)}")
+
+
+def path(metavar: str) -> Form:
+    return Form(metavar, "a path", lambda value: Path(os.path.expanduser(value)).absolute())
+
+
+def many(form: Form) -> Form:
+    def parse(values: Any) -> tuple[Any, ...]:
+        return tuple(map(form.parse, values if isinstance(values, list | tuple) else [values]))
+
+    return Form(form.metavar, form.expected, parse, repeats=True)
+
+
+def _parse_switch(value: Any) -> bool:
+    words = ("0", "false", "no", "off", "1", "true", "yes", "on")
+    return words.index(str(value).lower()) >= len(words) / 2
+
+
+def _parse_memory(value: Any) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(value).lower())
+    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
+    if size < 64 * 1024**2:
+        raise ValueError
+    return size
+
+
+SWITCH = Form("", "true or false", _parse_switch)
+MEMORY = Form("SIZE", "a size of at least 64m, such as 512m or 4g", _parse_memory)
+URL = text("URL", r"https?://[^\s/]+\S*", "an address such as http://localhost:8000/v1")
+MODULE = text("NAME", r"\*|\w+(\.\w+)*", "a module's name, such as sqlite3, or '*'")
+SECONDS = number("SECONDS", float, 0.01)

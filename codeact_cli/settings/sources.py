@@ -1,0 +1,87 @@
+"""Reads settings. Flags win over CODEACT_* variables, and those over config.toml."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from codeact_cli import home
+from codeact_cli.errors import UsageError
+from codeact_cli.settings import Option, Settings, options
+
+
+def load_settings(flags: Mapping[str, Any]) -> Settings:
+    """`flags` maps fields of Settings to their values as given; None stands for not given."""
+    chosen = dict(_from_environment())
+    for field, option in options().items():
+        if flags.get(field) is not None:
+            chosen[field] = _parse(option, flags[field], f"--{option.name}")
+
+    config = _read_config()
+    sections = config.pop("workspace", {})
+    if not isinstance(sections, dict) or not all(isinstance(s, dict) for s in sections.values()):
+        raise UsageError(f'In {home.config_file()}, write `workspace` as [workspace."PATH"].')
+    workspace = _existing_folder(chosen.get("workspace", Path()))
+    values = dict(_from_table(config))
+    # Outer folders first, so that the nearest section wins. All are read, to report mistakes.
+    for path, section in sorted(sections.items(), key=lambda item: len(item[0])):
+        overrides = dict(_from_table(section))
+        if workspace.is_relative_to(Path(os.path.expanduser(path)).resolve()):
+            values.update(overrides)
+    return Settings(**{**values, **chosen, "workspace": workspace})
+
+
+def _existing_folder(path: Path) -> Path:
+    if not os.path.isdir(path):
+        problem = "is not a folder" if os.path.exists(path) else "does not exist"
+        raise UsageError(f"The workspace {path} {problem}. Name an existing folder with -C.")
+    return path.resolve()
+
+
+def _from_environment() -> Iterator[tuple[str, Any]]:
+    for field, option in options().items():
+        variable = "CODEACT_" + option.name.upper().replace("-", "_")
+        if value := os.environ.get(variable):
+            values = [part.strip() for part in value.split(",")] if option.form.repeats else value
+            yield field, _parse(option, values, variable)
+
+
+def _from_table(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    by_name = {option.name: (field, option) for field, option in options().items()}
+    for key, value in table.items():
+        if key.replace("_", "-") not in by_name:
+            import difflib
+
+            close = difflib.get_close_matches(key, by_name, 1)
+            remedy = f"Did you mean {close[0]}?" if close else "See `codeact run --help`."
+            raise UsageError(f"{home.config_file()} has an unknown setting, {key}. {remedy}")
+        field, option = by_name[key.replace("_", "-")]
+        yield field, _parse(option, value, f"{key} in {home.config_file()}")
+
+
+def _read_config() -> dict[str, Any]:
+    path = home.config_file()
+    if not os.path.exists(path):
+        return {}
+    import tomllib
+
+    try:
+        return tomllib.loads(read_user_file(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}. Correct it or remove it.") from None
+
+
+def read_user_file(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _parse(option: Option, value: Any, source: str) -> Any:
+    try:
+        return option.form.parse(value)
+    except (ValueError, TypeError):
+        raise UsageError(f"{source} must be {option.form.expected}, not {value!r}.") from None

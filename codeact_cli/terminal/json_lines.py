@@ -1,0 +1,68 @@
+"""`--json`: the public form of events. Scripts rely on it, so it only ever gains fields."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from codeact_cli import events
+from codeact_cli.records import Result
+
+
+def public_form(event: events.Event) -> dict[str, Any] | None:
+    match event:
+        case events.SessionStarted(id, model, sandbox):
+            return {"type": "session", "id": id, "model": model, "sandbox": sandbox}
+        case events.Replied(step, text):
+            return {"type": "reply", "step": step, "text": text}
+        case events.ActionStarted(step, action):
+            return {
+                "type": "action",
+                "step": step,
+                "language": action.language,
+                "code": action.code,
+            }
+        case events.Observed(step, seen):
+            fields = {"status": seen.status, "output": seen.output, "seconds": seen.seconds}
+            return {"type": "observation", "step": step, **fields}
+        case events.Notice(text):
+            return {"type": "notice", "text": text}
+        case events.Finished(result):
+            return {"type": "result", **result_fields(result)}
+    return None
+
+
+def result_fields(result: Result) -> dict[str, Any]:
+    return {
+        "status": result.status,
+        "answer": result.answer.value if result.answer else None,
+        "steps": result.steps,
+        "input_tokens": result.usage.input_tokens,
+        "output_tokens": result.usage.output_tokens,
+        "cost": result.usage.cost,
+        "reason": result.reason or None,
+    }
+
+
+class JsonLines:
+    """Keeps `session` first and `result` last, whatever goes wrong and when."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+        self._held: list[dict[str, Any]] | None = []
+        self._ended = False
+
+    def __call__(self, event: events.Event) -> None:
+        if self._ended or not (line := public_form(event)):
+            return
+        lines = [line]
+        if self._held is not None:
+            if line["type"] == "session":
+                lines += self._held
+            elif line["type"] == "result":
+                unstarted = {"type": "session", "id": None, "model": None, "sandbox": None}
+                lines = [unstarted, *self._held, line]
+            else:
+                self._held.append(line)
+                return
+        self._held, self._ended = None, line["type"] == "result"
+        self._write("".join(json.dumps(line) + "\n" for line in lines))

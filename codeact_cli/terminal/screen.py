@@ -1,0 +1,71 @@
+"""Somewhere to draw: lines that stay for good, and one live line below them."""
+
+import asyncio
+import sys
+import time
+from typing import Protocol
+
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.control import Control
+from rich.segment import ControlType
+from rich.text import Text
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+FRAME_SECONDS = 0.08
+
+
+class Screen(Protocol):
+    console: Console
+
+    def print(self, finished: RenderableType) -> None: ...
+
+    def show(self, activity: str | None) -> None:
+        """Replace the live line, or remove it."""
+
+
+def live_line(activity: str, width: int) -> str:
+    """A spinner, and as much of the end of `activity` as fits on one row."""
+    activity = activity.expandtabs(4)[-width:]
+    while activity and cell_len(activity) > width - 3:
+        activity = activity[1:]
+    return f"{_SPINNER[int(time.monotonic() / FRAME_SECONDS) % len(_SPINNER)]} {activity}"
+
+
+class StderrScreen:
+    def __init__(self) -> None:
+        self.console = Console(file=sys.stderr, highlight=False, markup=False, emoji=False)
+        self._animated = sys.stderr.isatty() and not self.console.is_dumb_terminal
+        if not self.console.is_terminal:
+            self.console.width = 100_000  # a log keeps its lines whole
+        self._activity: str | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._drawn = False
+
+    def print(self, finished: RenderableType) -> None:
+        self._erase()
+        self.console.print(finished)
+
+    def show(self, activity: str | None) -> None:
+        self._activity = activity
+        if activity is None:
+            self._erase()
+        elif self._animated and not self._timer:
+            self._draw()
+
+    def _draw(self) -> None:
+        self._timer = None
+        if self._activity is not None:
+            with self.console:
+                self._erase()
+                line = live_line(self._activity, self.console.width)
+                self.console.print(Text(line, "dim"), end="", soft_wrap=True)
+            self._drawn = True
+            self._timer = asyncio.get_running_loop().call_later(FRAME_SECONDS, self._draw)
+
+    def _erase(self) -> None:
+        if self._drawn:
+            self._drawn = False
+            self.console.control(
+                Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
+            )

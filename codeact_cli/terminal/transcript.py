@@ -1,0 +1,121 @@
+"""Draws a session's events for a person."""
+
+import time
+from collections.abc import Iterable
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from codeact_cli import events
+from codeact_cli.records import Observation, Result
+from codeact_cli.terminal.folding import FoldedOutput
+from codeact_cli.terminal.layout import Hanging, highlighted, spending
+from codeact_cli.terminal.markdown import MarkdownLines
+from codeact_cli.terminal.screen import Screen
+from codeact_cli.text import counted, printable
+
+_NOTICE_STYLES = {"info": "dim", "warning": "yellow", "error": "red"}
+_PROGRESS_LOGGED_EVERY = 5
+
+
+class Transcript:
+    fold_hint = ""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._markdown = MarkdownLines()
+        self._output = FoldedOutput()
+        self._gutter = Text()
+        self._after_blank = True
+        self._progress_logged = 0.0
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.ReplyLine():
+                self._draw_line(event)
+            case events.ReplyStarted():
+                self._screen.show("Thinking")
+            case events.ReplyGrew(text):
+                self._screen.show(printable(text))
+            case events.Replied():
+                self._print(self._markdown.flush())
+                self._screen.show(None)
+            case events.ActionStarted() | events.Printed() | events.Observed():
+                self._draw_action(event)
+            case events.Notice(text, level):
+                self.say(text, _NOTICE_STYLES[level])
+            case events.Working(text):
+                self._draw_progress(text)
+            case events.Finished(result):
+                self._draw_result(result)
+
+    def say(self, text: str, style: str = "") -> None:
+        self._print([Text(printable(text), style)])
+
+    def _draw_line(self, line: events.ReplyLine) -> None:
+        text = printable(line.text)
+        if line.kind in ("prose", "reasoning") and not text.strip():
+            self._space()
+        elif line.kind == "prose":
+            self._print(self._markdown.feed(text))
+        elif line.kind == "reasoning":
+            self.say(text, "dim italic")
+        elif line.kind == "opening":
+            self._space()
+            self._gutter = Text("│ ", "blue") if line.runs else Text("  ")
+            self._print([Text(f"╭ {line.language}", "blue")] if line.runs else [])
+        elif line.kind != "closing":
+            plain = line.kind == "literal" or not self._screen.console.color_system
+            code = Text(text, "yellow") if plain else highlighted(text, line.language)
+            self._print([Hanging(self._gutter, code, repeat=True)])
+
+    def _draw_action(self, event: events.ActionStarted | events.Printed | events.Observed) -> None:
+        match event:
+            case events.ActionStarted():
+                self._output = FoldedOutput()
+                self._screen.show("Running")
+            case events.Printed(text):
+                self._draw_output(self._output.feed(text), "dim")
+                self._screen.show(self._output.newest or "Running")
+            case events.Observed(observation=observation):
+                self._screen.show(None)
+                self._draw_output(self._output.finish(self.fold_hint), "dim")
+                self._draw_ending(observation)
+
+    def _draw_output(self, lines: Iterable[str], style: str) -> None:
+        self._print(Hanging(Text("┆ ", "dim"), Text(line, style), repeat=True) for line in lines)
+
+    def _draw_ending(self, observation: Observation) -> None:
+        colour = "green" if observation.status == "ok" else "red"
+        self._draw_output(observation.note.splitlines(), "yellow" if colour == "green" else colour)
+        time_taken = (f" · {observation.seconds:.2f} s", "dim")
+        self._print([Text.assemble((f"╰ {observation.status}", colour), time_taken)])
+        self._space()
+
+    def _draw_progress(self, text: str) -> None:
+        console = self._screen.console
+        if console.is_terminal and not console.is_dumb_terminal:
+            self._screen.show(printable(text))
+        elif time.monotonic() - self._progress_logged > _PROGRESS_LOGGED_EVERY:
+            self._progress_logged = time.monotonic()
+            self.say(text)
+
+    def _draw_result(self, result: Result) -> None:
+        self._screen.show(None)
+        self._print(self._markdown.flush())
+        if result.steps:
+            self._space()
+            self.say(f"{counted(result.steps, 'step')} · {spending(result.usage)}", "dim")
+        if result.status != "answered":
+            self.say(result.reason or "Interrupted.", "red")
+
+    def _space(self) -> None:
+        self._print(self._markdown.flush())
+        if not self._after_blank:
+            self._screen.print(Text())
+            self._after_blank = True
+
+    def _print(self, finished: Iterable[RenderableType]) -> None:
+        for renderable in finished:
+            self._screen.print(renderable)
+            self._after_blank = False

@@ -1,0 +1,45 @@
+"""Makes untrusted text safe to show, and long text short."""
+
+import re
+
+# Strings end at a line break too, so that a stray opener cannot swallow all that follows.
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\a\x1b\n]*(?:\a|\x1b\\)?|[ -/]*[0-~])")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """What a terminal would be left showing, with nothing that could control one."""
+    text = _ESCAPE.sub("", text)
+    if "\r" in text:
+        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def shorten(text: str, size: int, *, unseen: int = 0, where: str = "") -> str:
+    """Keep the head and the tail, within `size`, and say how much was cut from between them.
+
+    `unseen` counts what was already dropped from the middle of `text`.
+    """
+    if len(text) <= size and not unseen:
+        return text
+    marker = "\n[... {:,} characters cut{} ...]\n"
+    kept = max(min(size - len(marker.format(len(text) + unseen, where)), len(text)), 0)
+    head, tail = text[: kept // 2], text[len(text) - (kept - kept // 2) :]
+    return head + marker.format(len(text) + unseen - kept, where) + tail
+
+
+def one_line(text: str, size: int) -> str:
+    line = " ".join(printable(text[: 4 * size]).split())
+    return line if len(line) <= size else line[: size - 3] + "..."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def byte_size(size: float) -> str:
+    for unit in ("B", "KB", "MB", "GB"):
+        if size < 1000 or unit == "GB":
+            break
+        size /= 1024
+    return f"{size:.{1 if size < 10 and size % 1 else 0}f} {unit}"

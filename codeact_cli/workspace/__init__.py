@@ -1,0 +1,1 @@
+"""The user's folder. The sandbox writes to it, so nothing in it is trusted."""

@@ -1,0 +1,49 @@
+"""Opens paths in the workspace without ever following a symlink out of it."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+from typing import BinaryIO
+
+_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def open(self, path: str) -> BinaryIO:
+        """Open a regular file for reading. Symlinks that stay inside the folder are fine."""
+        target = Path(os.path.realpath(self.root / path))
+        if not target.is_relative_to(self.root):
+            raise PermissionError(errno.EACCES, "it leads out of the workspace", path)
+        return self.open_exactly(str(target.relative_to(self.root)))
+
+    def open_exactly(self, path: str) -> BinaryIO:
+        """Open a regular file by a path that has no symlink in it."""
+        with self.directory(os.path.dirname(path)) as parent:
+            # Without O_NONBLOCK, opening a FIFO would hang.
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            descriptor = os.open(os.path.basename(path), flags, dir_fd=parent)
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            raise OSError(errno.EINVAL, "it is not a regular file", path)
+        return open(descriptor, "rb")
+
+    @contextlib.contextmanager
+    def directory(self, path: str) -> Iterator[int]:
+        """Descend one name at a time, so that a symlink swapped in meanwhile is refused."""
+        descriptor = os.open(self.root, _DIRECTORY)
+        try:
+            for name in PurePath(path).parts:
+                if name in ("..", "/"):
+                    raise PermissionError(errno.EACCES, "it leads out of the workspace", path)
+                child = os.open(name, _DIRECTORY, dir_fd=descriptor)
+                os.close(descriptor)
+                descriptor = child
+            yield descriptor
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,91 @@
+"""What the model is told of the workspace before it looks for itself."""
+
+import codecs
+import contextlib
+import os
+import re
+
+from codeact_cli.text import byte_size, one_line
+from codeact_cli.workspace.folder import Folder
+
+PREVIEW_BYTES = 4096
+MAX_INSTRUCTIONS = 32_000
+_LISTED = 40
+_PREVIEW_LINES = 5
+_PREVIEW_WIDTH = 160
+_NAMED_FILES = 4
+
+
+def listing(folder: Folder) -> str:
+    try:
+        entries = sorted(os.scandir(folder.root), key=lambda e: (e.name.startswith("."), e.name))
+        names = [_describe(entry) for entry in entries[:_LISTED]]
+    except OSError as error:
+        return f"unreadable ({error.strerror})"
+    if len(entries) > _LISTED:
+        names.append(f"and {len(entries) - _LISTED:,} more")
+    return ", ".join(names) or "none"
+
+
+def _describe(entry: os.DirEntry[str]) -> str:
+    name = one_line(entry.name, 100)
+    if entry.is_symlink():
+        return f"{name} (symlink)"
+    if entry.is_dir():
+        return f"{name}/"
+    return f"{name} ({byte_size(entry.stat().st_size)})"
+
+
+def instructions(folder: Folder) -> str:
+    """The text of AGENTS.md: one character more than MAX_INSTRUCTIONS shows that it goes on."""
+    try:
+        with folder.open("AGENTS.md") as file:
+            text = file.read(4 * MAX_INSTRUCTIONS + 4).decode("utf-8-sig", "replace")
+    except OSError:
+        return ""
+    return text.replace("\r\n", "\n").strip()[: MAX_INSTRUCTIONS + 1]
+
+
+def named_files(folder: Folder, task: str) -> list[str]:
+    """Previews of the files of the workspace that the task mentions."""
+    words = (word.rstrip(".") for word in re.findall(r"[\w./-]+", task[:20_000]))
+    previews: list[str] = []
+    for name in dict.fromkeys(word.removeprefix("/workspace/") for word in words):
+        with contextlib.suppress(OSError), folder.open(name) as file:
+            previews.append(
+                preview(name, file.read(PREVIEW_BYTES), os.fstat(file.fileno()).st_size)
+            )
+        if len(previews) == _NAMED_FILES:
+            break
+    return previews
+
+
+def preview(name: str, start: bytes, size: int) -> str:
+    """Show the first lines as they really are: what is not plain UTF-8 is escaped, not mended."""
+    if not size:
+        return f"{name} is empty."
+    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+    text = decoder.decode(start, final=len(start) >= size)
+    traits = {
+        "starts with a byte order mark": start.startswith(
+            (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        ),
+        "not UTF-8": bool(re.search("[\udc80-\udcff]", text)),
+        "has NUL bytes": "\0" in text,
+        "CRLF line ends": "\r\n" in text,
+    }
+    facts = ", ".join([f"{size:,} bytes", *(trait for trait, holds in traits.items() if holds)])
+    lines = ["".join(map(_visible, line)) for line in text.removesuffix("\n").split("\n")]
+    shown = [
+        line if len(line) <= _PREVIEW_WIDTH else f"{line[:_PREVIEW_WIDTH]}..."
+        for line in lines[:_PREVIEW_LINES]
+    ]
+    if shown == lines and len(start) >= size:
+        return "\n".join([f"{name} ({facts}) holds:", *shown])
+    return "\n".join([f"{name} ({facts}) starts with:", *shown, "..."])
+
+
+def _visible(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return character if character.isprintable() else repr(character)[1:-1]
