@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup image demo test lint
+
+setup: .venv/installed
+	@if docker info >/dev/null 2>&1; then $(MAKE) --no-print-directory image; \
+	else echo "No Docker engine answers, so the sandbox image was not built." >&2; fi
+
+.venv/installed: pyproject.toml
+	@scripts/need python3-venv $(PYTHON) -c 'import ensurepip'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("codeact needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
+	@touch $@
+
+image: .venv/installed
+	@scripts/base-image
+	@$(BIN)/codeact sandbox build
+
+# The task travels in the environment, unexpanded, so that quotes and dollars in it stay text.
+unexport TASK
+demo: export DEMO_TASK := $(value TASK)
+demo: setup
+	@$(BIN)/python scripts/demo.py
+
+test: setup
+	@scripts/need git command -v git
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
