@@ -33,7 +33,7 @@ class Caller:
                 return response.read()
 
     def call_host(self, function: str, **arguments: Any) -> Any:
-        body = json.dumps(arguments).encode()
+        body = json.dumps(arguments, ensure_ascii=False).encode(errors="surrogatepass")
         header = {"op": "call", "function": function}
         response = json.loads(self.exchange(header, body) or '{"error": "the call was cut off"}')
         if "error" in response:

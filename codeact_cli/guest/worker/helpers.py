@@ -10,10 +10,6 @@ from .calls import Caller
 from .stale_modules import StaleModules
 
 
-class Answered(SystemExit):
-    """Ends the action. As a SystemExit, it also ends a thread quietly."""
-
-
 class Helpers:
     def __init__(self, caller: Caller, stale: StaleModules) -> None:
         self._caller = caller
@@ -28,7 +24,7 @@ class Helpers:
 
         # Sent before raising, so that no `except` and no later crash can lose it.
         self._caller.call_host("final_answer", value=jsonable(value))
-        raise Answered
+        raise SystemExit  # which ends an action, or a thread, quietly
 
     def edit_file(self, path: str | os.PathLike[str], old: str, new: str) -> None:
         """Replace `old`, which must be in the file exactly once, with `new`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import io
 import json
 import os
@@ -19,7 +20,7 @@ from .spare import Spare
 class Worker:
     def __init__(self, caller: Caller, workspace: str, memory_limit: int) -> None:
         self._caller = caller
-        self._output = os.dup(1)
+        self._output = fcntl.fcntl(1, fcntl.F_DUPFD_CLOEXEC, 200)  # out of the way of actions
         self._spare = Spare(memory_limit, kept_descriptors={1, 2, self._output})
         self._namespace = Namespace(caller, workspace)
         self._environment = dict(os.environ)
@@ -64,8 +65,9 @@ class Worker:
         if environment != self._environment:
             os.environ.clear()
             os.environ.update(environment)
-        os.dup2(self._output, 1)
-        os.dup2(self._output, 2)
+        with contextlib.suppress(OSError):
+            os.dup2(self._output, 1)
+            os.dup2(self._output, 2)
         if not _is_usable(self._stream):
             self._stream = _text_stream()
         sys.stdout = sys.stderr = self._stream

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import tracebacks
 from .calls import Caller
-from .helpers import Answered, Helpers
+from .helpers import Helpers
 from .imports import ImportGuard, ImportRefusedError
 from .stale_modules import StaleModules
 
@@ -46,8 +46,6 @@ class Namespace:
                 self._execute(request["code"])
             finally:
                 self.interruptible = False
-        except Answered:
-            pass
         except ImportRefusedError as refusal:
             result.update(status="denied", note=str(refusal), refused=refusal.name)
         except BaseException as error:

@@ -20,8 +20,7 @@ def explain(error: BaseException) -> str:
     frames = _frames(error, own=4, last=2)
     if isinstance(error, KeyboardInterrupt):
         return "\n".join(["It was at:", *frames]) if frames else ""
-    heading = ["Traceback (most recent call last):"] if frames else []
-    lines = [*heading, *frames, _message(error, 700)]
+    lines = [*frames, _message(error, 700)]
     if cause := _first_cause(error):
         lines = [*_frames(cause, own=1, last=1), _message(cause, 200), "That led to:", *lines]
     return "\n".join(filter(None, [_clip("\n".join(lines), _BUDGET), _hint(error)]))

@@ -1,0 +1,153 @@
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from codeact_cli.actions.parser import ReplyParser
+from codeact_cli.records import Action
+
+
+def parse(*chunks, cut_off=False):
+    parser = ReplyParser()
+    shown = [line for chunk in chunks for line in parser.feed(chunk.replace("<F>", "```"))]
+    rest, reply = parser.finish(cut_off=cut_off)
+    return shown + rest, reply
+
+
+def codes(text):
+    return [action.code.replace("```", "<F>") for action in parse(text)[1].actions]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("The folder holds 12 files.", []),
+        ("Log:\n<F>\ndisk full\n<F>\n<F>py\nprint(7)\n<F>", ["print(7)"]),
+        ('<F>py\nd = """Use:\n<F>sh\nmake\n<F>\n"""\n<F>', ['d = """Use:\n<F>sh\nmake\n<F>\n"""']),
+        ("<F>py\nd = '''a \\''' \n<F>\n'''\n<F>", ["d = '''a \\''' \n<F>\n'''"]),
+        ("<F>py\nx = 1  # '''\n<F>\n<F>py\ny = '\"\"\"'\n<F>", ["x = 1  # '''", 'y = \'"""\'']),
+        ('<F>py\nprint("oops)\n<F>', ['print("oops)']),
+        ("<F>sh\necho 'oops\n<F>", ["echo 'oops"]),
+        ("<F>py\na = 2\n<F>\nthen\n<F>py\nprint(a)\n<F>", ["a = 2", "print(a)"]),
+        ("<think>\n<F>py\ndraft\n<F>\n</think>\n<F>py\nf('<think>')\n<F>", ["f('<think>')"]),
+        ("<think>hm</think><F>py\nreal\n<F>", ["real"]),
+        ("<F>py\ndraft\n<F>\n</think>\n<F>py\nreal\n<F>", ["real"]),
+        ("<think>\n<F>py\ndraft\n<F>", []),
+        ("The <think> tag:\n<F>py\nreal\n<F>", ["real"]),
+        ("<F>Python\na\n<F>\n<F>bash  \nb\n<F>\n<F> SH\nc\n<F>", ["a", "b", "c"]),
+        ("<F>py\r\na\r\nb\r\n<F>\r\n", ["a\nb"]),
+        ("<F>`py\na\n<F>\nb\n<F>`", ["a\n<F>\nb"]),
+        ("1. Run:\n   <F>py\n   if a:\n       b\n   <F>", ["if a:\n    b"]),
+        ("- <F>sh\n  cat <<E\n  x\n  E\n  <F>", ["cat <<E\nx\nE"]),
+        ("Let me look: <F>py\nprint(1)\n<F>", ["print(1)"]),
+        ("<F>py\n    a\n    b\n<F>", ["a\nb"]),
+        ("<F>py\nprint(1)<F>\nDone.", ["print(1)"]),
+        ("<F>py\na\n<F>bash\nb\n<F>", ["a", "b"]),
+        ("<F>py\nunclosed", ["unclosed"]),
+        ("~~~py\nshown\n~~~\n<F>js\nshown\n<F>\n<F>python-repl\nshown\n<F>", []),
+        ("~~~\n<F>py\nshown\n<F>\n~~~", []),
+        ("<F>md\n<F>sh\none\n<F>\n<F>sh\ntwo\n<F>\n<F>", []),
+        ("> <F>sh\n> quoted\n> <F>", []),
+        ("Write <F>py<F> to run code.", []),
+    ],
+)
+def test_which_code_runs(text, expected):
+    assert codes(text) == expected
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "cat > HOWTO.md <<'END'\n<F>bash\ntouch ran\n<F>\nEND",
+        'cat <<-"A B"\n\t<F>\n\tA B',
+        "cat <<A <<\\B\n<F>\nA\n<F>\nB",
+        "git commit -m \"$(cat <<'EOF'\nit's\n<F>\nEOF\n)\"",
+        "echo $((1 << 2)) $(( (3) <<x ))",
+        "echo '<<A' \"<<B\" <<<word # <<C",
+        "echo ${#x} $# it\\'s $'a\\'b'\ncat <<E\n<F>\nE",
+    ],
+)
+def test_a_bash_block_ends_where_its_heredocs_allow(code):
+    assert codes(f"<F>bash\n{code}\n<F>\n<F>py\nnext\n<F>") == [code, "next"]
+
+
+@pytest.mark.parametrize("header", ["Observation: 41", "**Observation:** 41", "[output: ok]"])
+def test_an_invented_observation_is_cut_off(header):
+    _, reply = parse(f"Hm.\n<F>py\nprint(6*7)\n<F>\n{header}\n<F>py\nprint(41)\n<F>")
+    assert reply.actions == (Action("python", "print(6*7)"),)
+    assert (reply.text, reply.flaw) == ("Hm.\n```py\nprint(6*7)\n```", "invented_output")
+
+
+def test_an_answer_may_start_with_the_word_observation():
+    assert parse("Observation: sales fell.")[1].text == "Observation: sales fell."
+
+
+def test_a_later_block_may_not_answer():
+    _, reply = parse("<F>py\nprint(x)\n<F>\n<F>py\nfinal_answer(3)\n<F>\n<F>sh\nls\n<F>")
+    assert (reply.text, reply.flaw) == ("```py\nprint(x)\n```", "early_answer")
+    assert len(codes("<F>py\na\n<F>\n<F>py\nprint('final_answer(')  # final_answer()\n<F>")) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "cut_off", "flaw"),
+    [
+        ("<F>bash\nrm -r out", True, "cut_off"),
+        ("The answer is", True, "cut_off"),
+        ("<F>py\nx = '''a\n<F>", False, "unclosed"),
+        ("<F>bash\ncat <<E\na\n<F>", False, "unclosed"),
+    ],
+)
+def test_an_unfinished_reply_runs_nothing(text, cut_off, flaw):
+    _, reply = parse(text, cut_off=cut_off)
+    assert (reply.actions, reply.flaw) == ((), flaw)
+
+
+def test_history_closes_the_last_action_and_drops_reasoning():
+    assert parse("<think>no</think>Go.\n<F>py\nx")[1].text == "Go.\n```py\nx\n```"
+
+
+PIECES = [
+    *["```", "````", "~~~", "py", "bash", "```py\n", "\n```\n", "\n", "\r\n", "\r", " ", "  "],
+    *['"""', "'", '"', "\\", "#", "<<E", "\nE\n", "$((", ")", "x", "é", "- ", "> "],
+    *["<think>", "</think>", "Observation:", "final_answer("],
+]
+replies = st.lists(st.sampled_from(PIECES), max_size=40).map("".join)
+
+
+@given(replies, st.lists(st.integers(0, 200)), st.booleans())
+def test_any_chunking_gives_the_same_result(text, cuts, cut_off):
+    bounds = [0, *sorted(cuts), len(text) + 200]
+    chunks = [text[start:end] for start, end in zip(bounds, bounds[1:], strict=False)]
+    whole = parse(text, cut_off=cut_off)
+    assert parse(*chunks, cut_off=cut_off) == whole
+    assert parse(*text, cut_off=cut_off) == whole
+
+
+def calls_to_parse(text):
+    """Work is counted rather than timed, so that a busy machine cannot fail the test."""
+    calls = 0
+
+    def count(*_):
+        nonlocal calls
+        calls += 1
+
+    sys.setprofile(count)
+    try:
+        parse(*(text[start : start + 7] for start in range(0, len(text), 7)))
+    finally:
+        sys.setprofile(None)
+    return calls
+
+
+@given(st.sampled_from(["", "```py\n", "```sh\n"]), replies)
+def test_work_is_linear_in_the_length_of_the_reply(opening, unit):
+    assert calls_to_parse(opening + unit * 32) <= 12 * calls_to_parse(opening + unit * 4) + 200
+
+
+@pytest.mark.parametrize("unit", ["x", " ", "`", "a```b ", "<<", "'", "-", "<think></think>"])
+@pytest.mark.parametrize("opening", ["", "```py\n", "```sh\n"])
+def test_a_line_of_a_megabyte_is_taken_in_small_chunks(opening, unit):
+    chunk = unit * (30 // len(unit))
+    _, reply = parse(opening, *[chunk] * 35_000, "\nend")
+    assert reply.text.endswith(("end", "`"))

@@ -1,0 +1,52 @@
+import contextlib
+
+import pytest
+
+from codeact_cli.actions.allowlist import Allowlist
+from codeact_cli.records import Action
+from codeact_cli.sandbox.interpreter import Interpreter
+from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.settings import Settings
+
+
+class Box:
+    """A real sandbox, driven without a model."""
+
+    def __init__(self, workspace, **options):
+        self.workspace = workspace
+        self.options = {"workspace": workspace, "memory": 1024**3, **options}
+        self.sandbox = Sandbox(Settings(**self.options), lambda _: None)
+        self.answer = None
+
+    async def run(self, language, code, allowlist=None, **options):
+        interpreter = Interpreter(self.sandbox, Settings(**self.options, **options))
+        seen = await interpreter.run(Action(language, code), (allowlist or Allowlist()).policy())
+        self.answer = interpreter.answer
+        return seen
+
+    def py(self, code, **options):
+        return self.run("python", code, **options)
+
+    def bash(self, code, **options):
+        return self.run("bash", code, **options)
+
+    async def prints(self, code, language="python", **options):
+        seen = await self.run(language, code, **options)
+        assert seen.status == "ok", seen.output
+        return seen.output.strip()
+
+
+@contextlib.asynccontextmanager
+async def open_box(workspace, **options):
+    box = Box(workspace, **options)
+    try:
+        await box.sandbox.start()
+        yield box
+    finally:
+        await box.sandbox.close()
+
+
+@pytest.fixture(scope="module")
+async def box(engine, tmp_path_factory):
+    async with open_box(tmp_path_factory.mktemp("work")) as box:
+        yield box

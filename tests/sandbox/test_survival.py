@@ -1,0 +1,74 @@
+"""Variables outlive timeouts, crashes and a lack of memory."""
+
+import pytest
+
+from codeact_cli.actions.allowlist import Allowlist
+from tests.sandbox.conftest import open_box
+
+HOG = "hog = []\nwhile True: hog.append(b'x' * 20_000_000)"
+
+
+async def test_a_timeout_keeps_output_and_variables(box):
+    seen = await box.py("n = 1; print('go')\nwhile True: pass", timeout=0.5)
+    assert seen.status == "timeout"
+    assert seen.output.startswith("go\nTimed out")
+    assert await box.prints("n") == "1"
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "cause"),
+    [
+        ("sum(range(10**13))", "timeout", "Timed out"),
+        ("while 1:\n    try: time.sleep(9)\n    except BaseException: pass", "timeout", "Timed"),
+        ("import ctypes; ctypes.string_at(0)", "killed", "SIGSEGV"),
+        ("os._exit(0)", "killed", "exited with status 0"),
+        (HOG, "killed", "out of memory"),
+    ],
+)
+async def test_variables_go_back_to_how_they_were(box, code, status, cause):
+    await box.prints("import os, time; state = 'before'; numbers = iter(range(5)); next(numbers)")
+    limit = 0.5 if status == "timeout" else 60
+    seen = await box.py(
+        f"state = 'during'\n{code}", timeout=limit, allowlist=Allowlist(extra=["*"])
+    )
+    assert seen.status == status
+    assert cause in seen.output
+    assert "Threads, connections" in seen.output
+    assert await box.prints("state, next(numbers)") == "('before', 1)"
+
+
+async def test_a_timeout_ends_the_actions_processes_but_not_older_jobs(box):
+    await box.prints("import subprocess; job = subprocess.Popen(['sleep', '301'])")
+    await box.py("import os; os.system('sleep 302 | cat')", timeout=0.5)
+    assert await box.prints("pgrep -a sleep | cut -d' ' -f2-", "bash") == "sleep 301"
+
+
+async def test_pkill_python_spares_the_variables(box):
+    await box.prints("kept = 1")
+    await box.bash("pkill -9 python; kill -9 1; kill -INT 1")
+    assert await box.prints("kept") == "1"
+
+
+async def test_a_worker_killed_between_actions_is_replaced_and_the_loss_is_told(box):
+    await box.bash(f"kill -9 {await box.prints('import os; os.getpid()')}; sleep 0.2")
+    seen = await box.py("print('ran')")
+    assert "variables and imports are gone" in seen.output
+    assert await box.prints("1 + 1") == "2"
+
+
+@pytest.fixture
+async def mostly_full(engine, tmp_path):
+    async with open_box(tmp_path, memory=512 * 1024**2) as box:
+        await box.prints("import numpy as np; big = np.ones(300 * 2**20, 'u1')")
+        yield box
+
+
+async def test_a_job_that_fits_succeeds_although_a_copy_would_not(mostly_full):
+    assert await mostly_full.prints("big += 1; int(big[-1])") == "2"
+    assert await mostly_full.prints("del big; new = np.ones(300 * 2**20, 'u1'); new.size > 0")
+
+
+async def test_a_large_array_survives_running_out_of_memory(mostly_full):
+    assert (await mostly_full.py(HOG)).status == "killed"
+    assert (await mostly_full.bash("tail /dev/zero")).status != "ok"
+    assert await mostly_full.prints("int(big.sum()) // 2**20") == "300"

@@ -1,0 +1,57 @@
+import os
+
+import pytest
+
+from codeact_cli.workspace import overview
+from codeact_cli.workspace.folder import Folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "secret.txt").write_text("the secret")
+    (tmp_path / "work").mkdir()
+    return Folder(tmp_path.resolve() / "work")
+
+
+def test_nothing_is_read_through_a_symlink_out_of_the_workspace(folder):
+    (folder.root / "AGENTS.md").symlink_to("../secret.txt")
+    (folder.root / "up").symlink_to("..")
+    assert overview.instructions(folder) == ""
+    assert overview.named_files(folder, "AGENTS.md up/secret.txt ../secret.txt") == []
+    assert overview.listing(folder) == "AGENTS.md (symlink), up (symlink)"
+
+
+def test_a_symlink_within_the_workspace_is_followed(folder):
+    (folder.root / "RULES.md").write_text("Use tabs.")
+    (folder.root / "AGENTS.md").symlink_to("RULES.md")
+    assert overview.instructions(folder) == "Use tabs."
+
+
+def test_a_fifo_does_not_hang(folder):
+    os.mkfifo(folder.root / "AGENTS.md")
+    assert overview.instructions(folder) == ""
+
+
+def test_a_long_listing_is_cut(folder):
+    for number in range(100):
+        (folder.root / f"{number}.txt").touch()
+    assert overview.listing(folder).endswith("and 60 more")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("名前,数\n".encode(), "f (11 bytes) holds:\n名前,数"),
+        (b"\xef\xbb\xbfa;b\r\n", "byte order mark, CRLF line ends) holds:\n\\ufeffa;b\\r"),
+        (b"caf\xe9\t1", "not UTF-8) holds:\ncaf\\xe9\\t1"),
+        ("a".encode("utf-16"), "byte order mark, not UTF-8, has NUL bytes"),
+        (b"1\n2\n3\n4\n5\n6\n", "starts with:\n1\n2\n3\n4\n5\n..."),
+        (b"", "f is empty."),
+    ],
+)
+def test_a_preview_shows_the_file_as_it_is(content, expected):
+    assert expected in overview.preview("f", content, len(content))
+
+
+def test_a_character_cut_by_the_end_of_the_preview_is_no_fault_of_the_file():
+    assert "not UTF-8" not in overview.preview("f", "é".encode() * 9 + b"\xc3", 5000)
