@@ -18,6 +18,7 @@ class Fleeting(Event):
 
 
 Sink = Callable[[Event], None]
+Origin = Literal["model", "user", "check"]  # who wrote an action
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Asked(Event):
 
     task: str
     attachments: str = ""
+    images: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,14 @@ class Replied(Event):
 class ActionStarted(Event):
     step: int
     action: Action
+    origin: Origin = "model"
 
 
 @dataclass(frozen=True)
 class Observed(Event):
     step: int
     observation: Observation
+    origin: Origin = "model"
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,12 @@ class Told(Event):
     """A message to the model that is neither a task nor an observation."""
 
     text: str
+    by_user: bool = False
+
+
+@dataclass(frozen=True)
+class Cleared(Event):
+    """The model forgets all that came before."""
 
 
 @dataclass(frozen=True)

@@ -18,3 +18,10 @@ def _folder(platform_default: str) -> Path:
     import platformdirs
 
     return Path(getattr(platformdirs, platform_default)("codeact"))
+
+
+def private_file(name: str) -> Path:
+    """A file in the data folder that only the user can read. It is created if need be."""
+    data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    (path := data_folder() / name).touch(mode=0o600)
+    return path

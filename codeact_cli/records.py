@@ -24,15 +24,18 @@ class Observation:
     seconds: float = 0.0
     note: str = ""  # the end of `output` that the action did not print: a traceback, a cause
     refused_import: str | None = None
+    has_run: bool = True  # False if it was refused before its first line
+    images: tuple[str, ...] = ()  # paths on the host
 
 
 @dataclass(frozen=True)
 class Answer:
     value: Any  # text, or anything that JSON can hold
+    as_json: bool = False  # text too is printed as JSON, in quotes
 
     @property
     def text(self) -> str:
-        if isinstance(self.value, str):
+        if isinstance(self.value, str) and not self.as_json:
             return self.value
         return json.dumps(self.value, ensure_ascii=False)
 
@@ -50,6 +53,7 @@ class Message:
     role: Literal["system", "user", "assistant"]
     text: str
     thoughts: Thoughts | None = None
+    images: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,17 @@ from typing import Literal
 
 from codeact_cli.actions.parser import OBSERVATION_HEADER
 from codeact_cli.agent import prompts
-from codeact_cli.events import Asked, Briefed, Event, Observed, Replied, Shrunk, Summarised, Told
+from codeact_cli.events import (
+    Asked,
+    Briefed,
+    Cleared,
+    Event,
+    Observed,
+    Replied,
+    Shrunk,
+    Summarised,
+    Told,
+)
 from codeact_cli.records import Message, Observation
 from codeact_cli.text import shorten
 
@@ -30,15 +40,18 @@ class Conversation:
             case Briefed(messages) if messages != self.briefing:
                 self.briefing = messages
                 self._rewrite(self.entries)
-            case Asked(task, attachments):
+            case Asked(task, attachments, images):
                 text = "\n\n".join(filter(None, [task, attachments]))
-                self.entries.append(Entry("task", Message("user", text)))
+                self.entries.append(Entry("task", Message("user", text, images=images)))
             case Replied(text=text, thoughts=thoughts):
                 self.entries.append(Entry("reply", Message("assistant", text, thoughts)))
-            case Observed(observation=observation):
-                self.entries.append(Entry("observation", Message("user", describe(observation))))
+            case Observed(observation=seen, origin="model" | "user"):
+                message = Message("user", describe(seen), images=seen.images)
+                self.entries.append(Entry("observation", message))
             case Told(text):
                 self.entries.append(Entry("remark", Message("user", text)))
+            case Cleared():
+                self.entries = []
             case Shrunk():
                 self._shrink(event)
             case Summarised():
@@ -88,10 +101,11 @@ def describe(observation: Observation) -> str:
 
 def _cut(entry: Entry, size: int) -> Entry:
     text = shorten(entry.message.text, size)
-    return Entry(entry.kind, dataclasses.replace(entry.message, text=text))
+    return Entry(entry.kind, dataclasses.replace(entry.message, text=text, images=()))
 
 
 def _merge(run: list[Message]) -> Message:
     if len(run) == 1:
         return run[0]
-    return Message(run[0].role, "\n\n".join(message.text for message in run))
+    images = tuple(image for message in run for image in message.images)
+    return Message(run[0].role, "\n\n".join(message.text for message in run), images=images)

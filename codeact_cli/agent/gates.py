@@ -1,11 +1,13 @@
 """What an answer must pass before it ends the turn."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from codeact_cli.agent import prompts
-from codeact_cli.agent.performer import Outcome
-from codeact_cli.records import Answer
+from codeact_cli.agent.performer import Outcome, run_visibly
+from codeact_cli.events import Sink
+from codeact_cli.records import Action, Answer
+from codeact_cli.sandbox.interpreter import Interpreter
 
 
 @dataclass(frozen=True)
@@ -15,12 +17,19 @@ class Proposal:
     last_outcome: Outcome | None
 
 
-# Returns the answer to pass it on, or the words with which to send the model back.
-Gate = Callable[[Proposal], Awaitable[Answer | str]]
+class Gate(Protocol):
+    @property
+    def demand(self) -> str:
+        """What the model is told about it, with the task."""
+
+    async def __call__(self, proposal: Proposal) -> Answer | str:
+        """Return the answer to pass it on, or the words with which to send the model back."""
 
 
 class NotAfterAnError:
     """Weak models answer straight after an exception. They are sent back, once."""
+
+    demand = ""
 
     def __init__(self) -> None:
         self._used = False
@@ -30,3 +39,23 @@ class NotAfterAnError:
             return proposal.answer
         self._used = True
         return prompts.remark("answered_after_error")
+
+
+class CheckGate:
+    """`--check`: a command must succeed in the sandbox."""
+
+    def __init__(self, command: str, interpreter: Interpreter, emit: Sink) -> None:
+        self._command = command
+        self._interpreter = interpreter
+        self._emit = emit
+        self.demand = prompts.remark("check", command=command)
+
+    async def __call__(self, proposal: Proposal) -> Answer | str:
+        action = Action("bash", self._command)
+        seen = await run_visibly(
+            self._interpreter, action, None, proposal.step, "check", self._emit
+        )
+        await self._interpreter.discard()
+        if seen.status == "ok":
+            return proposal.answer
+        return prompts.remark("check_failed", command=self._command, output=seen.output)

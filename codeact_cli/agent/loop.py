@@ -8,6 +8,7 @@ from codeact_cli.agent.gates import Gate, Proposal
 from codeact_cli.agent.performer import Outcome, Performer
 from codeact_cli.agent.repeats import Repeats
 from codeact_cli.agent.replies import Replier
+from codeact_cli.agent.user import User
 from codeact_cli.errors import CodeactError, LimitError, ModelError
 from codeact_cli.events import Asked, Finished, Notice, Sink, Told
 from codeact_cli.records import Answer, Result
@@ -20,12 +21,14 @@ class Turn:
         replier: Replier,
         performer: Performer,
         gates: Sequence[Gate],
+        user: User,
         settings: Settings,
         emit: Sink,
     ) -> None:
         self._replier = replier
         self._performer = performer
         self._gates = gates
+        self._user = user
         self._settings = settings
         self._emit = emit
         self._repeats = Repeats()
@@ -33,11 +36,13 @@ class Turn:
         self._last_outcome: Outcome | None = None
         self._answer: Answer | None = None
 
-    async def take(self, asked: Asked) -> Result:
+    async def take(self, asked: Asked, plan: bool = False) -> Result:
         """Every way out, cancellation included, emits `Finished`."""
         self._emit(asked)
         try:
             async with asyncio.timeout(self._settings.max_time):
+                if plan and not await self._agree_on_plan():
+                    return self._stop()
                 await self._work()
         except TimeoutError:
             limit = f"{self._settings.max_time:g} s"
@@ -45,12 +50,24 @@ class Turn:
         except CodeactError as error:
             return self._finish(error)
         except asyncio.CancelledError:
-            self._emit(Finished(Result("interrupted", None, self._steps, self._replier.spent)))
+            self._stop()
             raise
         return self._finish()
 
+    async def _agree_on_plan(self) -> bool:
+        self._emit(Told(prompts.remark("plan")))
+        while True:
+            reply = await self._replier.reply(0)
+            verdict = await self._user.review_plan(reply.text)
+            if not isinstance(verdict, str):
+                self._emit(Told(prompts.remark("plan_accepted" if verdict else "plan_rejected")))
+                return verdict
+            self._emit(Told(prompts.remark("plan_amended", change=verdict), by_user=True))
+
     async def _work(self) -> None:
         while self._steps < self._settings.max_steps:
+            for text in self._user.interjections():
+                self._emit(Told(prompts.remark("interjection", text=text), by_user=True))
             if proposed := await self._step():
                 self._answer = await self._pass_gates(proposed)
             if self._answer:
@@ -66,10 +83,10 @@ class Turn:
 
         if outcome := await self._performer.perform_all(self._steps, reply.actions):
             self._last_outcome = outcome
-            if outcome.answer:
-                return outcome.answer
             if warning := self._repeats.review(outcome):
                 self._emit(Told(warning))
+            if outcome.answer:
+                return outcome.answer
         if reply.flaw:
             self._emit(Told(prompts.remark(reply.flaw)))
         return None
@@ -79,6 +96,8 @@ class Turn:
             verdict = await gate(Proposal(answer, self._steps, self._last_outcome))
             if isinstance(verdict, str):
                 self._emit(Told(verdict))
+                self._emit(Notice(f"Sent back: {verdict.splitlines()[0]}"))
+                self._repeats.note_rejection()
                 return None
             answer = verdict
         return answer
@@ -89,8 +108,16 @@ class Turn:
             reply = await self._replier.reply(self._steps + 1)
         except ModelError as error:  # the limit is still what ended the turn
             self._emit(Notice(str(error), "warning"))
-        else:
-            self._answer = Answer(reply.prose) if reply.prose else None
+            return
+        if reply.prose and self._settings.schema:  # only valid JSON may reach stdout
+            self._emit(Notice(reply.prose))
+        elif reply.prose:
+            self._answer = Answer(reply.prose)
+
+    def _stop(self) -> Result:
+        result = Result("interrupted", None, self._steps, self._replier.spent, exit_status=130)
+        self._emit(Finished(result))
+        return result
 
     def _finish(self, error: CodeactError | None = None) -> Result:
         result = Result.of(error, self._answer, self._steps, self._replier.spent)

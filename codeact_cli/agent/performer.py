@@ -1,20 +1,18 @@
-"""Carries out the actions of a reply, as far as the session's rules allow."""
+"""Carries out the actions of a reply, as far as the session's rules and the user allow."""
 
 import asyncio
 import contextlib
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codeact_cli.actions.allowlist import Allowlist
 from codeact_cli.agent import prompts
-from codeact_cli.events import ActionStarted, Notice, Observed, Printed, Sink, Told
+from codeact_cli.agent.user import User
+from codeact_cli.events import ActionStarted, Notice, Observed, Origin, Printed, Sink, Told
 from codeact_cli.records import Action, Answer, Observation
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.settings import Settings
-from codeact_cli.text import shorten
 
-_ANSWER_PREVIEW = 500
 _TIME_TO_STOP = 5
 
 
@@ -32,13 +30,21 @@ class Outcome:
 
 
 class Performer:
-    def __init__(
-        self, interpreter: Interpreter, allowlist: Allowlist, settings: Settings, emit: Sink
-    ) -> None:
+    def __init__(self, interpreter: Interpreter, user: User, settings: Settings, emit: Sink):
         self.interpreter = interpreter
-        self.allowlist = allowlist
+        self.allowlist = Allowlist(settings.imports == "strict")
+        self._user = user
         self._settings = settings
         self._emit = emit
+        for module in settings.allow_import:
+            self.allow_import(module)
+
+    def allow_import(self, module: str) -> None:
+        self.allowlist.extra.append(module)
+        if module == "*":
+            self._emit(
+                Notice("All imports are allowed. Only the sandbox holds the code.", "warning")
+            )
 
     async def perform_all(self, step: int, actions: Sequence[Action]) -> Outcome | None:
         """Run them in order, up to the first failure or answer."""
@@ -52,43 +58,67 @@ class Performer:
                 break
         return outcome
 
+    async def run(self, step: int, action: Action, origin: Origin = "model") -> Outcome:
+        allowlist = None if origin == "user" else self.allowlist
+        seen = await run_visibly(self.interpreter, action, allowlist, step, origin, self._emit)
+        return Outcome(action, seen, self.interpreter.answer)
+
     async def _perform(self, step: int, action: Action) -> Outcome:
         if action.language not in self._settings.languages:
             return self._deny(
                 step, action, prompts.remark("language_off", language=action.language)
             )
+        approved = (
+            await self._user.approve(action) if self._settings.approve == "always" else action
+        )
+        if isinstance(approved, str):
+            return self._deny(step, action, prompts.remark("refused", reason=approved).strip())
+        if approved != action:
+            self._emit(Told(prompts.remark("edited", language=action.language, code=approved.code)))
+            return await self.run(step, approved, "user")
+
         outcome = await self.run(step, action)
-        if module := outcome.observation.refused_import:
-            self._emit(Notice(f"To let the model import it, pass --allow-import {module}."))
+        while module := outcome.observation.refused_import:
+            if not await self._user.allow_import(module):
+                self._emit(Notice(f"To let the model import it, pass --allow-import {module}."))
+                break
+            self.allow_import(module)
+            self._emit(Told(prompts.remark("import_allowed", module=module)))
+            if outcome.observation.has_run:  # its first part must not run twice
+                break
+            outcome = await self.run(step, action)
         return outcome
 
     def _deny(self, step: int, action: Action, reason: str) -> Outcome:
-        observation = Observation("denied", reason, note=reason)
+        observation = Observation("denied", reason, note=reason, has_run=False)
         self._emit(ActionStarted(step, action))
         self._emit(Observed(step, observation))
         return Outcome(action, observation)
 
-    async def run(self, step: int, action: Action) -> Outcome:
-        """If cancelled, stop the action and still record what it did."""
-        self._emit(ActionStarted(step, action))
-        stop = asyncio.Event()
-        running = asyncio.create_task(
-            self.interpreter.run(
-                action, self.allowlist.policy(), lambda text: self._emit(Printed(text)), stop
-            )
-        )
-        try:
-            observation = await asyncio.shield(running)
-        except asyncio.CancelledError:
-            stop.set()
-            observation = Observation("interrupted", "Interrupted.", note="Interrupted.")
-            with contextlib.suppress(TimeoutError, asyncio.CancelledError):
-                observation = await asyncio.wait_for(running, _TIME_TO_STOP)
-            self._emit(Observed(step, observation))
-            raise
-        if answer := self.interpreter.answer:
-            given = f"Final answer: {shorten(answer.text, _ANSWER_PREVIEW)}"
-            output = "\n".join(filter(None, [observation.output.rstrip(), given]))
-            observation = dataclasses.replace(observation, output=output)
-        self._emit(Observed(step, observation))
-        return Outcome(action, observation, answer)
+
+async def run_visibly(
+    interpreter: Interpreter,
+    action: Action,
+    allowlist: Allowlist | None,
+    step: int,
+    origin: Origin,
+    emit: Sink,
+) -> Observation:
+    """If cancelled, stop the action and still record what it did."""
+    emit(ActionStarted(step, action, origin))
+    stop = asyncio.Event()
+    policy = allowlist.policy() if allowlist else None
+    running = asyncio.create_task(
+        interpreter.run(action, policy, lambda text: emit(Printed(text)), stop)
+    )
+    try:
+        observation = await asyncio.shield(running)
+    except asyncio.CancelledError:
+        stop.set()
+        observation = Observation("interrupted", "Interrupted.", note="Interrupted.")
+        with contextlib.suppress(TimeoutError, asyncio.CancelledError):
+            observation = await asyncio.wait_for(running, _TIME_TO_STOP)
+        emit(Observed(step, observation, origin))
+        raise
+    emit(Observed(step, observation, origin))
+    return observation

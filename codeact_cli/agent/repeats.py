@@ -1,4 +1,4 @@
-"""Notices a model that keeps running the same failing action."""
+"""Notices a model that keeps running the same failing action, or answering without acting."""
 
 import re
 from collections import Counter
@@ -14,9 +14,19 @@ _STOP_AT = 4
 class Repeats:
     def __init__(self) -> None:
         self._failures: Counter[int] = Counter()
+        self._rejections = 0
+
+    def note_rejection(self) -> None:
+        self._rejections += 1
+        if self._rejections > _STOP_AT:
+            raise LimitError(
+                f"Stopped: {self._rejections} answers in a row did not pass, with no work between. "
+                "Give the model a hint in the task, or choose a stronger one with -m."
+            )
 
     def review(self, outcome: Outcome) -> str | None:
         """Return a warning for the model, if one is due. Raise if it has had its warnings."""
+        self._rejections = 0
         if not outcome.failed:
             self._failures.clear()  # something has changed, so trying again makes sense
             return None

@@ -10,10 +10,16 @@ from codeact_cli.text import one_line, shorten
 RECENT_STEPS = 3
 _OLD_OBSERVATION = 300
 _DIGEST = 2000
+_PER_MESSAGE = 16
+_PER_IMAGE = 5000
 
 
 def size_of(messages: Sequence[Message]) -> int:
-    return sum(len(message.text.encode(errors="replace")) + 16 for message in messages)
+    """In bytes of text, or what takes as many tokens."""
+    return sum(
+        len(message.text.encode(errors="replace")) + _PER_MESSAGE + _PER_IMAGE * len(message.images)
+        for message in messages
+    )
 
 
 def squeeze(conversation: Conversation, target: int, emit: Sink) -> None:

@@ -1,24 +1,29 @@
 """The `codeact` command. Each subcommand imports what it needs only once it runs."""
 
+import os
 import sys
 
 import typer
 
-from codeact_cli.cli import doctor, run, sandbox
+from codeact_cli.cli import doctor, repl, run, sandbox
 from codeact_cli.errors import CodeactError
 
 app = typer.Typer(
-    help="A coding agent that acts by writing code, in a sandbox.",
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.callback(invoke_without_command=True)(repl.repl)
 app.command()(run.run)
 app.command()(doctor.doctor)
 app.add_typer(sandbox.app, name="sandbox")
 
 
 def main() -> None:
+    for name in ("stdout", "stderr"):  # closed, as by `>&-`; or in a locale that lacks characters
+        stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115
+        stream.reconfigure(errors="replace")
+        setattr(sys, name, stream)
     try:
         app(prog_name="codeact")
     except CodeactError as error:

@@ -30,6 +30,11 @@ def with_settings(*groups: str) -> Callable[[Command], Command]:
     return decorate
 
 
+def all_flags(context: typer.Context, own: dict[str, Any]) -> dict[str, Any]:
+    """Flags may come before the subcommand's name as well as after it."""
+    return {**context.obj, **{name: value for name, value in own.items() if value is not None}}
+
+
 def _parameter(field: str, option: Option) -> inspect.Parameter:
     kind: Any = bool if option.form is SWITCH else list[str] if option.form.repeats else str
     declaration = typer.Option(

@@ -14,11 +14,11 @@ def build() -> None:
 async def _build() -> int:
     from codeact_cli.sandbox import engine
     from codeact_cli.sandbox.images import Images
-    from codeact_cli.terminal.screen import StderrScreen
+    from codeact_cli.terminal.screen import StreamScreen
     from codeact_cli.terminal.transcript import Transcript
     from codeact_cli.threads import from_any_thread, in_thread
 
-    screen = StderrScreen()
+    screen = StreamScreen()
     images = Images(engine.connect(), from_any_thread(Transcript(screen)))
     try:
         tag = await in_thread(images.ensure, None)

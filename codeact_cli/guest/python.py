@@ -44,10 +44,21 @@ class Python:
         self._spare = 0
         self._older_processes: set[int] = set()
         self._offspring: list[int] = []
-        self._starting = asyncio.ensure_future(self._start())
+        self._starting: asyncio.Future[None] | None = None
+
+    def warm_up(self) -> asyncio.Future[None]:
+        self._starting = self._starting or asyncio.ensure_future(self._start())
+        return self._starting
+
+    def close(self) -> None:
+        if self._worker:
+            send_signal(self._worker, signal.SIGKILL)
+        if self._idle:
+            self._idle.close()
+        os.close(self._pipe.write_end)
 
     async def prepare(self) -> None:
-        await asyncio.wait([self._starting])
+        await asyncio.wait([self.warm_up()])
         self._offspring = []
         self._older_processes = processes.running()
 

@@ -8,7 +8,7 @@ import json
 import os
 import platform
 
-from . import packages
+from . import files, packages
 from .capture import Spills
 from .frames import MAX_PAYLOAD
 from .interpreter import Interpreter
@@ -37,7 +37,7 @@ class Supervisor:
     async def serve(self) -> None:
         address = os.path.join(self._folders.runtime, "socket")
         await asyncio.start_unix_server(self._serve_local, address, limit=MAX_MESSAGE, backlog=1024)
-        self._interpreter("main")
+        self._interpreter("main").python.warm_up()
         hello = {
             "op": "hello",
             "python": platform.python_version(),
@@ -56,13 +56,26 @@ class Supervisor:
 
     async def _serve_host(self, channel: Channel) -> None:
         request = await channel.message()
-        await self._interpreter(request["interpreter"]).run(request, channel)
+        if request["op"] == "upload":
+            if variable := request["variable"]:
+                self._export(variable, request["path"])
+            await files.receive(request["path"], channel)
+        elif request["op"] == "discard":
+            if interpreter := self._interpreters.pop(request["interpreter"], None):
+                interpreter.python.close()
+        else:
+            await self._interpreter(request["interpreter"]).run(request, channel)
+
+    def _export(self, variable: str, value: str) -> None:
+        os.environ[variable] = value
+        for interpreter in self._interpreters.values():
+            interpreter.place.environment[variable] = value
 
     async def _serve_local(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         """Serve one connection from a worker, or from a thread or child process of one."""
-        with contextlib.suppress(ValueError, ConnectionError, ChannelClosedError):
+        with contextlib.suppress(ValueError, KeyError, ConnectionError, ChannelClosedError):
             header = json.loads(await reader.readline())
             python = self._interpreters[header["interpreter"]].python
             if header["op"] == "report":

@@ -38,5 +38,6 @@ async def locate(name: str, model: str, settings: Settings) -> Endpoint:
     details = shown.get("model_info") or {}
     trained = [size for key, size in details.items() if key.endswith(".context_length")]
     window = settings.context_window or min([*trained, _WINDOW])
+    row = {"supports_vision": "vision" in shown.get("capabilities", [])}
     # The `ollama` provider would flatten the conversation into one prompt.
-    return Endpoint(name, "ollama_chat", model, address, window=window)
+    return Endpoint(name, "ollama_chat", model, address, window=window, row=row)

@@ -1,17 +1,26 @@
 """Messages and settings in the format of OpenAI's chat API, which litellm takes too."""
 
-from collections.abc import Sequence
+import base64
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from codeact_cli.model.endpoint import Endpoint
 from codeact_cli.records import Message
 from codeact_cli.settings import Settings
 
+_LARGEST_IMAGE = 3_750_000  # 5 MB once encoded. A larger one could fail every later request.
+
 
 def build_request(
     endpoint: Endpoint, settings: Settings, messages: Sequence[Message]
 ) -> dict[str, Any]:
-    encoded = [_encode(endpoint, message) for message in messages]
+    sees = (
+        endpoint.row.get("supports_vision")
+        if settings.vision == "auto"
+        else settings.vision == "on"
+    )
+    encoded = [_encode(endpoint, message, bool(sees)) for message in messages]
     if endpoint.is_claude:
         for message in (encoded[0], encoded[-1]):
             _mark_for_cache(message)
@@ -29,14 +38,26 @@ def build_request(
     }
 
 
-def _encode(endpoint: Endpoint, message: Message) -> dict[str, Any]:
+def _encode(endpoint: Endpoint, message: Message, sees: bool) -> dict[str, Any]:
     encoded: dict[str, Any] = {"role": message.role, "content": message.text}
+    if sees and (images := list(_image_parts(message.images))):
+        encoded["content"] = [*images, {"type": "text", "text": message.text}]
+    elif message.images:
+        encoded["content"] += "\n(You cannot see the images.)"
     if thoughts := message.thoughts:
         if endpoint.is_claude and thoughts.signed_blocks:
             encoded["thinking_blocks"] = [dict(block) for block in thoughts.signed_blocks]
         elif endpoint.provider == "deepseek" and thoughts.text:
             encoded["reasoning_content"] = thoughts.text
     return encoded
+
+
+def _image_parts(paths: Sequence[str]) -> Iterator[dict[str, Any]]:
+    for path in map(Path, paths):
+        if path.is_file() and path.stat().st_size <= _LARGEST_IMAGE:
+            data = base64.b64encode(path.read_bytes()).decode()
+            url = f"data:image/{path.suffix[1:]};base64,{data}"
+            yield {"type": "image_url", "image_url": {"url": url}}
 
 
 def _mark_for_cache(message: dict[str, Any]) -> None:

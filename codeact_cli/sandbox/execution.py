@@ -29,35 +29,34 @@ class Execution:
         self._skipped = 0
         self._started = time.monotonic()
 
-    async def follow(self, channel: Channel, stop: asyncio.Event) -> Observation:
+    async def follow(self, channel: Channel, stop: asyncio.Event) -> Message:
         relay = asyncio.create_task(_relay_stop(stop, channel))
         try:
-            result = await self._collect_output(channel)
+            return await self._collect_output(channel)
         finally:
             relay.cancel()
-        status = field(result, "status", str)
+
+    def observe(self, result: Message) -> Observation:
+        status = typing.cast(Status, result.get("status"))
         if status not in typing.get_args(Status):
             raise ProtocolError("an unknown status")
-        return self.observe(
-            typing.cast(Status, status),
-            field(result, "note", str),
-            spill=one_line(field(result, "spill", str, ""), 200),
-            refused_import=one_line(field(result, "refused", str, ""), 100) or None,
-        )
-
-    def observe(
-        self, status: Status, note: str, spill: str = "", refused_import: str | None = None
-    ) -> Observation:
         printed = printable("".join(self._parts) + self._decoder.decode(b"", final=True))
-        note = shorten(printable(note), _MAX_NOTE)
+        note = shorten(printable(field(result, "note", str)), _MAX_NOTE)
+        spill = one_line(field(result, "spill", str, ""), 200)
         if note and printed and not printed.endswith("\n"):
             printed += "\n"
         whole = self._received + self._skipped <= SPILL_BYTES
         extent = "all of it is" if whole else f"the first {byte_size(SPILL_BYTES)} are"
         where = f"; {extent} in {spill}" if spill else ""
         output = shorten(printed + note, self._max_output, unseen=self._skipped, where=where)
-        seconds = round(time.monotonic() - self._started, 3)
-        return Observation(status, output, seconds, note, refused_import)
+        return Observation(
+            status,
+            output,
+            seconds=round(time.monotonic() - self._started, 3),
+            note=note,
+            refused_import=one_line(field(result, "refused", str, ""), 100) or None,
+            has_run=field(result, "has_run", bool, True),
+        )
 
     async def _collect_output(self, channel: Channel) -> Message:
         most = 2 * max(LIVE_BYTES, 4 * self._max_output)

@@ -1,32 +1,51 @@
 """Runs actions in one of a sandbox's interpreters."""
 
 import asyncio
+import base64
+import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from codeact_cli.errors import SandboxError
 from codeact_cli.guest.frames import ProtocolError
-from codeact_cli.guest.link import ChannelClosedError
+from codeact_cli.guest.link import ChannelClosedError, Message
+from codeact_cli.pictures import Album
 from codeact_cli.records import Action, Answer, Observation
-from codeact_cli.sandbox.connection import Call
+from codeact_cli.sandbox.connection import Call, CallError, field
 from codeact_cli.sandbox.execution import Execution
 from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.settings import Settings
+from codeact_cli.text import one_line, printable, shorten
 
+_ANSWER_PREVIEW = 500
+_IMAGES_PER_ACTION = 20
 _LOST = (
     "The sandbox was lost {when}, and a new one was started. Variables, the shell's state, "
     "background jobs and files outside the workspace are gone; the workspace is intact."
 )
 
 
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    kind: str
+    size: int
+
+
 class Interpreter:
-    def __init__(self, sandbox: Sandbox, settings: Settings, name: str = "main") -> None:
-        self._sandbox = sandbox
+    def __init__(
+        self, sandbox: Sandbox, settings: Settings, name: str = "main", album: Album | None = None
+    ) -> None:
+        self.sandbox = sandbox
         self._settings = settings
         self._name = name
+        self._album = album
         self._just_replaced = False
+        self._images: list[str] = []
         self.answer: Answer | None = None  # what the last action gave to final_answer
-        sandbox.functions[name] = {"final_answer": self._accept_answer}
+        sandbox.functions[name] = {"final_answer": self._accept_answer, "show": self._accept_image}
 
     async def run(
         self,
@@ -36,37 +55,86 @@ class Interpreter:
         stop: asyncio.Event | None = None,
     ) -> Observation:
         """Setting `stop` interrupts the action, which then ends within a second."""
-        self.answer = None
-        request = {
-            "op": "run",
-            "interpreter": self._name,
-            "language": action.language,
-            "code": action.code,
-            "imports": imports or {"names": ["*"]},
-            "timeout": self._settings.timeout,
-            "max_output": self._settings.max_output,
-        }
+        self.answer, self._images = None, []
+        request = self._request("run", self._settings.timeout, **dataclasses.asdict(action))
+        request["imports"] = imports or {"names": ["*"]}
         execution = Execution(self._settings.max_output, on_output)
-        link = self._sandbox.link
+        link = self.sandbox.link
         when = "before this action ran" if link.ended else "during this action"
         try:
             with await link.open(request) as channel:
-                observation = await execution.follow(channel, stop or asyncio.Event())
+                result = await execution.follow(channel, stop or asyncio.Event())
+                observation = execution.observe(result)
         except ProtocolError as violation:
             link.abort(violation)
         except ChannelClosedError:
             pass
         else:
             self._just_replaced = False
-            return observation
+            return self._with_what_it_gave(observation)
 
-        if self._just_replaced:
-            self._just_replaced = False
+        self._just_replaced = not self._just_replaced
+        if not self._just_replaced:
             raise SandboxError("The sandbox was lost twice in a row. Run `codeact doctor`.")
-        self._just_replaced = True
-        await self._sandbox.replace(link)
-        return execution.observe("killed", _LOST.format(when=when))
+        await self.sandbox.replace(link)
+        return execution.observe({"status": "killed", "note": _LOST.format(when=when)})
+
+    async def variables(self) -> list[Variable]:
+        listed = await self.ask("list_variables", timeout=10)
+        with self.sandbox.explained("list its variables"):
+            return [
+                Variable(one_line(name, 60), one_line(kind, 60), size)
+                for name, kind, size in _rows(listed, str, str, int)
+            ]
+
+    async def ask(self, op: str, timeout: float, **arguments: Any) -> Message:
+        """Have the worker do a chore of codeact's own, with the same protection as an action."""
+        doing = op.replace("_", " ")
+        with self.sandbox.explained(doing):
+            request = self._request(op, timeout, language="python", **arguments)
+            with await self.sandbox.link.open(request) as channel:
+                execution = Execution(self._settings.max_output, lambda _: None)
+                result = await execution.follow(channel, asyncio.Event())
+        if result.get("status") != "ok":
+            raise SandboxError(f"Could not {doing}: {one_line(str(result.get('note')), 300)}")
+        return result
+
+    async def discard(self) -> None:
+        """End the interpreter in the sandbox. Its next action starts a fresh one."""
+        with contextlib.suppress(ChannelClosedError):
+            channel = await self.sandbox.link.open({"op": "discard", "interpreter": self._name})
+            await channel.closed.wait()
+
+    def _request(self, op: str, timeout: float, **arguments: Any) -> Message:
+        limits = {"timeout": timeout, "max_output": self._settings.max_output}
+        return {"op": op, "interpreter": self._name, **limits, **arguments}
+
+    def _with_what_it_gave(self, observation: Observation) -> Observation:
+        given = [f"[image {number} shown]" for number in range(1, len(self._images) + 1)]
+        if self.answer:
+            given.append(f"Final answer: {printable(shorten(self.answer.text, _ANSWER_PREVIEW))}")
+        if not given:
+            return observation
+        output = "\n".join(filter(None, [observation.output.rstrip(), *given]))
+        return dataclasses.replace(observation, output=output, images=tuple(self._images))
 
     async def _accept_answer(self, call: Call) -> None:
         # The first call counts: a second comes from an `except` that caught the first.
         self.answer = self.answer or Answer(call.arguments.get("value"))
+
+    async def _accept_image(self, call: Call) -> None:
+        if not self._album or len(self._images) == _IMAGES_PER_ACTION:
+            raise CallError(f"an action may show {len(self._images)} images at most")
+        try:
+            self._images.append(
+                self._album.add(base64.b64decode(field(call.arguments, "image", str)))
+            )
+        except (ValueError, OSError) as error:
+            raise CallError(str(error)) from None
+
+
+def _rows(result: Message, *kinds: type) -> list[list[Any]]:
+    rows = field(result, "value", list)
+    if not all(isinstance(row, list) and tuple(map(type, row)) == kinds for row in rows):
+        raise ProtocolError("a table of the wrong shape")
+    return rows

@@ -1,13 +1,14 @@
 """A sandbox that lasts a session, even if the process behind it has to be replaced."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from codeact_cli.errors import SandboxError
 from codeact_cli.events import Notice, Sink
 from codeact_cli.guest.frames import ProtocolError
-from codeact_cli.guest.link import Link
+from codeact_cli.guest.link import ChannelClosedError, Link
 from codeact_cli.sandbox.backends import Backend
 from codeact_cli.sandbox.backends.choice import prepare_backend
 from codeact_cli.sandbox.connection import Call, CallError, Connection, Facts
@@ -64,6 +65,16 @@ class Sandbox:
                 )
             )
             await self.restart()
+
+    @contextlib.contextmanager
+    def explained(self, doing: str) -> Iterator[None]:
+        """For requests other than actions. If the guest is lost, the next action replaces it."""
+        try:
+            yield
+        except (ChannelClosedError, ProtocolError) as error:
+            if isinstance(error, ProtocolError):
+                self.link.abort(error)
+            raise SandboxError(f"The sandbox was lost, so it could not {doing}.") from None
 
     def _connected(self) -> Connection:
         assert self._connection, "the sandbox has not been started"

@@ -58,6 +58,8 @@ class Settings:
         "Not sent unless given.")
     max_tokens: int | None = _option("Model", number("TOKENS", int, 1), None,
         "The longest reply.")
+    vision: Literal["auto", "on", "off"] = _option("Model", choice("auto", "on", "off"), "auto",
+        "Send images to the model. auto: if it is known to take them.")
     stream_timeout: float = _option("Model", SECONDS, 60,
         "Retry a reply that stalls for this long. Its first words may take ten times as long.")
 
@@ -82,6 +84,12 @@ class Settings:
         "Also allow this package, or '*' for all.")
     no_bash: bool = _option("Code", SWITCH, False,
         "Do not run bash.")
+    approve: Literal["never", "always"] = _option("Code", choice("never", "always"), "never",
+        "Ask before each action.")
+    plan: bool = _option("Code", SWITCH, False,
+        "Get a plan first, to accept or amend.")
+    check: str | None = _option("Code", text("CMD"), None,
+        "A command that must succeed in the sandbox before an answer counts.")
 
     workspace: Path = _option("Sandbox", path("FOLDER"), Path(),
         "The folder to work in.", "-C")
@@ -90,6 +98,12 @@ class Settings:
     image: str | None = _option("Sandbox", text("IMAGE"), None,
         "Any image with bash and Python 3.9 or later, in place of the default.")
 
+    file: tuple[Path, ...] = _option("In and out", many(path("FILE")), (),
+        "Copy this file into the sandbox, and tell the model about it.", "-f")
+    no_stdin: bool = _option("In and out", SWITCH, False,
+        "Do not read standard input.")
+    schema: Path | None = _option("In and out", path("FILE"), None,
+        "A JSON Schema that the answer must match.")
     json: bool = _option("In and out", SWITCH, False,
         "Print events on stdout, one JSON object a line.")
     quiet: bool = _option("In and out", SWITCH, False,

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from codeact_cli.checkup import examine
 from codeact_cli.settings import Settings
-from codeact_cli.terminal.screen import StderrScreen
+from codeact_cli.terminal.screen import StreamScreen
 from codeact_cli.terminal.transcript import Transcript
 from codeact_cli.text import printable
 from codeact_cli.threads import from_any_thread
@@ -15,7 +15,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 async def report_findings(settings: Settings) -> int:
     """Return the exit status that a run would fail with, or 0."""
-    console, progress, exit_status = Console(soft_wrap=True), StderrScreen(), 0
+    console, progress, exit_status = Console(soft_wrap=True), StreamScreen(), 0
     async for finding in examine(settings, from_any_thread(Transcript(progress))):
         progress.show(None)
         verdict = (f"{finding.verdict:8}", _COLOURS[finding.verdict])

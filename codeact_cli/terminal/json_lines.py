@@ -14,16 +14,16 @@ def public_form(event: events.Event) -> dict[str, Any] | None:
             return {"type": "session", "id": id, "model": model, "sandbox": sandbox}
         case events.Replied(step, text):
             return {"type": "reply", "step": step, "text": text}
-        case events.ActionStarted(step, action):
+        case events.ActionStarted(step, action, "model" | "user"):
             return {
                 "type": "action",
                 "step": step,
                 "language": action.language,
                 "code": action.code,
             }
-        case events.Observed(step, seen):
+        case events.Observed(step, seen, "model" | "user"):
             fields = {"status": seen.status, "output": seen.output, "seconds": seen.seconds}
-            return {"type": "observation", "step": step, **fields}
+            return {"type": "observation", "step": step, **fields, "images": seen.images}
         case events.Notice(text):
             return {"type": "notice", "text": text}
         case events.Finished(result):

@@ -6,45 +6,52 @@ import sys
 from codeact_cli import events
 from codeact_cli.records import Result
 from codeact_cli.terminal.json_lines import JsonLines
-from codeact_cli.terminal.screen import StderrScreen
+from codeact_cli.terminal.screen import StreamScreen
 from codeact_cli.terminal.transcript import Transcript
 from codeact_cli.text import printable
 
 
 class RunOutput:
     def __init__(self, as_json: bool, quiet: bool) -> None:
-        self.screen = StderrScreen()
-        self._transcript = Transcript(self.screen)
+        self.screen = StreamScreen()
+        self.transcript = Transcript(self.screen)
         self._json = JsonLines(self._write) if as_json else None
         self._quiet = quiet
         self._maybe_answer: list[events.ReplyLine] | None = []
         self.result: Result | None = None
+        self.failed_to_write = False
 
     def __call__(self, event: events.Event) -> None:
         if self._json:
             self._json(event)
         if isinstance(event, events.Finished):
             self._finish(event)
+        elif isinstance(event, events.Replied) and event.step == 0 and (self._quiet or self._json):
+            self._show_plan(event.text)
         elif self._quiet:
             return
         elif not self._json:
             self._show_progress(event)
         elif isinstance(event, events.Notice | events.Working):
-            self._transcript(event)
+            self.transcript(event)
 
     def _show_progress(self, event: events.Event) -> None:
         """Prose waits for an action to follow it: without one it is the answer, for stdout."""
         if isinstance(event, events.ReplyStarted):
-            self._maybe_answer = []
+            self._maybe_answer = [] if event.step else None  # step 0 is a plan
         if isinstance(event, events.ReplyLine) and self._maybe_answer is not None:
             if event.runs:
                 for line in self._maybe_answer:
-                    self._transcript(line)
+                    self.transcript(line)
                 self._maybe_answer = None
             elif event.kind != "reasoning":
                 self._maybe_answer.append(event)
                 return
-        self._transcript(event)
+        self.transcript(event)
+
+    def _show_plan(self, plan: str) -> None:
+        if self.screen.console.is_terminal:  # where the user is about to be asked
+            self.transcript.say(plan)
 
     def _finish(self, finished: events.Finished) -> None:
         result = self.result = finished.result
@@ -53,14 +60,17 @@ class RunOutput:
             text = printable(result.answer.text) if sys.stdout.isatty() else result.answer.text
             self._write(text if text.endswith("\n") else f"{text}\n")
         if not (self._quiet or self._json):
-            self._transcript(finished)
+            self.transcript(finished)
         elif result.reason:
-            self._transcript.say(result.reason, "red")
+            self.transcript.say(result.reason, "red")
 
     def _write(self, text: str) -> None:
         self.screen.show(None)
         try:
             sys.stdout.buffer.write(text.encode(errors="replace"))
             sys.stdout.buffer.flush()
-        except BrokenPipeError:  # the reader has all it wants, as with `| head`
+        except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if not isinstance(error, BrokenPipeError):  # as `| head` has all it wants
+                self.failed_to_write = True
+                self.transcript.say(f"Cannot write to standard output: {error.strerror}.", "red")

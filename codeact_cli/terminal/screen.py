@@ -1,9 +1,10 @@
 """Somewhere to draw: lines that stay for good, and one live line below them."""
 
 import asyncio
+import os
 import sys
 import time
-from typing import Protocol
+from typing import IO, Any, Protocol
 
 from rich.cells import cell_len
 from rich.console import Console, RenderableType
@@ -16,7 +17,8 @@ FRAME_SECONDS = 0.08
 
 
 class Screen(Protocol):
-    console: Console
+    @property
+    def console(self) -> Console: ...
 
     def print(self, finished: RenderableType) -> None: ...
 
@@ -32,10 +34,20 @@ def live_line(activity: str, width: int) -> str:
     return f"{_SPINNER[int(time.monotonic() / FRAME_SECONDS) % len(_SPINNER)]} {activity}"
 
 
-class StderrScreen:
-    def __init__(self) -> None:
-        self.console = Console(file=sys.stderr, highlight=False, markup=False, emoji=False)
-        self._animated = sys.stderr.isatty() and not self.console.is_dumb_terminal
+class PlainConsole(Console):
+    """Never reads markup into text, and falls silent if its reader goes away."""
+
+    def __init__(self, file: IO[str], **options: Any) -> None:
+        super().__init__(file=file, highlight=False, markup=False, emoji=False, **options)
+
+    def on_broken_pipe(self) -> None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+class StreamScreen:
+    def __init__(self, file: IO[str] | None = None) -> None:
+        self.console = PlainConsole(file or sys.stderr)
+        self._animated = self.console.file.isatty() and not self.console.is_dumb_terminal
         if not self.console.is_terminal:
             self.console.width = 100_000  # a log keeps its lines whole
         self._activity: str | None = None

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from rich.console import RenderableType
 from rich.text import Text
 
 from codeact_cli import events
-from codeact_cli.records import Observation, Result
+from codeact_cli.records import Action, Observation, Result
 from codeact_cli.terminal.folding import FoldedOutput
+from codeact_cli.terminal.graphics import Picture
 from codeact_cli.terminal.layout import Hanging, highlighted, spending
 from codeact_cli.terminal.markdown import MarkdownLines
 from codeact_cli.terminal.screen import Screen
@@ -26,6 +28,7 @@ class Transcript:
         self._markdown = MarkdownLines()
         self._output = FoldedOutput()
         self._gutter = Text()
+        self._last_block: list[str] = []
         self._after_blank = True
         self._progress_logged = 0.0
 
@@ -52,6 +55,20 @@ class Transcript:
     def say(self, text: str, style: str = "") -> None:
         self._print([Text(printable(text), style)])
 
+    def draw(self, finished: RenderableType) -> None:
+        self._print([finished])
+
+    def ensure_shown(self, action: Action) -> None:
+        """Draw the code that a question is about, unless it is the last thing on screen."""
+        self._screen.show(None)
+        if self._last_block != action.code.splitlines():
+            self._draw_code(action, action.language)
+
+    def _draw_code(self, action: Action, title: str) -> None:
+        self._draw_line(events.ReplyLine("opening", language=title, runs=True))
+        for line in action.code.splitlines():
+            self._draw_line(events.ReplyLine("code", line, action.language))
+
     def _draw_line(self, line: events.ReplyLine) -> None:
         text = printable(line.text)
         if line.kind in ("prose", "reasoning") and not text.strip():
@@ -67,11 +84,16 @@ class Transcript:
         elif line.kind != "closing":
             plain = line.kind == "literal" or not self._screen.console.color_system
             code = Text(text, "yellow") if plain else highlighted(text, line.language)
+            block = self._last_block
             self._print([Hanging(self._gutter, code, repeat=True)])
+            self._last_block = block
+            block.append(line.text)
 
     def _draw_action(self, event: events.ActionStarted | events.Printed | events.Observed) -> None:
         match event:
-            case events.ActionStarted():
+            case events.ActionStarted(action=action, origin=origin):
+                if origin != "model":
+                    self._draw_code(action, "check" if origin == "check" else action.language)
                 self._output = FoldedOutput()
                 self._screen.show("Running")
             case events.Printed(text):
@@ -88,6 +110,8 @@ class Transcript:
     def _draw_ending(self, observation: Observation) -> None:
         colour = "green" if observation.status == "ok" else "red"
         self._draw_output(observation.note.splitlines(), "yellow" if colour == "green" else colour)
+        for path in observation.images:
+            self._print([Picture(Path(path))])
         time_taken = (f" · {observation.seconds:.2f} s", "dim")
         self._print([Text.assemble((f"╰ {observation.status}", colour), time_taken)])
         self._space()
@@ -118,4 +142,4 @@ class Transcript:
     def _print(self, finished: Iterable[RenderableType]) -> None:
         for renderable in finished:
             self._screen.print(renderable)
-            self._after_blank = False
+            self._after_blank, self._last_block = False, []

@@ -1,3 +1,4 @@
+import itertools
 import sys
 
 import pytest
@@ -118,7 +119,7 @@ replies = st.lists(st.sampled_from(PIECES), max_size=40).map("".join)
 @given(replies, st.lists(st.integers(0, 200)), st.booleans())
 def test_any_chunking_gives_the_same_result(text, cuts, cut_off):
     bounds = [0, *sorted(cuts), len(text) + 200]
-    chunks = [text[start:end] for start, end in zip(bounds, bounds[1:], strict=False)]
+    chunks = [text[start:end] for start, end in itertools.pairwise(bounds)]
     whole = parse(text, cut_off=cut_off)
     assert parse(*chunks, cut_off=cut_off) == whole
     assert parse(*text, cut_off=cut_off) == whole

@@ -7,16 +7,22 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .calls import Caller
+from .figures import Figures
 from .stale_modules import StaleModules
 
 
 class Helpers:
-    def __init__(self, caller: Caller, stale: StaleModules) -> None:
+    def __init__(self, caller: Caller, stale: StaleModules, figures: Figures) -> None:
         self._caller = caller
         self._stale = stale
+        self._figures = figures
 
     def by_name(self) -> dict[str, Callable[..., Any]]:
-        return {"final_answer": self.final_answer, "edit_file": self.edit_file}
+        return {
+            "final_answer": self.final_answer,
+            "edit_file": self.edit_file,
+            "show": self._figures.show,
+        }
 
     def final_answer(self, value: Any) -> NoReturn:
         """End the task with this answer: text as it is, anything else as JSON."""

@@ -14,7 +14,7 @@ _STANDARD_LIBRARY = [os.path.dirname(os.__file__), *(p for p in sys.path if "lib
 
 
 class ImportRefusedError(ImportError):
-    pass
+    has_run = True  # whether the action had begun
 
 
 class ImportGuard:
@@ -30,11 +30,11 @@ class ImportGuard:
         for node in ast.walk(tree):
             if isinstance(node, ast.Import):
                 for alias in node.names:
-                    self._check(alias.name, " Nothing was run.")
+                    self._check(alias.name, has_run=False)
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 members = [f"{node.module}.{alias.name}" for alias in node.names]
                 if not all(map(self._allows, members)):
-                    self._check(node.module, " Nothing was run.")
+                    self._check(node.module, has_run=False)
 
     def _guarded(self, load: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -44,12 +44,13 @@ class ImportGuard:
 
         return guarded
 
-    def _check(self, module: str, consequence: str = "") -> None:
+    def _check(self, module: str, has_run: bool = True) -> None:
         if not self._allows(module):
-            raise ImportRefusedError(
-                f"Importing {module} is not allowed.{consequence} {self.policy['advice']}",
-                name=module,
-            )
+            consequence = "" if has_run else ", so nothing was run"
+            message = f"Importing {module} is not allowed{consequence}. {self.policy['advice']}"
+            refusal = ImportRefusedError(message, name=module)
+            refusal.has_run = has_run
+            raise refusal
 
     def _allows(self, module: str) -> bool:
         if any(name == "*" or f"{module}.".startswith(f"{name}.") for name in self.policy["names"]):

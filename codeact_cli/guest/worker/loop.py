@@ -44,7 +44,7 @@ class Worker:
     def _carry_out(self, request: dict[str, Any]) -> dict[str, Any]:
         pid = os.getpid()
         signal.signal(signal.SIGINT, self._on_interrupt)
-        result = self._namespace.run(request)
+        result = self._namespace.carry_out(request)
         signal.signal(signal.SIGINT, self._on_interrupt)
         if os.getpid() != pid:
             os._exit(0)  # the action forked, and this is the child

@@ -9,8 +9,9 @@ import sys
 import types
 from typing import TYPE_CHECKING, Any
 
-from . import tracebacks
+from . import tracebacks, variables
 from .calls import Caller
+from .figures import Figures
 from .helpers import Helpers
 from .imports import ImportGuard, ImportRefusedError
 from .stale_modules import StaleModules
@@ -30,33 +31,51 @@ class Namespace:
         self.interruptible = False
         self._guard = ImportGuard(self.variables)
         self._stale = StaleModules(workspace)
+        self._figures = Figures(caller)
         self._event_loop: AbstractEventLoop | None = None
         self._actions_run = 0
         # As builtins, the helpers outlive `del` and stay out of the model's variables.
-        helpers = Helpers(caller, self._stale)
+        helpers = Helpers(caller, self._stale, self._figures)
         vars(builtins).update(helpers.by_name(), **{_REAL_FINAL_ANSWER: helpers.final_answer})
 
-    def run(self, request: dict[str, Any]) -> dict[str, Any]:
-        self._guard.policy = request["imports"]
+    def carry_out(self, request: dict[str, Any]) -> dict[str, Any]:
+        chores = {"run": self._run, "list_variables": self._list_variables}
         self._stale.unload()
         result: dict[str, Any] = {"status": "ok", "note": ""}
         try:
             self.interruptible = True
             try:
-                self._execute(request["code"])
+                result["value"] = chores[request["op"]](request)
             finally:
                 self.interruptible = False
         except ImportRefusedError as refusal:
-            result.update(status="denied", note=str(refusal), refused=refusal.name)
+            result.update(status="denied", note=str(refusal))
+            result.update(refused=refusal.name, has_run=refusal.has_run)
         except BaseException as error:
-            if not (isinstance(error, SystemExit) and error.code in (0, None)):
-                result.update(status="error", note=tracebacks.explain(error))
-        self._stale.unload()
-        result["note"] = "\n".join(filter(None, [result["note"], self._stale.take_note()]))
+            result.update(status="error", note=tracebacks.explain(error))
+        if request["op"] == "run":
+            self._stale.unload()
+            result["note"] = "\n".join(filter(None, [result["note"], self._stale.take_note()]))
         return result
 
     def forget_event_loop(self) -> None:
         self._event_loop = None
+
+    def _list_variables(self, request: dict[str, Any]) -> Any:
+        return variables.describe(self.variables)
+
+    def _run(self, request: dict[str, Any]) -> None:
+        self._guard.policy = request["imports"]
+        try:
+            self._execute(request["code"])
+        except SystemExit as ending:
+            if ending.code not in (0, None):
+                raise
+        try:
+            self._figures.show_changed()
+        except Exception as error:  # a figure that cannot be drawn must not fail every action
+            print(f"An open figure could not be shown, so all were closed: {error}")
+            sys.modules["matplotlib.pyplot"].close("all")
 
     def _execute(self, source: str) -> None:
         self._actions_run += 1

@@ -1,0 +1,22 @@
+"""The questions that the agent may put to a person."""
+
+from codeact_cli.records import Action
+
+
+class User:
+    """This base class stands for nobody being there."""
+
+    async def approve(self, action: Action) -> Action | str:
+        """Return the action to run, which may be an edited one, or the reason for refusing."""
+        return "Nobody is there to approve it."
+
+    async def allow_import(self, module: str) -> bool:
+        return False
+
+    async def review_plan(self, plan: str) -> bool | str:
+        """Accept the plan, reject it, or say what to change."""
+        return True
+
+    def interjections(self) -> list[str]:
+        """What has been typed since the last step."""
+        return []
