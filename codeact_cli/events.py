@@ -45,6 +45,13 @@ class Asked(Event):
 
 
 @dataclass(frozen=True)
+class Typed(Event):
+    """Starts a turn that is one action of the user's own."""
+
+    action: Action
+
+
+@dataclass(frozen=True)
 class Replied(Event):
     step: int
     text: str
@@ -99,6 +106,37 @@ class Summarised(Event):
 @dataclass(frozen=True)
 class Finished(Event):
     result: Result
+
+
+@dataclass(frozen=True)
+class Checkpointed(Event):
+    """The turn is about to run its first action. Here and below, a text names a stored object."""
+
+    snapshot: str
+
+
+@dataclass(frozen=True)
+class Changed(Event):
+    """What the turn did to the workspace."""
+
+    changes: str
+
+
+@dataclass(frozen=True)
+class Saved(Event):
+    """The variables and the shell's state that the turn left."""
+
+    state: str
+
+
+@dataclass(frozen=True)
+class Undone(Event):
+    """The last turn that still stood is taken back."""
+
+
+@dataclass(frozen=True)
+class Redone(Event):
+    """The turn that was last taken back stands again."""
 
 
 @dataclass(frozen=True)

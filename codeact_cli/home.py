@@ -20,8 +20,15 @@ def _folder(platform_default: str) -> Path:
     return Path(getattr(platformdirs, platform_default)("codeact"))
 
 
+def private_folder(folder: Path) -> Path:
+    """Create a folder in the data folder, with each of its parents closed to other users."""
+    if folder != data_folder():
+        private_folder(folder.parent)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
 def private_file(name: str) -> Path:
     """A file in the data folder that only the user can read. It is created if need be."""
-    data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    (path := data_folder() / name).touch(mode=0o600)
+    (path := private_folder(data_folder()) / name).touch(mode=0o600)
     return path

@@ -70,6 +70,13 @@ class Usage:
             sum(costs) if costs else None,
         )
 
+    def __sub__(self, earlier: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens - earlier.input_tokens,
+            self.output_tokens - earlier.output_tokens,
+            None if self.cost is None else self.cost - (earlier.cost or 0),
+        )
+
 
 NO_USAGE = Usage()
 

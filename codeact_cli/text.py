@@ -1,6 +1,7 @@
 """Makes untrusted text safe to show, and long text short."""
 
 import re
+from collections.abc import Sequence
 
 # Strings end at a line break too, so that a stray opener cannot swallow all that follows.
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\a\x1b\n]*(?:\a|\x1b\\)?|[ -/]*[0-~])")
@@ -43,3 +44,8 @@ def byte_size(size: float) -> str:
             break
         size /= 1024
     return f"{size:.{1 if size < 10 and size % 1 else 0}f} {unit}"
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    shown = ", ".join(one_line(name, 120) for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if names[most:] else shown

@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 import functools
-import secrets
 import tempfile
-import time
 from collections.abc import AsyncIterator, Coroutine
 from pathlib import Path
 from typing import Any
 
+from codeact_cli import home
 from codeact_cli.agent.agent import Agent
 from codeact_cli.agent.attachments import Attacher
 from codeact_cli.agent.budget import Budget
+from codeact_cli.agent.compaction import Compactor
 from codeact_cli.agent.conversation import Conversation
 from codeact_cli.agent.gates import Gate
+from codeact_cli.agent.keeper import Keeper
 from codeact_cli.agent.performer import Performer
 from codeact_cli.agent.user import User
 from codeact_cli.errors import CodeactError
@@ -24,43 +25,88 @@ from codeact_cli.model.slot import ModelSlot
 from codeact_cli.pictures import Album
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.state import FOR_REPL, FOR_RUN, StateCarrier
+from codeact_cli.session.checkpoints import Checkpoints
+from codeact_cli.session.pruning import prune_daily
+from codeact_cli.session.resuming import to_resume
+from codeact_cli.session.session import Session, new_id
 from codeact_cli.settings import Settings
-from codeact_cli.threads import from_any_thread
+from codeact_cli.threads import from_any_thread, in_thread
+from codeact_cli.workspace.folder import Folder
 
 
 @contextlib.asynccontextmanager
-async def open_agent(settings: Settings, watcher: Sink, user: User) -> AsyncIterator[Agent]:
-    conversation = Conversation()
+async def open_agent(
+    settings: Settings, watcher: Sink, user: User, *, interactive: bool = False
+) -> AsyncIterator[Agent]:
+    conversation, session = Conversation(), None
 
     @from_any_thread
     def emit(event: Event) -> None:
+        if session:
+            session.record(event)
         conversation.apply(event)
         watcher(event)
 
-    schema = _schema_gate(settings)
-    model_name = await choose_name(settings, emit)
-    session_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-    album = Album(functools.cache(lambda: Path(tempfile.mkdtemp(prefix="codeact-images-"))))
-    sandbox, models = Sandbox(settings, emit), ModelSlot(settings, emit)
     async with contextlib.AsyncExitStack() as cleanup:
+        schema = _schema_gate(settings)
+        session = _open_session(settings, emit, cleanup)
+        model_name = await choose_name(settings, emit)
+        sandbox, models = Sandbox(settings, emit), ModelSlot(settings, emit)
         cleanup.push_async_callback(models.close)
         cleanup.push_async_callback(sandbox.close)
         await _side_by_side(sandbox.start(), models.load(model_name))
+        session_id = session.stored.id if session else new_id()
         emit(SessionStarted(session_id, model_name, sandbox.backend.name))
+
+        album, budget = _album(session), Budget(settings.max_cost)
+        interpreter = Interpreter(sandbox, settings, album=album)
+        performer, keeper = Performer(interpreter, user, settings, emit), None
+        if session:
+            checkpoints = Checkpoints(session, Folder(settings.workspace))
+            carrier = StateCarrier(
+                interpreter, session.objects, FOR_REPL if interactive else FOR_RUN
+            )
+            keeper = Keeper(session, checkpoints, carrier, conversation, emit)
+            performer.preparations.append(keeper.before_action)
         agent = Agent(
             settings=settings,
             emit=emit,
             user=user,
             conversation=conversation,
             models=models,
-            budget=Budget(settings.max_cost),
+            budget=budget,
             sandbox=sandbox,
-            performer=Performer(Interpreter(sandbox, settings, album=album), user, settings, emit),
+            performer=performer,
             attacher=Attacher(sandbox, album, settings.workspace),
+            compactor=Compactor(conversation, models, budget, interpreter.variables, emit),
+            keeper=keeper,
             schema=schema,
         )
+        if keeper and keeper.session.history.stretch:
+            await keeper.resume()
         agent.brief()
         yield agent
+
+
+def _open_session(
+    settings: Settings, emit: Sink, cleanup: contextlib.AsyncExitStack
+) -> Session | None:
+    if settings.no_session:
+        return None
+    if stored := to_resume(settings):
+        session = Session.reopen(stored, emit)
+    else:
+        session = Session.create(new_id(), settings.workspace, emit)
+    cleanup.push_async_callback(in_thread, prune_daily)
+    cleanup.callback(session.close)
+    return session
+
+
+def _album(session: Session | None) -> Album:
+    if session:
+        return Album(lambda: home.private_folder(session.stored.images))
+    return Album(functools.cache(lambda: Path(tempfile.mkdtemp(prefix="codeact-images-"))))
 
 
 def _schema_gate(settings: Settings) -> Gate | None:

@@ -159,3 +159,11 @@ class ReplyParser:
         else:
             self._actions.append(block.action())
             self._actions_end = len(self._kept)
+
+
+def read_reply(text: str) -> tuple[list[ReplyLine], Reply]:
+    """For a reply that is already whole."""
+    parser = ReplyParser()
+    first = parser.feed(text)
+    last, reply = parser.finish()
+    return first + last, reply

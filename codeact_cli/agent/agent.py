@@ -1,19 +1,22 @@
 """An agent with its model and its sandbox, as front ends use it."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from codeact_cli.agent import prompts, window
+from codeact_cli.agent import prompts
 from codeact_cli.agent.attachments import Attacher, Attachment
 from codeact_cli.agent.briefing import brief
 from codeact_cli.agent.budget import Budget
+from codeact_cli.agent.compaction import Compactor
 from codeact_cli.agent.conversation import Conversation
 from codeact_cli.agent.gates import CheckGate, Gate, NotAfterAnError
+from codeact_cli.agent.keeper import Keeper
 from codeact_cli.agent.loop import Turn
 from codeact_cli.agent.performer import Performer
 from codeact_cli.agent.replies import Replier
 from codeact_cli.agent.user import User
-from codeact_cli.events import Asked, Cleared, Sink, Told
+from codeact_cli.events import Asked, Cleared, Sink, Told, Typed
 from codeact_cli.model.slot import ModelSlot
 from codeact_cli.records import Action, Result
 from codeact_cli.sandbox.interpreter import Interpreter
@@ -34,6 +37,8 @@ class Agent:
     sandbox: Sandbox
     performer: Performer
     attacher: Attacher
+    compactor: Compactor
+    keeper: Keeper | None  # None if nothing is stored
     schema: Gate | None
 
     async def turn(
@@ -45,17 +50,16 @@ class Agent:
             texts += overview.named_files(Folder(self.settings.workspace), task)
         texts += [gate.demand for gate in gates if gate.demand]
         images = tuple(attachment.image for attachment in attachments if attachment.image)
-        replier = Replier(self.models.current, self.conversation, self.budget, self.emit)
+        replier = Replier(self.models, self.conversation, self.compactor, self.budget, self.emit)
         turn = Turn(replier, self.performer, gates, self.user, self.settings, self.emit)
-        return await turn.take(Asked(task, "\n\n".join(texts), images), plan or self.settings.plan)
+        asked = Asked(task, "\n\n".join(texts), images)
+        async with self._kept():
+            return await turn.take(asked, plan or self.settings.plan)
 
     async def run_for_user(self, action: Action) -> None:
-        self.emit(Told(prompts.remark("user_ran", language=action.language, code=action.code)))
-        await self.performer.run(0, action, "user")
-
-    def context_used(self) -> float:
-        tokens = window.size_of(self.conversation.messages()) / 4
-        return tokens / (self.models.current.endpoint.window or 128_000)
+        async with self._kept():
+            self.emit(Typed(action))
+            await self.performer.run(0, action, "user")
 
     def brief(self) -> None:
         brief(self.settings, self.sandbox, self.performer.allowlist, self._is_coached, self.emit)
@@ -83,10 +87,13 @@ class Agent:
         coaching = self.settings.coaching
         return self.models.current.endpoint.is_small if coaching == "auto" else coaching == "on"
 
+    def _kept(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return self.keeper.keeping() if self.keeper else contextlib.nullcontext()
+
     def _gates(self) -> list[Gate]:
         gates = [NotAfterAnError() if self._is_coached else None, self.schema]
         if command := self.settings.check:
             # In an interpreter of its own, so that the model's `cd` or functions cannot sway it.
             checker = Interpreter(self.sandbox, self.settings, "check")
-            gates.append(CheckGate(command, checker, self.emit))
+            gates.append(CheckGate(command, checker, self.performer))
         return [gate for gate in gates if gate]

@@ -11,15 +11,13 @@ from typing import BinaryIO
 from codeact_cli.errors import UsageError
 from codeact_cli.pictures import MAX_IMAGE, Album, image_format
 from codeact_cli.sandbox.sandbox import Sandbox
-from codeact_cli.sandbox.transfer import upload
+from codeact_cli.sandbox.transfer import chunks_of, upload
 from codeact_cli.text import byte_size
-from codeact_cli.threads import in_thread
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.overview import PREVIEW_BYTES, preview
 
 MAX_INPUT = 4 * 1024**3
 _QUOTED_WHOLE = 20_000
-_CHUNK = 1024**2
 
 
 @dataclass(frozen=True)
@@ -53,11 +51,6 @@ def opened(path: Path, workspace: Path) -> Iterator[BinaryIO]:
     with file:
         check_size(file, path)
         yield file
-
-
-async def chunks_of(file: BinaryIO) -> AsyncIterator[bytes]:
-    while chunk := await in_thread(os.read, file.fileno(), _CHUNK):
-        yield chunk
 
 
 class Attacher:

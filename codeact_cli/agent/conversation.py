@@ -17,6 +17,7 @@ from codeact_cli.events import (
     Shrunk,
     Summarised,
     Told,
+    Typed,
 )
 from codeact_cli.records import Message, Observation
 from codeact_cli.text import shorten
@@ -43,6 +44,9 @@ class Conversation:
             case Asked(task, attachments, images):
                 text = "\n\n".join(filter(None, [task, attachments]))
                 self.entries.append(Entry("task", Message("user", text, images=images)))
+            case Typed(action):
+                text = prompts.remark("user_ran", language=action.language, code=action.code)
+                self.entries.append(Entry("remark", Message("user", text)))
             case Replied(text=text, thoughts=thoughts):
                 self.entries.append(Entry("reply", Message("assistant", text, thoughts)))
             case Observed(observation=seen, origin="model" | "user"):
@@ -70,6 +74,14 @@ class Conversation:
         replies = [index for index, entry in enumerate(self.entries) if entry.kind == "reply"]
         return [*replies, len(self.entries)][max(len(replies) - steps, 0)]
 
+    def uncuttable(self) -> list[Message]:
+        return [*self.briefing, *(self.entries[index].message for index in self._lasting_tasks())]
+
+    def _lasting_tasks(self) -> list[int]:
+        """The first task usually frames the session, and the last is the one in hand."""
+        tasks = [index for index, entry in enumerate(self.entries) if entry.kind == "task"]
+        return sorted({*tasks[:1], *tasks[-1:]})
+
     def _shrink(self, event: Shrunk) -> None:
         end = self.start_of_last(event.spared_steps)
         spared = ("task",) if event.replies_too else ("task", "reply", "summary", "remark")
@@ -78,9 +90,7 @@ class Conversation:
 
     def _summarise(self, event: Summarised) -> None:
         end = self.start_of_last(event.spared_steps)
-        tasks = [index for index, entry in enumerate(self.entries) if entry.kind == "task"]
-        # The first task usually frames the session, and the last is the one in hand.
-        kept = sorted({index for index in tasks[:1] + tasks[-1:] if index < end})
+        kept = [index for index in self._lasting_tasks() if index < end]
         summary = Entry(
             "summary", Message("user", prompts.remark("summary", summary=event.summary))
         )

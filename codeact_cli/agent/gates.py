@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from codeact_cli.agent import prompts
-from codeact_cli.agent.performer import Outcome, run_visibly
-from codeact_cli.events import Sink
+from codeact_cli.agent.performer import Outcome, Performer
 from codeact_cli.records import Action, Answer
 from codeact_cli.sandbox.interpreter import Interpreter
 
@@ -44,18 +43,18 @@ class NotAfterAnError:
 class CheckGate:
     """`--check`: a command must succeed in the sandbox."""
 
-    def __init__(self, command: str, interpreter: Interpreter, emit: Sink) -> None:
+    def __init__(self, command: str, interpreter: Interpreter, performer: Performer) -> None:
         self._command = command
         self._interpreter = interpreter
-        self._emit = emit
+        self._performer = performer
         self.demand = prompts.remark("check", command=command)
 
     async def __call__(self, proposal: Proposal) -> Answer | str:
         action = Action("bash", self._command)
-        seen = await run_visibly(
-            self._interpreter, action, None, proposal.step, "check", self._emit
-        )
+        outcome = await self._performer.run(proposal.step, action, "check", self._interpreter)
         await self._interpreter.discard()
-        if seen.status == "ok":
+        if not outcome.failed:
             return proposal.answer
-        return prompts.remark("check_failed", command=self._command, output=seen.output)
+        return prompts.remark(
+            "check_failed", command=self._command, output=outcome.observation.output
+        )

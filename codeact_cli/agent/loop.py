@@ -11,7 +11,7 @@ from codeact_cli.agent.replies import Replier
 from codeact_cli.agent.user import User
 from codeact_cli.errors import CodeactError, LimitError, ModelError
 from codeact_cli.events import Asked, Finished, Notice, Sink, Told
-from codeact_cli.records import Answer, Result
+from codeact_cli.records import Answer, Result, Usage
 from codeact_cli.settings import Settings
 
 
@@ -33,6 +33,7 @@ class Turn:
         self._emit = emit
         self._repeats = Repeats()
         self._steps = 0
+        self._spent_before = replier.budget.spent
         self._last_outcome: Outcome | None = None
         self._answer: Answer | None = None
 
@@ -114,12 +115,16 @@ class Turn:
         elif reply.prose:
             self._answer = Answer(reply.prose)
 
+    @property
+    def _spent(self) -> Usage:
+        return self._replier.budget.spent - self._spent_before
+
     def _stop(self) -> Result:
-        result = Result("interrupted", None, self._steps, self._replier.spent, exit_status=130)
+        result = Result("interrupted", None, self._steps, self._spent, exit_status=130)
         self._emit(Finished(result))
         return result
 
     def _finish(self, error: CodeactError | None = None) -> Result:
-        result = Result.of(error, self._answer, self._steps, self._replier.spent)
+        result = Result.of(error, self._answer, self._steps, self._spent)
         self._emit(Finished(result))
         return result

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from codeact_cli.actions.allowlist import Allowlist
@@ -32,6 +32,7 @@ class Outcome:
 class Performer:
     def __init__(self, interpreter: Interpreter, user: User, settings: Settings, emit: Sink):
         self.interpreter = interpreter
+        self.preparations: list[Callable[[], Awaitable[None]]] = []  # done before each action
         self.allowlist = Allowlist(settings.imports == "strict")
         self._user = user
         self._settings = settings
@@ -58,10 +59,33 @@ class Performer:
                 break
         return outcome
 
-    async def run(self, step: int, action: Action, origin: Origin = "model") -> Outcome:
-        allowlist = None if origin == "user" else self.allowlist
-        seen = await run_visibly(self.interpreter, action, allowlist, step, origin, self._emit)
-        return Outcome(action, seen, self.interpreter.answer)
+    async def run(
+        self,
+        step: int,
+        action: Action,
+        origin: Origin = "model",
+        interpreter: Interpreter | None = None,
+    ) -> Outcome:
+        """If cancelled, stop the action and still record what it did."""
+        for prepare in self.preparations:
+            await prepare()
+        self._emit(ActionStarted(step, action, origin))
+        interpreter, stop = interpreter or self.interpreter, asyncio.Event()
+        policy = self.allowlist.policy() if origin == "model" else None
+        running = asyncio.create_task(
+            interpreter.run(action, policy, lambda text: self._emit(Printed(text)), stop)
+        )
+        try:
+            observation = await asyncio.shield(running)
+        except asyncio.CancelledError:
+            stop.set()
+            observation = Observation("interrupted", "Interrupted.", note="Interrupted.")
+            with contextlib.suppress(TimeoutError, asyncio.CancelledError):
+                observation = await asyncio.wait_for(running, _TIME_TO_STOP)
+            self._emit(Observed(step, observation, origin))
+            raise
+        self._emit(Observed(step, observation, origin))
+        return Outcome(action, observation, interpreter.answer)
 
     async def _perform(self, step: int, action: Action) -> Outcome:
         if action.language not in self._settings.languages:
@@ -94,31 +118,3 @@ class Performer:
         self._emit(ActionStarted(step, action))
         self._emit(Observed(step, observation))
         return Outcome(action, observation)
-
-
-async def run_visibly(
-    interpreter: Interpreter,
-    action: Action,
-    allowlist: Allowlist | None,
-    step: int,
-    origin: Origin,
-    emit: Sink,
-) -> Observation:
-    """If cancelled, stop the action and still record what it did."""
-    emit(ActionStarted(step, action, origin))
-    stop = asyncio.Event()
-    policy = allowlist.policy() if allowlist else None
-    running = asyncio.create_task(
-        interpreter.run(action, policy, lambda text: emit(Printed(text)), stop)
-    )
-    try:
-        observation = await asyncio.shield(running)
-    except asyncio.CancelledError:
-        stop.set()
-        observation = Observation("interrupted", "Interrupted.", note="Interrupted.")
-        with contextlib.suppress(TimeoutError, asyncio.CancelledError):
-            observation = await asyncio.wait_for(running, _TIME_TO_STOP)
-        emit(Observed(step, observation, origin))
-        raise
-    emit(Observed(step, observation, origin))
-    return observation

@@ -3,26 +3,33 @@
 from collections.abc import Iterable
 
 from codeact_cli.actions.parser import Lines, Reply, ReplyParser
-from codeact_cli.agent import window
 from codeact_cli.agent.budget import Budget
+from codeact_cli.agent.compaction import Compactor
 from codeact_cli.agent.conversation import Conversation
 from codeact_cli.errors import ModelError
 from codeact_cli.events import Notice, Replied, ReplyGrew, ReplyLine, ReplyStarted, Sink
 from codeact_cli.model.completion import Completion
 from codeact_cli.model.failures import ContextOverflowError
-from codeact_cli.model.model import Listener, Model
-from codeact_cli.records import Usage
+from codeact_cli.model.model import Listener
+from codeact_cli.model.slot import ModelSlot
 
 _TRIES_IF_EMPTY = 3
 
 
 class Replier:
-    def __init__(self, model: Model, conversation: Conversation, budget: Budget, emit: Sink):
-        self.model = model
+    def __init__(
+        self,
+        models: ModelSlot,
+        conversation: Conversation,
+        compactor: Compactor,
+        budget: Budget,
+        emit: Sink,
+    ) -> None:
         self.budget = budget
+        self._models = models
         self._conversation = conversation
+        self._compactor = compactor
         self._emit = emit
-        self.spent = Usage()
 
     async def reply(self, step: int) -> Reply:
         for tries in range(_TRIES_IF_EMPTY):
@@ -43,19 +50,18 @@ class Replier:
 
     async def _complete(self, reader: "_Reader") -> Completion:
         self.budget.check()
+        await self._compactor.make_room()
         while True:
             messages = self._conversation.messages()
             try:
-                completion = await self.model.complete(messages, self._emit, reader)
+                completion = await self._models.current.complete(messages, self._emit, reader)
             except ContextOverflowError:
-                too_much = window.size_of(messages)
-                window.squeeze(self._conversation, too_much * 2 // 3, self._emit)
-                if window.size_of(self._conversation.messages()) >= too_much:
+                if not self._compactor.recover_from_overflow():
                     raise
                 self._emit(Notice("The context overflowed. Retrying with less.", "warning"))
             else:
-                self.spent += completion.usage
                 self.budget.add(completion.usage)
+                self._compactor.calibrate(messages, completion)
                 return completion
 
 

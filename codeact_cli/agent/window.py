@@ -1,4 +1,4 @@
-"""Keeps requests inside the model's window."""
+"""Measures requests, and cuts them down without the model's help."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +8,7 @@ from codeact_cli.records import Message
 from codeact_cli.text import one_line, shorten
 
 RECENT_STEPS = 3
-_OLD_OBSERVATION = 300
+OLD_OBSERVATION = 300
 _DIGEST = 2000
 _PER_MESSAGE = 16
 _PER_IMAGE = 5000
@@ -32,21 +32,21 @@ def squeeze(conversation: Conversation, target: int, emit: Sink) -> None:
 
 def _cuts(conversation: Conversation) -> Iterator[Event]:
     """From the one that loses least to the one that loses most. None of them cuts the task."""
-    yield Shrunk(RECENT_STEPS, _OLD_OBSERVATION)
+    yield Shrunk(RECENT_STEPS, OLD_OBSERVATION)
     for size in (8000, 4000, 2000, 1000):
         yield Shrunk(1, size)
     for steps in (RECENT_STEPS, 1):
         if conversation.start_of_last(steps) > 2:
-            yield Summarised(steps, _digest(conversation, steps))
+            yield Summarised(steps, digest(conversation, steps))
     for size in (8000, 4000, 2000, 1000, 500, 200):
         yield Shrunk(0, size, replies_too=True)
 
 
-def _digest(conversation: Conversation, spared_steps: int) -> str:
+def digest(conversation: Conversation, spared_steps: int) -> str:
     older = conversation.entries[: conversation.start_of_last(spared_steps)]
     lines = [
         entry.message.text if entry.kind == "summary" else one_line(entry.message.text, 100)
         for entry in older[1:]
     ]
-    digest = "\n".join(lines)
-    return shorten(digest, min(len(digest) // 2, _DIGEST))
+    outline = "\n".join(lines)
+    return shorten(outline, min(len(outline) // 2, _DIGEST))

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from codeact_cli.cli import doctor, repl, run, sandbox
+from codeact_cli.cli import changes, doctor, repl, run, sandbox, sessions
 from codeact_cli.errors import CodeactError
 
 app = typer.Typer(
@@ -14,8 +14,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.callback(invoke_without_command=True)(repl.repl)
-app.command()(run.run)
-app.command()(doctor.doctor)
+for command in (run.run, changes.diff, changes.undo, changes.redo, doctor.doctor):
+    app.command()(command)
+app.add_typer(sessions.app, name="sessions")
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -10,6 +11,9 @@ from codeact_cli.settings import Option, Settings, options
 from codeact_cli.settings.forms import MEMORY, SWITCH
 
 Command = TypeVar("Command", bound=Callable[..., None])
+Workspace = Annotated[
+    str | None, typer.Option("--workspace", "-C", metavar="FOLDER", help="The folder worked in.")
+]
 
 
 def with_settings(*groups: str) -> Callable[[Command], Command]:
@@ -33,6 +37,12 @@ def with_settings(*groups: str) -> Callable[[Command], Command]:
 def all_flags(context: typer.Context, own: dict[str, Any]) -> dict[str, Any]:
     """Flags may come before the subcommand's name as well as after it."""
     return {**context.obj, **{name: value for name, value in own.items() if value is not None}}
+
+
+def workspace_of(context: typer.Context, given: str | None) -> Path:
+    from codeact_cli.settings.sources import load_settings
+
+    return load_settings(all_flags(context, {"workspace": given})).workspace
 
 
 def _parameter(field: str, option: Option) -> inspect.Parameter:

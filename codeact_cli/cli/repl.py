@@ -36,7 +36,6 @@ def repl(context: typer.Context, version: Annotated[bool, _VERSION] = False, **f
 
 
 async def _converse(flags: dict[str, Any]) -> int:
-    from codeact_cli.settings.sources import load_settings
     from codeact_cli.terminal.repl.loop import Repl
 
-    return await Repl(load_settings(flags)).run()
+    return await Repl(flags).run()

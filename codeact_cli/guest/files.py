@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 from .link import Channel
@@ -17,3 +18,11 @@ async def receive(path: str, channel: Channel) -> None:
         await channel.send({"error": error.strerror})
     else:
         await channel.send({})
+
+
+async def send(path: str, channel: Channel) -> None:
+    """A file that cannot be read arrives short, which the host sees from its digest."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        while data := file.read(1024**2):
+            await channel.write(data)
+    await channel.end_data()

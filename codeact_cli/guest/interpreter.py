@@ -28,12 +28,33 @@ class Interpreter:
     async def run(self, request: Message, channel: Channel) -> None:
         """Run one action. Anything that the host sends on the channel interrupts it."""
         async with self._turn:
+            if request["op"] == "restore_variables":
+                self._restore_shell(request["state"]["shell"])
             moved = self.place.recover()
             capture = Capture(channel, request["max_output"], self._spills)
             result = await self._run_on_the_clock(request, capture, channel)
             notes = [moved, result.pop("cause", ""), result.pop("note", "")]
             result.update(note="\n".join(filter(None, notes)), spill=await capture.finish())
+            if request["op"] == "save_variables":
+                result["shell"] = self._shell()
             await channel.send(result)
+
+    def _shell(self) -> Message:
+        """Only what actions changed: the rest of the environment may hold the user's secrets."""
+        current = self.place.environment
+        changed = {name for name, _ in set(current.items()) ^ set(os.environ.items())}
+        environment = {name: current.get(name) for name in sorted(changed)}
+        return {
+            "directory": self.place.directory,
+            "environment": environment,
+            "bash": self.bash.state,
+        }
+
+    def _restore_shell(self, shell: Message) -> None:
+        merged = {**os.environ, **shell["environment"]}
+        self.place.environment = {name: text for name, text in merged.items() if text is not None}
+        self.place.directory = shell["directory"] or self.place.workspace
+        self.bash.state = shell["bash"]
 
     async def _run_on_the_clock(
         self, request: Message, capture: Capture, channel: Channel

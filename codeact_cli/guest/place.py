@@ -31,7 +31,7 @@ class Place:
     """The working directory and environment that an interpreter's Python and bash share."""
 
     def __init__(self, folders: Folders) -> None:
-        self._workspace = folders.workspace
+        self.workspace = folders.workspace
         self.directory = folders.workspace
         self.environment = dict(os.environ)
 
@@ -39,7 +39,7 @@ class Place:
         """Go back to the workspace if the directory is gone, and say so."""
         if os.path.isdir(self.directory):
             return ""
-        lost, self.directory = self.directory, self._workspace
+        lost, self.directory = self.directory, self.workspace
         return f"{lost} no longer exists, so the working directory is now {self.directory}."
 
 

@@ -60,6 +60,8 @@ class Supervisor:
             if variable := request["variable"]:
                 self._export(variable, request["path"])
             await files.receive(request["path"], channel)
+        elif request["op"] == "download":
+            await files.send(request["path"], channel)
         elif request["op"] == "discard":
             if interpreter := self._interpreters.pop(request["interpreter"], None):
                 interpreter.python.close()

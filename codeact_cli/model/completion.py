@@ -13,6 +13,7 @@ class Completion:
     def __init__(self, messages: Sequence[Message], row: catalog.Row) -> None:
         self._messages = messages
         self._row = row
+        self._text: list[str] = []
         self._reasoning: list[str] = []
         self._signed: list[dict[str, Any]] = []
         self._unsigned: list[str] = []
@@ -28,11 +29,16 @@ class Completion:
         delta = choice.get("delta") or {}
         text = delta.get("content") or ""
         reasoning = delta.get("reasoning_content") or delta.get("reasoning") or ""
+        self._text.append(text)
         self._reasoning.append(reasoning)
         self.bytes_written += len((text + reasoning).encode(errors="replace"))
         for piece in delta.get("thinking_blocks") or []:
             self._add_thinking(piece)
         return text, reasoning
+
+    @property
+    def text(self) -> str:
+        return "".join(self._text)
 
     @property
     def thoughts(self) -> Thoughts | None:

@@ -41,6 +41,7 @@ class Listener:
 class Model:
     def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
         self.endpoint = endpoint
+        self.max_tokens = settings.max_tokens
         self._settings = settings
         self._adapter = in_thread(_load_adapter, endpoint)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import importlib.util
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -127,7 +128,11 @@ class Connection:
 
 @functools.cache
 def _guest_files() -> dict[str, str]:
+    cloudpickle = importlib.util.find_spec("cloudpickle")
+    assert cloudpickle
+    packages = {"_codeact": _GUEST, "_codeact/cloudpickle": Path(str(cloudpickle.origin)).parent}
     return {
-        f"_codeact/{path.relative_to(_GUEST)}": path.read_text(encoding="utf-8")
-        for path in _GUEST.rglob("*.py")
+        f"{name}/{path.relative_to(folder)}": path.read_text(encoding="utf-8")
+        for name, folder in packages.items()
+        for path in folder.rglob("*.py")
     }

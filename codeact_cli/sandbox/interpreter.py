@@ -96,7 +96,8 @@ class Interpreter:
                 execution = Execution(self._settings.max_output, lambda _: None)
                 result = await execution.follow(channel, asyncio.Event())
         if result.get("status") != "ok":
-            raise SandboxError(f"Could not {doing}: {one_line(str(result.get('note')), 300)}")
+            cause = one_line(str(result.get("note")), 300).rstrip(".")
+            raise SandboxError(f"Could not {doing}: {cause}.")
         return result
 
     async def discard(self) -> None:

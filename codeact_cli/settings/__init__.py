@@ -68,7 +68,7 @@ class Settings:
     max_steps: int = _option("Limits", number("N", int, 1), 30,
         "Replies in one turn.")
     max_cost: float | None = _option("Limits", number("USD", float, 0), None,
-        "Stop once the session has cost this much.")
+        "Stop once this much has been spent.")
     max_time: float | None = _option("Limits", SECONDS, None,
         "Time for one turn.")
     max_output: int = _option("Limits", number("CHARS", int, 100, 1_000_000), 10_000,
@@ -108,6 +108,13 @@ class Settings:
         "Print events on stdout, one JSON object a line.")
     quiet: bool = _option("In and out", SWITCH, False,
         "Print only errors on stderr.", "-q")
+
+    continue_: bool = _option("Sessions", SWITCH, False,
+        "Continue this workspace's latest session.", "-c", name="continue")
+    resume: str | None = _option("Sessions", text("ID"), None,
+        "Continue this session, in its own workspace.", "-r")
+    no_session: bool = _option("Sessions", SWITCH, False,
+        "Store nothing, so that there is no resume and no undo.")
 
     @property
     def languages(self) -> list[Language]:

@@ -1,5 +1,6 @@
 """An action's output on screen: its first lines as they come, and its last at the end."""
 
+import sys
 from collections import deque
 from collections.abc import Iterator
 
@@ -12,7 +13,8 @@ _WIDTH = 400
 
 
 class FoldedOutput:
-    def __init__(self) -> None:
+    def __init__(self, folds: bool = True) -> None:
+        self._first = _FIRST if folds else sys.maxsize
         self._lines = Lines()
         self._count = 0
         self._last: deque[str] = deque(maxlen=_LAST + 1)
@@ -27,13 +29,13 @@ class FoldedOutput:
 
     def finish(self, hint: str) -> Iterator[str]:
         yield from self._take(self._lines.flush())
-        if self._count > _FIRST + len(self._last):
+        if self._count > self._first + len(self._last):
             self._last.popleft()
             yield f"… {counted(self._count - _FIRST - _LAST, 'more line')}{hint}"
         yield from map(_clean, self._last)
 
     def _take(self, lines: list[str]) -> Iterator[str]:
-        room = max(_FIRST - self._count, 0)
+        room = max(self._first - self._count, 0)
         self._count += len(lines)
         self._last.extend(lines[room:])
         return map(_clean, lines[:room])

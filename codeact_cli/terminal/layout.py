@@ -1,19 +1,21 @@
 """Small shapes that the transcript is made of."""
 
 import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rich.console import Console, ConsoleOptions, RenderResult
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
 
 from codeact_cli.records import Usage
-from codeact_cli.text import counted
+from codeact_cli.text import counted, printable
 
 if TYPE_CHECKING:
     from rich.syntax import Syntax
 
 _LONGEST_HIGHLIGHTED = 2000
+_DIFF_STYLES = {"diff ": "bold", "@@": "cyan", "+": "green", "-": "red", "": ""}
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,26 @@ def _syntax(language: str) -> "Syntax":
     # The terminal's own sixteen colours suit light and dark backgrounds alike.
     lexer = Syntax("", language or "text").lexer or "text"
     return Syntax("", lexer, theme="ansi_dark", background_color="default")
+
+
+def columns(rows: Sequence[Sequence[str]]) -> RenderableType:
+    from rich.table import Table
+
+    table = Table.grid(padding=(0, 2))
+    for number in range(len(rows[0])):
+        table.add_column(style="" if number else "cyan", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def coloured(diff: Iterable[str]) -> list[Text]:
+    return [
+        Text(
+            printable(line), next(s for start, s in _DIFF_STYLES.items() if line.startswith(start))
+        )
+        for line in diff
+    ]
 
 
 def spending(usage: Usage) -> str:

@@ -11,8 +11,8 @@ from codeact_cli.agent.user import User
 from codeact_cli.errors import CodeactError, UsageError
 from codeact_cli.events import Finished, Notice
 from codeact_cli.records import Result
+from codeact_cli.session.resuming import settings_for
 from codeact_cli.settings import Settings
-from codeact_cli.settings.sources import load_settings
 from codeact_cli.terminal import standard_input
 from codeact_cli.terminal.dialog import Dialog
 from codeact_cli.terminal.plain_keyboard import PlainKeyboard
@@ -23,7 +23,7 @@ from codeact_cli.wiring import open_agent
 async def run_task(argument: str | None, flags: Mapping[str, Any]) -> int:
     output = RunOutput(bool(flags["json"]), bool(flags["quiet"]))  # for errors in the settings
     try:
-        settings = load_settings(flags)
+        settings = settings_for(flags)
         output = RunOutput(settings.json, settings.quiet)
         result = await _run(argument, settings, output)
     except CodeactError as error:

@@ -32,8 +32,11 @@ class RunOutput:
             return
         elif not self._json:
             self._show_progress(event)
-        elif isinstance(event, events.Notice | events.Working):
+        elif isinstance(event, events.Notice | events.Working) and not self._is_afterword(event):
             self.transcript(event)
+
+    def _is_afterword(self, event: events.Event) -> bool:
+        return bool(self.result) and getattr(event, "level", "info") == "info"
 
     def _show_progress(self, event: events.Event) -> None:
         """Prose waits for an action to follow it: without one it is the answer, for stdout."""

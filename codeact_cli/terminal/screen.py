@@ -45,9 +45,11 @@ class PlainConsole(Console):
 
 
 class StreamScreen:
-    def __init__(self, file: IO[str] | None = None) -> None:
+    def __init__(self, file: IO[str] | None = None, animated: bool = True) -> None:
         self.console = PlainConsole(file or sys.stderr)
-        self._animated = self.console.file.isatty() and not self.console.is_dumb_terminal
+        self._animated = (
+            animated and self.console.file.isatty() and not self.console.is_dumb_terminal
+        )
         if not self.console.is_terminal:
             self.console.width = 100_000  # a log keeps its lines whole
         self._activity: str | None = None

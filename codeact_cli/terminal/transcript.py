@@ -23,7 +23,8 @@ _PROGRESS_LOGGED_EVERY = 5
 class Transcript:
     fold_hint = ""
 
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, screen: Screen, folds: bool = True) -> None:
+        self._folds = folds
         self._screen = screen
         self._markdown = MarkdownLines()
         self._output = FoldedOutput()
@@ -94,7 +95,7 @@ class Transcript:
             case events.ActionStarted(action=action, origin=origin):
                 if origin != "model":
                     self._draw_code(action, "check" if origin == "check" else action.language)
-                self._output = FoldedOutput()
+                self._output = FoldedOutput(self._folds)
                 self._screen.show("Running")
             case events.Printed(text):
                 self._draw_output(self._output.feed(text), "dim")

@@ -2,13 +2,14 @@
 
 import contextlib
 import errno
+import io
 import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
-_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Folder:
@@ -25,25 +26,28 @@ class Folder:
     def open_exactly(self, path: str) -> BinaryIO:
         """Open a regular file by a path that has no symlink in it."""
         with self.directory(os.path.dirname(path)) as parent:
-            # Without O_NONBLOCK, opening a FIFO would hang.
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            descriptor = os.open(os.path.basename(path), flags, dir_fd=parent)
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            os.close(descriptor)
-            raise OSError(errno.EINVAL, "it is not a regular file", path)
-        return open(descriptor, "rb")
+            return open_regular(parent, os.path.basename(path))
 
     @contextlib.contextmanager
     def directory(self, path: str) -> Iterator[int]:
         """Descend one name at a time, so that a symlink swapped in meanwhile is refused."""
-        descriptor = os.open(self.root, _DIRECTORY)
+        descriptor = os.open(self.root, DIRECTORY)
         try:
             for name in PurePath(path).parts:
                 if name in ("..", "/"):
                     raise PermissionError(errno.EACCES, "it leads out of the workspace", path)
-                child = os.open(name, _DIRECTORY, dir_fd=descriptor)
+                child = os.open(name, DIRECTORY, dir_fd=descriptor)
                 os.close(descriptor)
                 descriptor = child
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+def open_regular(parent: int, name: str) -> io.BufferedReader:
+    # Without O_NONBLOCK, opening a FIFO would hang.
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "it is not a regular file", name)
+    return open(descriptor, "rb")

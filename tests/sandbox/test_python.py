@@ -92,7 +92,7 @@ async def test_long_output_keeps_both_ends_and_says_where_the_rest_is(box):
 )
 async def test_final_answer_gives_text_or_sensible_json(box, code, expected):
     await box.py("import numpy as np, pandas as pd; globals().pop('final_answer', None)")
-    assert await box.prints(code) == ""
+    assert await box.prints(code) == f"Final answer: {expected}"
     assert box.answer.text == expected
 
 

@@ -168,3 +168,40 @@ def test_run_asks_on_the_terminal(terminal, model, codeact):
     screen.enter("yes")
     assert screen.exit_status() == 0
     assert (codeact.workspace / "made").exists()
+
+
+def test_undo_takes_back_files_variables_and_messages_and_redo_returns_them(repl, codeact):
+    first = "rows = [1]; numbers = iter(x for x in rows)"
+    second = "rows.append(2); fresh = (n for n in 'ab'); open('made', 'w').close()"
+    codeact.model.script += [py(first), "one", py(second), "two", "three"]
+    terminal = repl()
+    terminal.enter("first task", then="No files changed")
+    terminal.enter("second task", then="made (new)")
+    terminal.enter("/diff", then="diff --git a/made")
+    terminal.enter("/undo", then="are left: numbers")
+    assert not (codeact.workspace / "made").exists()
+    terminal.enter("/history", then="reply")
+    assert terminal.text.count("second task") == 2  # as typed, and as undone
+    terminal.enter("/redo", then="are left: numbers")
+    assert (codeact.workspace / "made").exists()
+    terminal.enter("/py print(rows, next(fresh))", then="[1, 2] a")
+    terminal.enter("/undo", then="Undid")
+    terminal.enter("/undo", then="Undid")
+    terminal.enter("/py print(rows, 'fresh' in dir())", then="[1] False")
+    terminal.enter("third task", then="three")
+    assert "second task" not in codeact.model.everything_told()
+    assert "first task" in codeact.model.everything_told()
+
+
+def test_compact_export_and_resume(repl, codeact):
+    earlier = codeact.events(py("old = 'from before'"), "ok")[0]["id"]
+    codeact.model.script += [py("a = 1"), py("b = 2"), "done", "THE SUMMARY"]
+    terminal = repl()
+    terminal.enter("work", then="No files changed")
+    terminal.enter("/compact", then="The context went")
+    terminal.enter("/history", then="THE SUMMARY")
+    terminal.enter("/export notes.md", then="Wrote")
+    assert "b = 2" in (codeact.workspace / "notes.md").read_text()
+    terminal.enter("/resume", then=earlier)
+    terminal.enter(f"/resume {earlier}", then="Resumed")
+    terminal.enter("/py print(old.upper())", then="FROM BEFORE")

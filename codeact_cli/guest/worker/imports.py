@@ -21,6 +21,7 @@ class ImportGuard:
     def __init__(self, variables: dict[str, Any]) -> None:
         self._variables = variables
         self.policy: dict[str, Any] = {}
+        self.submodules: set[str] = set()  # `import a.b` binds only `a`, so saving needs these
         # A global of that name catches calls, and leaves import statements at full speed.
         variables["__import__"] = self._guarded(__import__)
         importlib.import_module = self._guarded(importlib.import_module)
@@ -31,6 +32,7 @@ class ImportGuard:
             if isinstance(node, ast.Import):
                 for alias in node.names:
                     self._check(alias.name, has_run=False)
+                self.submodules.update(alias.name for alias in node.names if "." in alias.name)
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 members = [f"{node.module}.{alias.name}" for alias in node.names]
                 if not all(map(self._allows, members)):

@@ -19,6 +19,8 @@ from .stale_modules import StaleModules
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from .restoring import Restorer
+
 _REAL_FINAL_ANSWER = "__final_answer__"
 _CO_COROUTINE = 0x80
 
@@ -34,12 +36,18 @@ class Namespace:
         self._figures = Figures(caller)
         self._event_loop: AbstractEventLoop | None = None
         self._actions_run = 0
+        self._restorer: Restorer | None = None
         # As builtins, the helpers outlive `del` and stay out of the model's variables.
         helpers = Helpers(caller, self._stale, self._figures)
         vars(builtins).update(helpers.by_name(), **{_REAL_FINAL_ANSWER: helpers.final_answer})
 
     def carry_out(self, request: dict[str, Any]) -> dict[str, Any]:
-        chores = {"run": self._run, "list_variables": self._list_variables}
+        chores = {
+            "run": self._run,
+            "list_variables": self._list_variables,
+            "save_variables": self._save_variables,
+            "restore_variables": self._restore_variables,
+        }
         self._stale.unload()
         result: dict[str, Any] = {"status": "ok", "note": ""}
         try:
@@ -63,6 +71,25 @@ class Namespace:
 
     def _list_variables(self, request: dict[str, Any]) -> Any:
         return variables.describe(self.variables)
+
+    def _save_variables(self, request: dict[str, Any]) -> Any:
+        from .saving import Saver
+
+        return {
+            **Saver(self.variables, request).save(),
+            "python": sys.implementation.cache_tag,
+            "path": list(map(str, sys.path)),
+            "submodules": sorted(self._guard.submodules.intersection(sys.modules)),
+            "actions": self._actions_run,
+        }
+
+    def _restore_variables(self, request: dict[str, Any]) -> Any:
+        from .restoring import Restorer
+
+        self._actions_run = max(self._actions_run, request["state"]["actions"])
+        self._guard.submodules.update(request["state"]["submodules"])
+        self._restorer = self._restorer or Restorer(self.variables)
+        return self._restorer.restore(request)
 
     def _run(self, request: dict[str, Any]) -> None:
         self._guard.policy = request["imports"]

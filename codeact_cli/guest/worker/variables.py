@@ -18,7 +18,7 @@ def own(namespace: dict[str, Any]) -> dict[str, Any]:
 
 
 def describe(namespace: dict[str, Any]) -> list[tuple[str, str, int]]:
-    return [(name, _kind(value), _size(value)) for name, value in own(namespace).items()]
+    return [(name, _kind(value), size(value)) for name, value in own(namespace).items()]
 
 
 def _kind(value: Any) -> str:
@@ -30,15 +30,20 @@ def _kind(value: Any) -> str:
     return "class" if isinstance(value, type) else kind.__name__
 
 
-def _size(value: Any, depth: int = 2) -> int:
+def size(value: Any, depth: int = 2) -> int:
     """An estimate: the size of a container's items is extrapolated from the first few."""
     try:
-        size = max(sys.getsizeof(value), value.nbytes if type(value).__name__ == "ndarray" else 0)
+        total = max(sys.getsizeof(value), value.nbytes if type(value).__name__ == "ndarray" else 0)
     except Exception:
         return 0
     if depth and isinstance(value, (list, tuple, set, frozenset, dict)) and value:
         sample = list(
             itertools.islice(value.values() if isinstance(value, dict) else value, _SAMPLED)
         )
-        size += sum(_size(item, depth - 1) for item in sample) * len(value) // len(sample)
-    return size
+        total += sum(size(item, depth - 1) for item in sample) * len(value) // len(sample)
+    return total
+
+
+def reason(error: BaseException) -> str:
+    """Why a variable could not be saved or restored."""
+    return str(error).partition("\n")[0][:100] or type(error).__name__

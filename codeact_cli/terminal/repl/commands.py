@@ -1,22 +1,29 @@
 """The slash commands. Each one's docstring is its line in /help."""
 
+import itertools
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.table import Table
 from rich.text import Text
 
 from codeact_cli.errors import UsageError
 from codeact_cli.records import Action
+from codeact_cli.session import store
+from codeact_cli.session.checkpoints import last_diff
 from codeact_cli.settings.forms import MODULE
-from codeact_cli.terminal.layout import spending
+from codeact_cli.terminal.layout import coloured, columns, spending
+from codeact_cli.terminal.sessions import session_rows
 from codeact_cli.text import byte_size, one_line
 
 if TYPE_CHECKING:
+    from codeact_cli.agent.keeper import Keeper
     from codeact_cli.terminal.repl.loop import Repl
 
 Handler = Callable[["Repl", str], Awaitable[None]]
+_SESSIONS_LISTED = 15
 _KEYS = [
     ("!COMMAND", "Run bash in the sandbox. The model sees it."),
     ("@PATH", "Attach a file or an image."),
@@ -51,15 +58,6 @@ async def dispatch(repl: "Repl", name: str, argument: str) -> None:
     if found.argument[:1].isalpha() and not argument:
         raise UsageError(f"Write it as: {name} {found.argument}")
     await found.handler(repl, argument)
-
-
-def columns(rows: list[tuple[str, ...]]) -> Table:
-    table = Table.grid(padding=(0, 2))
-    for number in range(len(rows[0])):
-        table.add_column(style="" if number else "cyan", overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row))
-    return table
 
 
 @command("/help")
@@ -145,6 +143,66 @@ async def _reset(repl: "Repl", _: str) -> None:
     """Start a fresh sandbox, and keep the conversation."""
     await (await repl.agent()).reset()
     repl.transcript.say("The sandbox is new: its variables and jobs are gone.", "dim")
+
+
+@command("/compact")
+async def _compact(repl: "Repl", _: str) -> None:
+    """Replace all but the last step by a summary."""
+    compactor = (await repl.agent()).compactor
+    before = compactor.fullness
+    await compactor.summarise(1)
+    repl.transcript.say(f"The context went from {before:.0%} to {compactor.fullness:.0%}.", "dim")
+
+
+@command("/diff")
+async def _diff(repl: "Repl", _: str) -> None:
+    """Show what the last turn changed."""
+    session = (await _keeper(repl)).session
+    for line in coloured(last_diff(session.history, session.objects)) or [
+        Text("No files changed.")
+    ]:
+        repl.transcript.draw(line)
+
+
+@command("/undo")
+async def _undo(repl: "Repl", _: str) -> None:
+    """Take back the last turn: its files, variables and messages."""
+    await repl.without_interruption((await _keeper(repl)).move(forwards=False))
+
+
+@command("/redo")
+async def _redo(repl: "Repl", _: str) -> None:
+    """Reverse the last /undo."""
+    await repl.without_interruption((await _keeper(repl)).move(forwards=True))
+
+
+@command("/resume", "[ID]")
+async def _resume(repl: "Repl", reference: str) -> None:
+    """Go on with another session, or list them."""
+    if reference:
+        await repl.resume(reference)
+    else:
+        rows = session_rows(itertools.islice(store.newest_first(), _SESSIONS_LISTED))
+        repl.transcript.draw(columns(rows) if rows else Text("There are no sessions.", "dim"))
+
+
+@command("/export", "[FILE]")
+async def _export(repl: "Repl", name: str) -> None:
+    """Write the session as Markdown, a notebook (.ipynb) or a script (.py)."""
+    from codeact_cli.export import export_to
+
+    session = (await _keeper(repl)).session
+    if not session.history.turns:
+        raise UsageError("There is nothing to export yet.")
+    path = Path(os.path.expanduser(name or f"codeact-{session.stored.id}.md")).absolute()
+    export_to(path, session.stored)
+    repl.transcript.say(f"Wrote {path}.", "dim")
+
+
+async def _keeper(repl: "Repl") -> "Keeper":
+    if not (keeper := (await repl.agent()).keeper):
+        raise UsageError("With --no-session nothing is stored. Start codeact without it.")
+    return keeper
 
 
 @command("/exit")

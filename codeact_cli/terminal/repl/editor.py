@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from prompt_toolkit.application import Application, run_in_terminal
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.completion import Completer
+from prompt_toolkit.completion import CompleteEvent, Completer
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.formatted_text import StyleAndTextTuples
@@ -26,6 +26,7 @@ from prompt_toolkit.layout import (
     Layout,
     Window,
 )
+from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
@@ -70,7 +71,7 @@ class Editor(Keyboard):
         self._input = Buffer(
             history=history, completer=completer, complete_while_typing=True, multiline=True
         )
-        output = Vt100_Output.from_pty(sys.stdout)
+        output = Vt100_Output.from_pty(sys.stdout, default_color_depth=ColorDepth.from_env())
         output.enable_cpr = False  # asking where the cursor is would delay every frame
         self._app: Application[None] = Application(
             Layout(self._layout(), self._input),
@@ -193,6 +194,7 @@ class Editor(Keyboard):
         keys.add("c-d", filter=typing & is_empty)(lambda _: self._deliver(None))
         keys.add("c-x", "c-e", filter=typing)(self._on_editor)
         keys.add("c-g", filter=typing)(self._on_editor)
+        keys.add("tab", filter=typing)(self._on_tab)
         keys.add("c-z")(lambda event: event.app.suspend_to_background())
         return keys
 
@@ -203,6 +205,15 @@ class Editor(Keyboard):
         else:
             self._deliver(self._input.text)
             self._input.reset(append_to_history=not self._answer)
+
+    def _on_tab(self, event: KeyPressEvent) -> None:
+        """Asks the completer itself, as the menu may still be on its way."""
+        found = list(self._input.completer.get_completions(self._input.document, CompleteEvent()))
+        menu = self._input.complete_state
+        if len(found) == 1 and not (menu and menu.current_completion):
+            self._input.apply_completion(found[0])
+        else:
+            self._input.complete_next()
 
     def _on_interrupt(self, event: KeyPressEvent) -> None:
         if not self._interrupt():

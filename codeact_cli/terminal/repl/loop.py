@@ -8,14 +8,16 @@ import re
 import signal
 import sys
 import traceback
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Mapping
+from typing import TYPE_CHECKING, Any
 
-from prompt_toolkit.history import FileHistory, History
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from codeact_cli import __version__, home
 from codeact_cli.errors import CodeactError, UsageError
 from codeact_cli.events import Event, Finished
 from codeact_cli.records import Action
+from codeact_cli.session.resuming import settings_for
 from codeact_cli.settings import Settings
 from codeact_cli.terminal.keyboard import Keyboard
 from codeact_cli.terminal.plain_keyboard import PlainKeyboard
@@ -38,14 +40,16 @@ class Repl:
     keyboard: Keyboard
     _screen: Screen
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, flags: Mapping[str, Any]) -> None:
+        self._flags = flags
+        settings = settings_for(flags)
         if settings.json:
             raise UsageError("--json is for scripts. Use it with `codeact run`.")
         self._editor: Editor | None = None
         if sys.stdout.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
             summaries = {name: found.summary for name, found in commands.COMMANDS.items()}
             completer = InputCompleter(summaries, settings.workspace)
-            self._editor = Editor(_history(), completer, self._status, self._interrupt)
+            self._editor = Editor(_history(settings), completer, self._status, self._interrupt)
             self.keyboard = self._screen = self._editor
         else:
             self.keyboard, self._screen = (
@@ -57,7 +61,7 @@ class Repl:
         self._warm = WarmAgent(settings, self._watch, self._dialog)
         self._unattached = list(settings.file)
         self._busy: asyncio.Task[None] | None = None
-        self._turn_finished = False
+        self._past_stopping = False
         self.plan_next = False
 
     async def run(self) -> int:
@@ -99,15 +103,24 @@ class Repl:
         if self._warm.ready:
             await self._warm.ready.switch_model(name)
         else:  # the model may be why it did not start
-            await self.start_over(dataclasses.replace(self._warm.settings, model=name))
+            await self._start_over(dataclasses.replace(self._warm.settings, model=name))
 
-    async def start_over(self, settings: Settings) -> None:
+    async def without_interruption(self, work: Awaitable[None]) -> None:
+        """For what must not stop halfway, such as undoing the files but not the variables."""
+        self._past_stopping = True
+        await work
+
+    async def resume(self, reference: str) -> None:
+        await self._start_over(settings_for({**self._flags, "resume": reference}))
+        await self.agent()
+
+    async def _start_over(self, settings: Settings) -> None:
         await self._warm.close()
         self._warm = WarmAgent(settings, self._watch, self._dialog)
 
     async def _handle(self, line: str) -> None:
         self.transcript.echo(line)
-        self._turn_finished = False
+        self._past_stopping = False
         try:
             if line.startswith("!"):
                 await (await self.agent()).run_for_user(Action("bash", line[1:].strip()))
@@ -125,7 +138,7 @@ class Repl:
             self._screen.show(None)
 
     def _watch(self, event: Event) -> None:
-        self._turn_finished |= isinstance(event, Finished)
+        self._past_stopping |= isinstance(event, Finished)
         self.transcript(event)
         if self._editor:
             self._editor.refresh()
@@ -134,7 +147,7 @@ class Repl:
         """Return whether there was anything to stop."""
         if not self._busy or self._busy.done():
             return False
-        if not (self._busy.cancelling() or self._turn_finished):
+        if not (self._busy.cancelling() or self._past_stopping):
             self._busy.cancel()
         return True
 
@@ -142,7 +155,7 @@ class Repl:
         if not (agent := self._warm.ready):
             return "starting; you can type" if self._warm.is_starting else "not started"
         parts = [agent.models.current.endpoint.name, agent.sandbox.backend.name]
-        parts.append(f"context {agent.context_used():.0%}")
+        parts.append(f"context {agent.compactor.fullness:.0%}")
         if self._busy and not self._busy.done():
             parts.append("Ctrl-C stops")
         return " · ".join(parts)
@@ -153,5 +166,8 @@ async def _stop(task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
 
 
-def _history() -> History:
-    return FileHistory(home.private_file("history"))
+def _history(settings: Settings) -> History:
+    if not settings.no_session:
+        with contextlib.suppress(OSError):  # which the session reports
+            return FileHistory(home.private_file("history"))
+    return InMemoryHistory()

@@ -14,8 +14,8 @@ _LONGEST_ANSWER = 20_000
 class ReplTranscript(Transcript):
     fold_hint = " (/last shows all)"
 
-    def __init__(self, screen: Screen, echoes: bool) -> None:
-        super().__init__(screen)
+    def __init__(self, screen: Screen, echoes: bool, folds: bool = True) -> None:
+        super().__init__(screen, folds)
         self._echoes = echoes  # a plain terminal has already shown what was typed
         self._printed: list[str] = []
         self._acted = False  # since the last reply

@@ -50,7 +50,7 @@ class WarmAgent:
         # In a thread, so that the prompt takes keys meanwhile.
         wiring = await in_thread(importlib.import_module, "codeact_cli.wiring")
         try:
-            opening = wiring.open_agent(self.settings, self._watcher, self._user)
+            opening = wiring.open_agent(self.settings, self._watcher, self._user, interactive=True)
             self.ready = await self._cleanup.enter_async_context(opening)
         except CodeactError as error:
             self._watcher(Notice(str(error), "error"))

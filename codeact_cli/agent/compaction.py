@@ -1,0 +1,109 @@
+"""Makes room in the context before it runs out, seldom and by a lot, so that caches hit between."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+
+from codeact_cli.actions.parser import read_reply
+from codeact_cli.agent import prompts, window
+from codeact_cli.agent.budget import Budget
+from codeact_cli.agent.conversation import Conversation
+from codeact_cli.errors import ModelError, SandboxError
+from codeact_cli.events import Notice, Shrunk, Sink, Summarised, Working
+from codeact_cli.model.completion import Completion
+from codeact_cli.model.slot import ModelSlot
+from codeact_cli.records import Message
+from codeact_cli.sandbox.interpreter import Variable
+from codeact_cli.text import listed, shorten
+
+_ASSUMED_WINDOW = 128_000
+_ROOM_FOR_REPLY = 16_000
+
+
+class Compactor:
+    def __init__(
+        self,
+        conversation: Conversation,
+        models: ModelSlot,
+        budget: Budget,
+        variables: Callable[[], Awaitable[list[Variable]]],
+        emit: Sink,
+    ) -> None:
+        self._conversation = conversation
+        self._models = models
+        self._budget = budget
+        self._variables = variables
+        self._emit = emit
+        self._bytes_per_token = 3.0
+        self._refused_at: dict[str, int] = {}  # by model, the size of a request that overflowed
+
+    @property
+    def fullness(self) -> float:
+        return self._size() / self._bytes_per_token / self._window
+
+    def calibrate(self, messages: Sequence[Message], completion: Completion) -> None:
+        if not completion.is_estimated:
+            measured = window.size_of(messages) / completion.usage.input_tokens
+            self._bytes_per_token = min(max(measured, 1), 4)
+
+    async def make_room(self) -> None:
+        if self._size() <= self._limit:
+            return
+        uncuttable = self._conversation.uncuttable()
+        target = (window.size_of(uncuttable) + self._limit) // 2
+        self._emit(Shrunk(window.RECENT_STEPS, window.OLD_OBSERVATION))
+        if self._size() > target:
+            await self.summarise(window.RECENT_STEPS)
+        if self._size() > self._limit:
+            window.squeeze(self._conversation, target, self._emit)
+        self._emit(Notice(f"The context was compacted, to {self.fullness:.0%} of the window."))
+
+    def recover_from_overflow(self) -> bool:
+        """Return whether the next request will be smaller."""
+        too_much = self._refused_at[self._models.current.endpoint.name] = self._size()
+        window.squeeze(self._conversation, too_much * 2 // 3, self._emit)
+        return self._size() < too_much
+
+    async def summarise(self, spared_steps: int) -> None:
+        end = self._conversation.start_of_last(spared_steps)
+        if end <= 2:
+            return
+        self._emit(Working("Summarising earlier steps"))
+        summary = await self._ask_for_summary(end) or window.digest(
+            self._conversation, spared_steps
+        )
+        summary = shorten(summary, self._limit // 6)
+        with contextlib.suppress(SandboxError):
+            if live := [f"{v.name} ({v.kind})" for v in await self._variables()]:
+                summary += "\n" + prompts.remark(
+                    "variables", names=listed(live, self._limit // 200)
+                )
+        self._emit(Summarised(spared_steps, summary))
+
+    async def _ask_for_summary(self, end: int) -> str:
+        request = self._conversation.messages(end, then=prompts.remark("summarise"))
+        if window.size_of(request) > self._limit * 1.1:
+            return ""
+        self._budget.check()
+        try:
+            completion = await self._models.current.complete(request, self._emit)
+        except ModelError:
+            return ""
+        self._budget.add(completion.usage)
+        return read_reply(completion.text)[1].prose
+
+    def _size(self) -> int:
+        return window.size_of(self._conversation.messages())
+
+    @property
+    def _window(self) -> int:
+        return self._models.current.endpoint.window or _ASSUMED_WINDOW
+
+    @property
+    def _limit(self) -> int:
+        """The largest request, in bytes, that leaves room for the reply and for error."""
+        reply = self._models.current.max_tokens or _ROOM_FOR_REPLY
+        tokens = self._window - max(min(reply, self._window // 4), self._window // 8)
+        limit = int(tokens * self._bytes_per_token)
+        return min(
+            limit, self._refused_at.get(self._models.current.endpoint.name, 2 * limit) * 9 // 10
+        )

@@ -1,0 +1,73 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from codeact_cli.cli.changes import Which
+from codeact_cli.cli.options import Workspace, workspace_of
+
+if TYPE_CHECKING:
+    from codeact_cli.session.store import Stored
+
+app = typer.Typer(help="List, read, export and remove saved sessions.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_sessions(context: typer.Context, workspace: Workspace = None) -> None:
+    """List sessions, the latest first: all of them, or with -C those of one workspace."""
+    from codeact_cli.session import store
+    from codeact_cli.terminal.sessions import session_rows
+
+    only = workspace_of(context, workspace) if workspace or context.obj["workspace"] else None
+    for row in session_rows(store.newest_first(only)):
+        print(*row, sep="  ")
+
+
+@app.command()
+def show(context: typer.Context, session: Which = None, workspace: Workspace = None) -> None:
+    """Print a session's conversation."""
+    from codeact_cli.terminal.replay import replay
+
+    replay(_find(context, session, workspace))
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    session: Which = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="In place of stdout.")
+    ] = None,
+    kind: Annotated[
+        Literal["md", "ipynb", "py"] | None,
+        typer.Option("--format", help="Without it, the suffix of FILE decides, or else md."),
+    ] = None,
+    workspace: Workspace = None,
+) -> None:
+    """Write a session as Markdown, as a Jupyter notebook, or as a script of its actions."""
+    from codeact_cli.export import export_to, render
+
+    stored = _find(context, session, workspace)
+    if output:
+        export_to(output, stored, kind)
+    else:
+        sys.stdout.buffer.write(render(stored, kind or "md"))
+
+
+@app.command("rm")
+def remove(sessions: Annotated[list[str], typer.Argument(metavar="ID...")]) -> None:
+    """Remove sessions, with the copies of files and variables that only they need."""
+    from codeact_cli.session import pruning, store
+    from codeact_cli.session.session import Session
+
+    for stored in dict.fromkeys([store.find(reference) for reference in sessions]):
+        Session.remove(stored)
+        print(f"Removed {stored.id}.")
+    pruning.prune()
+
+
+def _find(context: typer.Context, reference: str | None, workspace: str | None) -> "Stored":
+    from codeact_cli.session import store
+
+    return store.find(reference) if reference else store.latest(workspace_of(context, workspace))

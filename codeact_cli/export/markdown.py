@@ -1,0 +1,48 @@
+"""Markdown in which nothing that a user, a model or the sandbox wrote becomes HTML or an image."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from codeact_cli.export.parts import Ending, Part, Request, Run, Words
+from codeact_cli.text import printable
+
+# A code span is passed over whole. Backticks that open none here might on the next line.
+_ACTIVE = re.compile(r"(?P<span>\\.|(?<!`)(`+)(?!`)[^<]+?(?<!`)\2(?!`))|[<`]|!(?=\[)|~(?=~~)")
+
+
+def as_markdown(title: str, parts: Iterable[Part]) -> str:
+    return "\n\n".join([f"# {title}", *map(section, parts)]) + "\n"
+
+
+def section(part: Part) -> str:
+    match part:
+        case Request(text):
+            return f"## Task\n\n{_fenced(text, 'text')}"
+        case Words():
+            return "\n".join(_words(part)).strip()
+        case Ending(text):
+            return f"Result:\n\n{_fenced(text, 'text')}"
+        case Run(action, seen):
+            output = [_fenced(seen.output, "text")] if seen.output.strip() else []
+            status = [] if seen.status == "ok" else [f"*Status: {seen.status}*"]
+            images = [f"![image]({Path(path).as_uri()})" for path in seen.images]
+            return "\n\n".join([_fenced(action.code, action.language), *output, *status, *images])
+
+
+def _words(words: Words) -> Iterator[str]:
+    for is_prose, group in itertools.groupby(words.lines, lambda line: line.kind == "prose"):
+        lines = list(group)
+        if is_prose:
+            for line in lines:
+                yield _ACTIVE.sub(lambda m: m["span"] or f"\\{m[0]}", printable(line.text))
+        else:
+            code = "\n".join(line.text for line in lines if line.kind in ("code", "literal"))
+            yield "\n" + _fenced(code, re.sub(r"\W", "", lines[0].language))
+
+
+def _fenced(text: str, language: str) -> str:
+    text = printable(text).rstrip("\n")
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"

@@ -1,0 +1,1 @@
+"""Sessions on disk. docs/sessions.md describes the format."""

@@ -1,0 +1,85 @@
+"""Which turns of a session stand, and which were taken back: a pure function of its events."""
+
+from dataclasses import dataclass, field
+
+from codeact_cli import events
+
+
+@dataclass
+class Turn:
+    title: str = ""
+    # The log falls into stretches, each begun by a turn, an undo or a redo. These count for it.
+    stretches: list[int] = field(default_factory=list)
+    acted: bool = False
+    finished: bool = False
+    snapshot: str | None = None
+    changes: str | None = None
+    state: str | None = None
+
+
+class History:
+    def __init__(self) -> None:
+        self.stretch = 0
+        self._stack = [Turn(stretches=[0], finished=True)]  # the first stands for "before any"
+        self._undone: list[tuple[Turn, int]] = []
+
+    @property
+    def turns(self) -> list[Turn]:
+        return self._stack[1:]
+
+    @property
+    def undone(self) -> list[Turn]:
+        return [turn for turn, _ in self._undone]
+
+    @property
+    def standing_stretches(self) -> set[int]:
+        return {stretch for turn in self._stack for stretch in turn.stretches}
+
+    @property
+    def state(self) -> str | None:
+        """The latest saved one."""
+        return next((turn.state for turn in reversed(self._stack) if turn.state), None)
+
+    @property
+    def state_is_current(self) -> bool:
+        """False if a later turn ran code and did not save what it left."""
+        relevant = (turn for turn in reversed(self._stack) if turn.state or turn.acted)
+        return all(turn.state for turn in [next(relevant, None)] if turn)
+
+    def apply(self, event: events.Event) -> None:
+        turn = self._stack[-1]
+        match event:
+            case events.Asked(task):
+                self._start(Turn(task[:200]))
+            case events.Typed(action):
+                self._start(Turn(action.code[:200], finished=True))
+            case events.Observed(observation=seen) if seen.has_run:
+                turn.acted = True
+            case events.Finished():
+                turn.finished = True
+            case events.Checkpointed(snapshot):
+                turn.snapshot, turn.acted = snapshot, True
+            case events.Changed(changes):
+                turn.changes = changes
+            case events.Saved(state):
+                turn.state = state
+            case events.Undone() | events.Redone():
+                self._move(event)
+
+    def _start(self, turn: Turn) -> None:
+        self._undone.clear()
+        self._stack.append(turn)
+        self._begin_stretch()
+
+    def _move(self, event: events.Undone | events.Redone) -> None:
+        if isinstance(event, events.Undone) and self.turns:
+            self._undone.append((self._stack.pop(), len(self._stack[-1].stretches)))
+        elif isinstance(event, events.Redone) and self._undone:
+            turn, stretches_below = self._undone.pop()
+            del self._stack[-1].stretches[stretches_below:]  # what was said in its absence
+            self._stack.append(turn)
+        self._begin_stretch()
+
+    def _begin_stretch(self) -> None:
+        self.stretch += 1
+        self._stack[-1].stretches.append(self.stretch)

@@ -1,0 +1,117 @@
+"""Finds and reads the sessions in the data folder."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from codeact_cli import events, home
+from codeact_cli.errors import UsageError
+from codeact_cli.session import codec
+from codeact_cli.session.history import History
+from codeact_cli.session.log import read_records
+from codeact_cli.text import listed
+
+FORMAT = 1
+# Undoing a turn does not take these back, even if they came during it.
+_OUTLAST_UNDO = (events.SessionStarted, events.Briefed, events.Cleared)
+
+
+@dataclass(frozen=True)
+class Stored:
+    id: str
+    workspace: Path
+    format: int = FORMAT
+
+    @property
+    def folder(self) -> Path:
+        return sessions_folder() / self.id
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.jsonl"
+
+    @property
+    def images(self) -> Path:
+        return self.folder / "images"
+
+    @property
+    def shared(self) -> Path:
+        """The folder of what all the sessions of this workspace share."""
+        name = hashlib.sha256(os.fsencode(self.workspace)).hexdigest()[:16]
+        return home.data_folder() / "workspaces" / name
+
+    def check_format(self) -> None:
+        if self.format > FORMAT:
+            raise UsageError(
+                f"Session {self.id} was written by a newer codeact, in format {self.format}; "
+                f"this one reads format {FORMAT}. Upgrade codeact to open it."
+            )
+
+    def read(self) -> Iterator[events.Event | None]:
+        """None stands for a damaged line."""
+        self.check_format()
+        for record in itertools.islice(read_records(self.log), 1, None):
+            try:
+                yield codec.decode(record, self.images)
+            except ValueError:
+                yield None
+
+    def history(self) -> History:
+        history = History()
+        for event in filter(None, self.read()):
+            history.apply(event)
+        return history
+
+    def standing_events(self) -> Iterator[events.Event]:
+        """All but those of the turns that were taken back."""
+        standing, replay = self.history().standing_stretches, History()
+        for event in filter(None, self.read()):
+            replay.apply(event)
+            if replay.stretch in standing or isinstance(event, _OUTLAST_UNDO):
+                yield event
+
+
+def sessions_folder() -> Path:
+    return home.data_folder() / "sessions"
+
+
+def newest_first(workspace: Path | None = None) -> Iterator[Stored]:
+    logs = []
+    for log in sessions_folder().glob("*/log.jsonl"):
+        with contextlib.suppress(OSError):
+            logs.append((log.stat().st_mtime_ns, log))
+    for _, log in sorted(logs, reverse=True):
+        if (stored := _read_header(log)) and workspace in (None, stored.workspace):
+            yield stored
+
+
+def latest(workspace: Path) -> Stored:
+    if not (stored := next(newest_first(workspace), None)):
+        raise UsageError(
+            f"No session has been held in {workspace}. `codeact sessions list` shows the others."
+        )
+    return stored
+
+
+def find(reference: str) -> Stored:
+    """By its id, or by a start or an end of it that no other has."""
+    ids = [log.parent.name for log in sessions_folder().glob("*/log.jsonl")]
+    partial = [id for id in ids if id.startswith(reference) or id.endswith(reference)]
+    found = [reference] if reference in ids else sorted(partial, reverse=True)
+    if found[1:]:
+        raise UsageError(f"{reference} fits several sessions: {listed(found, 4)}. Give more of it.")
+    if not found or not (stored := _read_header(sessions_folder() / found[0] / "log.jsonl")):
+        raise UsageError(f"There is no session {reference}. `codeact sessions list` shows them.")
+    return stored
+
+
+def _read_header(log: Path) -> Stored | None:
+    with contextlib.suppress(OSError):
+        match next(read_records(log), None):
+            case {"format": int(version), **rest}:
+                return Stored(log.parent.name, Path(str(rest.get("workspace"))), version)
+    return None

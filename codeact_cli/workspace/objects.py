@@ -1,0 +1,74 @@
+"""Contents stored by their hash, so that each is kept once however often it is seen."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+
+class Incoming:
+    """An object that is written piece by piece."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._hash = hashlib.sha256()
+
+    def write(self, data: bytes) -> None:
+        self._hash.update(data)
+        self._file.write(data)
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()
+
+
+class Objects:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, digest: str) -> str:
+        if not re.fullmatch(r"[0-9a-f]{64}", digest):
+            raise FileNotFoundError(digest)
+        return f"{self.folder}/{digest}"
+
+    def has(self, digest: str) -> bool:
+        return os.path.exists(self.path(digest))
+
+    def open(self, digest: str) -> BinaryIO:
+        return open(self.path(digest), "rb")
+
+    def add(self, data: bytes) -> str:
+        if not self.has(digest := hashlib.sha256(data).hexdigest()):
+            with self.adding() as incoming:
+                incoming.write(data)
+        return digest
+
+    @contextlib.contextmanager
+    def adding(self) -> Iterator[Incoming]:
+        """The object gets its name only once it is whole."""
+        unfinished = f"{self.folder}/unfinished-{secrets.token_hex(8)}"
+        try:
+            with open(unfinished, "xb", opener=private) as file:
+                yield (incoming := Incoming(file))
+            os.replace(unfinished, self.path(incoming.digest))
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.remove(unfinished)
+            raise
+
+    def add_json(self, value: Any) -> str:
+        return self.add(json.dumps(value, separators=(",", ":")).encode())
+
+    def read_json(self, digest: str) -> Any:
+        with self.open(digest) as file:
+            return json.load(file)
+
+
+def private(path: str, flags: int) -> int:
+    """An opener for files that only the user may read."""
+    return os.open(path, flags, 0o600)
