@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 setup: .venv/installed
 	@if docker info >/dev/null 2>&1; then $(MAKE) --no-print-directory image; \
-	else echo "No Docker engine answers, so the sandbox image was not built." >&2; fi
+	else scripts/need bubblewrap command -v bwrap && $(BIN)/codeact sandbox build; fi
 
 .venv/installed: pyproject.toml
 	@scripts/need python3-venv $(PYTHON) -c 'import ensurepip'
@@ -28,6 +28,7 @@ demo: setup
 
 test: setup
 	@scripts/need git command -v git
+	@[ "$$(uname)" != Linux ] || scripts/need bubblewrap command -v bwrap || true
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/installed

@@ -3,18 +3,23 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from codeact_cli.errors import CodeactError
+from codeact_cli.errors import CodeactError, NoEngineError
 from codeact_cli.events import Sink
 from codeact_cli.model import choice
 from codeact_cli.model.model import Model
 from codeact_cli.records import Action, Message
-from codeact_cli.sandbox import engine, images
+from codeact_cli.sandbox import engine
+from codeact_cli.sandbox.backends.environments import default_environment
+from codeact_cli.sandbox.backends.jail import check_usable
+from codeact_cli.sandbox.backends.limits import find_limits
+from codeact_cli.sandbox.images import Images
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.sources import default_tag
 from codeact_cli.settings import Settings
 from codeact_cli.text import byte_size, one_line
 
@@ -34,28 +39,62 @@ async def examine(settings: Settings, emit: Sink) -> AsyncIterator[Finding]:
 
 
 async def _check_sandbox(settings: Settings, emit: Sink) -> AsyncIterator[Finding]:
-    subject = "engine"
+    findings = list(_check_isolation(settings))
+    for finding in findings:
+        yield finding
+    if any(f.verdict == "failed" or f.subject == "image" for f in findings):
+        return
+    sandbox = Sandbox(settings, emit)
     try:
-        client = engine.connect()
-        with engine.explained("describe itself", "Restart the engine."):
-            info = client.info()
-        yield Finding(subject, "ok", f"Docker {info['ServerVersion']} on {info['OperatingSystem']}")
-        yield _judge_memory(info["MemTotal"], info["MemoryLimit"], settings)
-
-        subject, tag = "image", settings.image or images.default_tag()
-        if not images.Images(client, emit).exists(tag):
-            remedy = f"`docker pull {tag}`" if settings.image else "`codeact sandbox build`"
-            yield Finding(subject, "warning", f"{tag} is not here yet. Get it with {remedy}.")
-            return
-        sandbox = Sandbox(settings, emit)
-        try:
-            await sandbox.start()
-            yield Finding(subject, "ok", f"{tag}, with Python {sandbox.facts.python}")
-            yield await _judge_mount(sandbox, settings)
-        finally:
-            await sandbox.close()
+        await sandbox.start()
+        python = f"Python {sandbox.facts.python}"
+        yield Finding("image", "ok", f"{sandbox.backend.image or 'the host'}, with {python}")
+        yield await _judge_mount(sandbox, settings)
     except CodeactError as error:
-        yield Finding(subject, "failed", str(error), error.exit_status)
+        yield Finding("image", "failed", str(error), error.exit_status)
+    finally:
+        await sandbox.close()
+
+
+def _check_isolation(settings: Settings) -> Iterator[Finding]:
+    """Mentions the image only if it is missing, since looking must not start a build."""
+    try:
+        if settings.sandbox in ("auto", "docker"):
+            try:
+                yield from _check_docker(settings)
+                return
+            except NoEngineError as error:
+                if settings.sandbox == "docker":
+                    raise
+                yield Finding("engine", "warning", str(error))
+        if settings.sandbox in ("auto", "bubblewrap"):
+            yield from _check_bubblewrap(settings)
+    except CodeactError as error:
+        yield Finding("engine", "failed", str(error), error.exit_status)
+
+
+def _check_docker(settings: Settings) -> Iterator[Finding]:
+    client = engine.connect()
+    with engine.explained("describe itself", "Restart the engine."):
+        info = client.info()
+    make = "Podman" if "BuildahVersion" in info else "Docker"
+    yield Finding("engine", "ok", f"{make} {info['ServerVersion']} on {info['OperatingSystem']}")
+    yield _judge_memory(info["MemTotal"], info["MemoryLimit"], settings)
+    if not Images(client, lambda _: None).exists(tag := settings.image or default_tag()):
+        remedy = f"`docker pull {tag}`" if settings.image else "`codeact sandbox build`"
+        yield Finding("image", "warning", f"{tag} is not here yet. Get it with {remedy}.")
+
+
+def _check_bubblewrap(settings: Settings) -> Iterator[Finding]:
+    check_usable()
+    yield Finding("engine", "ok", "bubblewrap")
+    limits = find_limits(settings.memory)
+    yield Finding(
+        "memory", "ok" if limits.is_whole else "warning", f"{limits.extent}; nothing limits CPU"
+    )
+    if not default_environment().exists():
+        remedy = "Make it with `codeact sandbox build`."
+        yield Finding("image", "warning", f"The sandbox's Python is not here yet. {remedy}")
 
 
 def _judge_memory(available: int, can_limit: bool, settings: Settings) -> Finding:
@@ -70,9 +109,11 @@ def _judge_memory(available: int, can_limit: bool, settings: Settings) -> Findin
 
 async def _judge_mount(sandbox: Sandbox, settings: Settings) -> Finding:
     """An engine in a virtual machine mounts an empty folder if it does not share the real one."""
-    probe = await Interpreter(sandbox, settings).run(Action("bash", "test -w . && ls -A"))
+    probe = await Interpreter(sandbox, settings).run(
+        Action("bash", "ls -A" if settings.read_only else "test -w . && ls -A")
+    )
     if probe.status == "ok" and bool(probe.output) == bool(os.listdir(settings.workspace)):
-        return Finding("workspace", "ok", f"{settings.workspace} is mounted and writable")
+        return Finding("workspace", "ok", f"{settings.workspace} is there")
     problem = "cannot see the files in" if probe.status == "ok" else "cannot write to"
     remedy = "Check that you own it, and that the engine's file sharing covers it."
     return Finding(

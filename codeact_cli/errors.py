@@ -25,3 +25,7 @@ class SandboxError(CodeactError):
     """No sandbox could be had."""
 
     exit_status = 4
+
+
+class NoEngineError(SandboxError):
+    """No container engine can be used, though another kind of sandbox may be."""

@@ -130,6 +130,23 @@ class Saved(Event):
 
 
 @dataclass(frozen=True)
+class Copied(Event):
+    """The session works on a copy. This is the copy as it was when it matched the workspace."""
+
+    snapshot: str
+
+
+@dataclass(frozen=True)
+class Contacted(Event):
+    """The sandbox asked for a connection."""
+
+    host: str
+    port: int
+    allowed: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True)
 class Undone(Event):
     """The last turn that still stood is taken back."""
 

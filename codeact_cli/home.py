@@ -12,6 +12,13 @@ def data_folder() -> Path:
     return _folder("user_data_path")
 
 
+def cache_folder() -> Path:
+    """For what can be made again. It is shared by every CODEACT_HOME."""
+    import platformdirs
+
+    return platformdirs.user_cache_path("codeact")
+
+
 def _folder(platform_default: str) -> Path:
     if home := os.environ.get("CODEACT_HOME"):
         return Path(home).expanduser().absolute()

@@ -8,6 +8,7 @@ from codeact_cli.errors import CodeactError, LimitError
 
 Language = Literal["python", "bash"]
 Status = Literal["ok", "error", "timeout", "killed", "denied", "interrupted"]
+Leave = Literal["once", "session", "always", "no"]  # to reach a host
 Ending = Literal["answered", "limit", "failed", "interrupted"]
 
 

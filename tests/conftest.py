@@ -5,9 +5,12 @@ import pytest
 
 from codeact_cli.errors import SandboxError
 from codeact_cli.sandbox import engine as docker_engine
+from codeact_cli.sandbox.backends.environments import ensure_environment
+from codeact_cli.sandbox.backends.jail import check_usable
 from codeact_cli.sandbox.images import Images
 from tests.harness import Codeact
 from tests.scripted import ScriptedModel
+from tests.web import Site
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -40,6 +43,36 @@ def cli(tmp_path, model):
     return Codeact(tmp_path, model)
 
 
+@pytest.fixture(scope="session")
+def bubblewrap():
+    try:
+        check_usable()
+    except SandboxError as error:
+        skip_unless_in_ci(str(error))
+    ensure_environment([], lambda _: None)
+
+
+@pytest.fixture(scope="session")
+def any_sandbox(request):
+    """The one that `auto` picks."""
+    try:
+        docker_engine.connect()
+    except SandboxError:
+        request.getfixturevalue("bubblewrap")
+        return "bubblewrap"
+    request.getfixturevalue("engine")
+    return "docker"
+
+
 @pytest.fixture
-def codeact(cli, engine):
+def codeact(cli, any_sandbox):
+    cli.environment["CODEACT_SANDBOX"] = any_sandbox
     return cli
+
+
+@pytest.fixture(scope="session")
+def site():
+    server = Site()
+    yield server
+    server.shutdown()
+    server.server_close()

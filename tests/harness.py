@@ -10,7 +10,15 @@ from pathlib import Path
 import docker
 
 COMMAND = str(Path(sys.executable).with_name("codeact"))
-_ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "HOME", "PATH")
+_ENGINE_VARIABLES = (
+    "DOCKER_HOST",
+    "DOCKER_CONTEXT",
+    "DOCKER_CONFIG",
+    "HOME",
+    "PATH",
+    "KUBECONFIG",
+    "XDG_CACHE_HOME",
+)
 
 
 class Codeact:

@@ -26,12 +26,15 @@ _EVERYDAY = """
 class Allowlist:
     strict: bool = False
     extra: list[str] = field(default_factory=list)
+    packages: list[str] = field(
+        default_factory=list
+    )  # of --with; their modules may be named otherwise
 
     def describe(self) -> str:
         if "*" in self.extra:
             return "anything that is installed"
         if self.strict:
-            return "only " + ", ".join([*_COMPUTATION.split()[1:], *self.extra])
+            return "only " + ", ".join([*_COMPUTATION.split()[1:], *self.extra, *self.packages])
         barred = [name for name in ("ctypes", "socket") if name not in self.extra]
         standard = "the everyday standard library" + (f" (not {', '.join(barred)})" * bool(barred))
         return ", ".join([standard, *self.extra, "installed packages and the workspace's modules"])
@@ -42,5 +45,6 @@ class Allowlist:
         return {
             "names": [*standard.split(), *self.extra],
             "any_package": not self.strict,
+            "installed_for_it": self.packages,
             "advice": f"You may import {self.describe()}.",
         }

@@ -23,7 +23,6 @@ from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.settings import Settings
 from codeact_cli.workspace import overview
-from codeact_cli.workspace.folder import Folder
 
 
 @dataclass
@@ -47,7 +46,7 @@ class Agent:
         gates = self._gates()
         texts = [attachment.text for attachment in attachments]
         if self._is_coached:
-            texts += overview.named_files(Folder(self.settings.workspace), task)
+            texts += overview.named_files(self.sandbox.folder, task)
         texts += [gate.demand for gate in gates if gate.demand]
         images = tuple(attachment.image for attachment in attachments if attachment.image)
         replier = Replier(self.models, self.conversation, self.compactor, self.budget, self.emit)

@@ -41,11 +41,11 @@ def check_size(file: BinaryIO, name: object) -> None:
 
 
 @contextlib.contextmanager
-def opened(path: Path, workspace: Path) -> Iterator[BinaryIO]:
+def opened(path: Path, workspace: Folder) -> Iterator[BinaryIO]:
     try:
         # The sandbox may have made a name in the workspace a link to something private.
-        inside = path.is_relative_to(workspace) and ".." not in path.parts
-        file = Folder(workspace).open(str(path)) if inside else path.open("rb", buffering=0)
+        inside = path.is_relative_to(workspace.root) and ".." not in path.parts
+        file = workspace.open(str(path)) if inside else path.open("rb", buffering=0)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     with file:
@@ -75,7 +75,7 @@ class Attacher:
         while name in self._names:
             name = f"{len(self._names)}/{name}"
         self._names.add(name)
-        with opened(path, self._workspace) as file:
+        with opened(path, Folder(self._workspace, self._sandbox.folder.hidden)) as file:
             copy = await upload(self._sandbox, f"inputs/{name}", sample.of(chunks_of(file)))
         # The original is the one to edit, if the sandbox can see it.
         inside = path.is_relative_to(self._workspace) and ".." not in path.parts

@@ -12,6 +12,7 @@ from codeact_cli.events import Notice, Sink, Told
 from codeact_cli.sandbox.state import StateCarrier
 from codeact_cli.session.checkpoints import HEARTBEAT, Checkpoints
 from codeact_cli.session.session import Session
+from codeact_cli.session.working_copy import WorkingCopy
 from codeact_cli.text import counted, listed
 from codeact_cli.threads import in_thread
 from codeact_cli.workspace.changes import compare, describe
@@ -23,12 +24,14 @@ class Keeper:
         self,
         session: Session,
         checkpoints: Checkpoints,
+        copy: WorkingCopy | None,
         carrier: StateCarrier,
         conversation: Conversation,
         emit: Sink,
     ) -> None:
         self.session = session
-        self._checkpoints = checkpoints
+        self.checkpoints = checkpoints
+        self.copy = copy
         self._carrier = carrier
         self._conversation = conversation
         self._emit = emit
@@ -67,7 +70,7 @@ class Keeper:
 
     async def resume(self) -> None:
         history = self.session.history
-        await in_thread(self._checkpoints.recover)
+        await in_thread(self.checkpoints.recover)
         self._replay()
         self._emit(
             Notice(f"Resumed {self.session.stored.id}, at {counted(len(history.turns), 'turn')}.")
@@ -87,7 +90,7 @@ class Keeper:
         """Undo a turn, or redo one."""
         history = self.session.history
         acted = any(turn.acted for turn in (history.undone if forwards else history.turns)[-1:])
-        for notice in self._checkpoints.redo() if forwards else self._checkpoints.undo():
+        for notice in self.checkpoints.redo() if forwards else self.checkpoints.undo():
             self._emit(notice)
         self._replay()
         if not acted:
@@ -99,7 +102,7 @@ class Keeper:
 
     def _take(self) -> tuple[Snapshot, str] | OSError:
         try:
-            return self._checkpoints.take()
+            return self.checkpoints.take()
         except OSError as error:
             return error
 
@@ -114,13 +117,16 @@ class Keeper:
                 self._emit(Notice("No files changed."))
             return
         try:
-            end, _ = await in_thread(self._checkpoints.take, self._start)
+            end, _ = await in_thread(self.checkpoints.take, self._start)
             changes = compare(self._start, end)
             self._emit(events.Changed(self.session.objects.add_json(changes)))
         except OSError as error:
             self._warn(f"This turn's changes could not be recorded: {error.strerror}.")
             return
-        self._emit(Notice(f"Changed {describe(changes)}." if changes else "No files changed."))
+        where = " in the copy" if self.copy else ""
+        self._emit(
+            Notice(f"Changed{where} {describe(changes)}." if changes else "No files changed.")
+        )
         self._mention_uncovered(end)
 
     async def _save_variables(self) -> None:

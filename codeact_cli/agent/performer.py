@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -33,7 +34,9 @@ class Performer:
     def __init__(self, interpreter: Interpreter, user: User, settings: Settings, emit: Sink):
         self.interpreter = interpreter
         self.preparations: list[Callable[[], Awaitable[None]]] = []  # done before each action
-        self.allowlist = Allowlist(settings.imports == "strict")
+        self.allowlist = Allowlist(
+            settings.imports == "strict", [], interpreter.sandbox.recipe.packages
+        )
         self._user = user
         self._settings = settings
         self._emit = emit
@@ -85,6 +88,8 @@ class Performer:
             self._emit(Observed(step, observation, origin))
             raise
         self._emit(Observed(step, observation, origin))
+        if missing := re.search(r"ModuleNotFoundError: No module named '(\w+)", observation.output):
+            self._emit(Notice(f"If {missing[1]} is a package, --with installs it in the sandbox."))
         return Outcome(action, observation, interpreter.answer)
 
     async def _perform(self, step: int, action: Action) -> Outcome:

@@ -1,6 +1,6 @@
 """The questions that the agent may put to a person."""
 
-from codeact_cli.records import Action
+from codeact_cli.records import Action, Leave
 
 
 class User:
@@ -12,6 +12,9 @@ class User:
 
     async def allow_import(self, module: str) -> bool:
         return False
+
+    async def allow_host(self, host: str) -> Leave:
+        return "no"
 
     async def review_plan(self, plan: str) -> bool | str:
         """Accept the plan, reject it, or say what to change."""

@@ -14,7 +14,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.callback(invoke_without_command=True)(repl.repl)
-for command in (run.run, changes.diff, changes.undo, changes.redo, doctor.doctor):
+for command in (run.run, changes.diff, changes.undo, changes.redo, changes.apply, doctor.doctor):
     app.command()(command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(sandbox.app, name="sandbox")

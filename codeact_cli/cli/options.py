@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -39,10 +38,10 @@ def all_flags(context: typer.Context, own: dict[str, Any]) -> dict[str, Any]:
     return {**context.obj, **{name: value for name, value in own.items() if value is not None}}
 
 
-def workspace_of(context: typer.Context, given: str | None) -> Path:
+def settings_in(context: typer.Context, workspace: str | None) -> Settings:
     from codeact_cli.settings.sources import load_settings
 
-    return load_settings(all_flags(context, {"workspace": given})).workspace
+    return load_settings(all_flags(context, {"workspace": workspace}))
 
 
 def _parameter(field: str, option: Option) -> inspect.Parameter:

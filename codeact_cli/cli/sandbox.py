@@ -1,28 +1,44 @@
+from typing import Annotated, Any
+
 import typer
 
-app = typer.Typer(help="Manage sandbox images.", no_args_is_help=True)
+from codeact_cli.cli.options import all_flags, with_settings
+
+app = typer.Typer(help="Build and remove sandbox images.", no_args_is_help=True)
 
 
 @app.command()
-def build() -> None:
-    """Build the default image, unless it is up to date, and print its tag."""
+@with_settings("Sandbox")
+def build(context: typer.Context, **flags: Any) -> None:
+    """Build what a sandbox starts from, unless it is up to date, and print its name."""
     from codeact_cli.cli.signals import run_until_signalled
 
-    raise typer.Exit(run_until_signalled(_build()))
+    raise typer.Exit(run_until_signalled(_build(all_flags(context, flags))))
 
 
-async def _build() -> int:
-    from codeact_cli.sandbox import engine
-    from codeact_cli.sandbox.images import Images
+@app.command()
+def prune(
+    everything: Annotated[bool, typer.Option("--all", help="The default image too.")] = False,
+) -> None:
+    """Remove the stopped containers, cached images and environments that codeact made."""
+    from codeact_cli.sandbox import leftovers
+
+    for removed in leftovers.prune(everything):
+        print(f"Removed the {removed}.")
+
+
+async def _build(flags: dict[str, Any]) -> int:
+    from codeact_cli.sandbox.sandbox import Sandbox
+    from codeact_cli.settings.sources import load_settings
     from codeact_cli.terminal.screen import StreamScreen
     from codeact_cli.terminal.transcript import Transcript
-    from codeact_cli.threads import from_any_thread, in_thread
+    from codeact_cli.threads import from_any_thread
 
     screen = StreamScreen()
-    images = Images(engine.connect(), from_any_thread(Transcript(screen)))
+    sandbox = Sandbox(load_settings(flags), from_any_thread(Transcript(screen)))
     try:
-        tag = await in_thread(images.ensure, None)
+        await sandbox.prepare()
     finally:
         screen.show(None)
-    print(tag)
+    print(sandbox.backend.image)
     return 0

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from codeact_cli.cli.changes import Which
-from codeact_cli.cli.options import Workspace, workspace_of
+from codeact_cli.cli.options import Workspace, settings_in
 
 if TYPE_CHECKING:
     from codeact_cli.session.store import Stored
@@ -19,7 +19,9 @@ def list_sessions(context: typer.Context, workspace: Workspace = None) -> None:
     from codeact_cli.session import store
     from codeact_cli.terminal.sessions import session_rows
 
-    only = workspace_of(context, workspace) if workspace or context.obj["workspace"] else None
+    only = (
+        settings_in(context, workspace).workspace if workspace or context.obj["workspace"] else None
+    )
     for row in session_rows(store.newest_first(only)):
         print(*row, sep="  ")
 
@@ -70,4 +72,8 @@ def remove(sessions: Annotated[list[str], typer.Argument(metavar="ID...")]) -> N
 def _find(context: typer.Context, reference: str | None, workspace: str | None) -> "Stored":
     from codeact_cli.session import store
 
-    return store.find(reference) if reference else store.latest(workspace_of(context, workspace))
+    return (
+        store.find(reference)
+        if reference
+        else store.latest(settings_in(context, workspace).workspace)
+    )

@@ -16,4 +16,4 @@ for name, source in bundle["files"].items():
         file.write(source)
 
 sys.path.insert(0, bundle["folders"]["runtime"])
-importlib.import_module("_codeact.supervisor").main(bundle["folders"], bundle["memory"])
+importlib.import_module("_codeact.supervisor").main(bundle["folders"], bundle["options"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 
 from .link import Channel
@@ -21,8 +20,12 @@ async def receive(path: str, channel: Channel) -> None:
 
 
 async def send(path: str, channel: Channel) -> None:
-    """A file that cannot be read arrives short, which the host sees from its digest."""
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        while data := file.read(1024**2):
-            await channel.write(data)
-    await channel.end_data()
+    """If it cannot be read, the data ends with an error in place of the usual empty message."""
+    try:
+        with open(path, "rb") as file:
+            while data := file.read(1024**2):
+                await channel.write(data)
+    except OSError as error:
+        await channel.send({"error": error.strerror})
+    else:
+        await channel.end_data()

@@ -7,6 +7,7 @@ import os
 
 from .bash import Bash
 from .capture import Capture, Spills
+from .clock import Clock
 from .link import Channel, Message
 from .place import Folders, Place
 from .processes import Children
@@ -22,6 +23,7 @@ class Interpreter:
         self.place = Place(folders)
         self.python = Python(name, folders, memory_limit, self.place, children)
         self.bash = Bash(os.path.join(folders.runtime, f"bash-{name}"), self.place, children)
+        self.clock = Clock()
         self._spills = spills
         self._turn = asyncio.Lock()
 
@@ -63,9 +65,9 @@ class Interpreter:
         await runner.prepare()
         action = asyncio.ensure_future(runner.run(request, capture))
         stop = asyncio.ensure_future(channel.receive())
-        await asyncio.wait(
-            [action, stop], timeout=request["timeout"], return_when=asyncio.FIRST_COMPLETED
-        )
+        alarm = asyncio.ensure_future(self.clock.sleep(request["timeout"]))
+        await asyncio.wait([action, stop, alarm], return_when=asyncio.FIRST_COMPLETED)
+        alarm.cancel()
         timed_out = stop.cancel()
         if action.done():
             return action.result()

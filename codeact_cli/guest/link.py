@@ -7,6 +7,7 @@ stalls another, and a peer that misbehaves cannot make this side buffer without 
 from __future__ import annotations
 
 import asyncio
+import errno
 import itertools
 import json
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -77,6 +78,8 @@ class Channel:
         """Yield the bytes that come before `end_data`."""
         while isinstance(item := await self.receive(), bytes):
             yield item
+        if "error" in item:
+            raise OSError(errno.EIO, str(item["error"])[:200])
 
     async def end_data(self) -> None:
         await self.send({})
@@ -173,9 +176,11 @@ class Link:
             self._end()
         return self._violation
 
-    def abort(self, violation: ProtocolError) -> None:
-        self._violation = violation
-        self._writer.transport.abort()
+    def abort(self, violation: ProtocolError | None = None) -> None:
+        self._violation = self._violation or violation
+        self._reader.set_exception(ConnectionAbortedError())
+        if not self._writer.is_closing():
+            self._writer.transport.abort()
 
     def transmit(self, frame: Frame) -> None:
         if not self._writer.is_closing():
@@ -207,14 +212,14 @@ class Link:
         with channel:
             try:
                 await self._serve(channel)
-            except ChannelClosedError:
+            except (ChannelClosedError, OSError):
                 pass
             except ProtocolError as violation:
                 self.abort(violation)
 
     def _end(self) -> None:
         self.ended = True
-        self._writer.transport.abort()
+        self.abort()
         for channel in list(self._channels.values()):
             channel.close()
         for task in self._serving:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ _UNATTENDED = {
     "PYTHONUNBUFFERED": "1",
     "TERM": "dumb",
 }
+KEPT = "/opt/codeact/kept"  # the folders of dependencies that --setup made in the workspace
 _GIT_CONFIG = "[user]\nname = codeact\nemail = codeact@localhost\n[safe]\ndirectory = *\n"
 
 
@@ -52,3 +54,13 @@ def prepare_environment(folders: Folders) -> None:
     os.environ.update(_UNATTENDED, HOME=home, USER="codeact", LOGNAME="codeact")
     os.environ.setdefault("LANG", "C.UTF-8")
     os.environ["PATH"] = os.pathsep.join([f"{home}/.local/bin", *os.get_exec_path()])
+
+
+def link_kept(folders: Folders, shadowed: list[str]) -> None:
+    """Fill each of the sandbox's own folders of dependencies from what --setup left for it."""
+    for path in shadowed:
+        kept, own = os.path.join(KEPT, path), os.path.join(folders.workspace, path)
+        with contextlib.suppress(OSError):
+            for name in os.listdir(kept):
+                os.makedirs(own, exist_ok=True)
+                os.symlink(os.path.join(kept, name), os.path.join(own, name))

@@ -7,6 +7,7 @@ import contextlib
 import os
 import signal
 from collections.abc import Callable, Iterable, Mapping
+from typing import NoReturn
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
@@ -51,6 +52,13 @@ def become_supervisor() -> None:
         prctl = ctypes.CDLL(None).prctl
         prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def end_sandbox() -> NoReturn:
+    """When process 1 exits, the kernel ends all the others. Elsewhere that falls to us."""
+    for pid in descendants(os.getpid(), running()) if os.getpid() != 1 else []:
+        send_signal(pid, signal.SIGKILL)
+    os._exit(0)
 
 
 def send_signal(pid: int, number: int) -> bool:

@@ -6,15 +6,25 @@ import asyncio
 import contextlib
 import json
 import os
-import platform
+import sys
+from typing import Any, NamedTuple
 
-from . import files, packages
+from . import files, packages, tree
 from .capture import Spills
 from .frames import MAX_PAYLOAD
 from .interpreter import Interpreter
 from .link import MAX_CHANNELS, MAX_MESSAGE, Channel, ChannelClosedError, Link, Message
-from .place import Folders, prepare_environment
-from .processes import Children, become_supervisor
+from .place import Folders, link_kept, prepare_environment
+from .processes import Children, become_supervisor, end_sandbox
+from .proxy import Proxy
+
+
+class Options(NamedTuple):
+    memory: int
+    environment: dict[str, str]
+    proxy: bool
+    leash: float  # if the host is silent for this many seconds, it is gone; 0 for never
+    shadowed: list[str]
 
 
 class Supervisor:
@@ -23,34 +33,51 @@ class Supervisor:
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
         folders: Folders,
-        memory_limit: int,
+        options: Options,
     ) -> None:
         self._link = Link(reader, writer, self._serve_host, is_host=False)
         self._folders = folders
-        self._memory_limit = memory_limit
+        self._options = options
         self._children = Children()
         self._spills = Spills(folders.scratch)
         self._interpreters: dict[str, Interpreter] = {}
-        # Half the allowance, since the host counts a channel until it has finished with it.
+        self._leash: asyncio.TimerHandle | None = None
+        # With the proxy's share, less than the allowance: the host counts a channel for longer.
         self._calls = asyncio.Semaphore(MAX_CHANNELS // 2)
 
     async def serve(self) -> None:
+        if self._options.proxy:
+            await Proxy(self._link, self._pause_clocks).start()
+        os.environ.update(self._options.environment)
         address = os.path.join(self._folders.runtime, "socket")
         await asyncio.start_unix_server(self._serve_local, address, limit=MAX_MESSAGE, backlog=1024)
         self._interpreter("main").python.warm_up()
+        self._renew_leash()
         hello = {
             "op": "hello",
-            "python": platform.python_version(),
+            "python": sys.version.split()[0],
             "packages": packages.installed(),
         }
         (await self._link.open(hello)).close()
         await self._link.run()
-        os._exit(0)  # at once: this is what ends the sandbox when the host is gone
+        end_sandbox()
+
+    def _renew_leash(self) -> None:
+        if self._leash:
+            self._leash.cancel()
+        if self._options.leash:
+            self._leash = asyncio.get_running_loop().call_later(self._options.leash, end_sandbox)
+
+    def _pause_clocks(self) -> contextlib.ExitStack:
+        pauses = contextlib.ExitStack()
+        for interpreter in self._interpreters.values():
+            pauses.enter_context(interpreter.clock.paused())
+        return pauses
 
     def _interpreter(self, name: str) -> Interpreter:
         if name not in self._interpreters:
             self._interpreters[name] = Interpreter(
-                name, self._folders, self._memory_limit, self._children, self._spills
+                name, self._folders, self._options.memory, self._children, self._spills
             )
         return self._interpreters[name]
 
@@ -62,6 +89,12 @@ class Supervisor:
             await files.receive(request["path"], channel)
         elif request["op"] == "download":
             await files.send(request["path"], channel)
+        elif request["op"] == "describe_tree":
+            await tree.describe(self._folders.workspace, request["skipped"], channel)
+        elif request["op"] == "write_tree":
+            await tree.write(self._folders.workspace, channel)
+        elif request["op"] == "ping":
+            self._renew_leash()
         elif request["op"] == "discard":
             if interpreter := self._interpreters.pop(request["interpreter"], None):
                 interpreter.python.close()
@@ -79,14 +112,15 @@ class Supervisor:
         """Serve one connection from a worker, or from a thread or child process of one."""
         with contextlib.suppress(ValueError, KeyError, ConnectionError, ChannelClosedError):
             header = json.loads(await reader.readline())
-            python = self._interpreters[header["interpreter"]].python
+            interpreter = self._interpreters[header["interpreter"]]
             if header["op"] == "report":
-                python.on_report(header, writer)
+                interpreter.python.on_report(header, writer)
                 return
             if header["op"] == "spare":
-                python.on_spare(header["pid"])
+                interpreter.python.on_spare(header["pid"])
             else:
-                await self._relay(header, reader, writer)
+                with interpreter.clock.paused():
+                    await self._relay(header, reader, writer)
         writer.close()
 
     async def _relay(
@@ -102,7 +136,7 @@ class Supervisor:
                     await writer.drain()
 
 
-async def _serve(folders: Folders, memory_limit: int) -> None:
+async def _serve(folders: Folders, options: Options) -> None:
     # The stream moves to private descriptors, so that no stray print can corrupt it.
     incoming, outgoing = open(os.dup(0), "rb", 0), open(os.dup(1), "wb", 0)  # noqa: SIM115
     with open(os.devnull, "r+b") as null:
@@ -115,10 +149,11 @@ async def _serve(folders: Folders, memory_limit: int) -> None:
     transport, protocol = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, outgoing)
     writer = asyncio.StreamWriter(transport, protocol, None, loop)
     become_supervisor()
-    await Supervisor(reader, writer, folders, memory_limit).serve()
+    await Supervisor(reader, writer, folders, options).serve()
 
 
-def main(folder_paths: dict[str, str], memory_limit: int) -> None:
-    folders = Folders(**folder_paths)
+def main(folder_paths: dict[str, str], option_values: dict[str, Any]) -> None:
+    folders, options = Folders(**folder_paths), Options(**option_values)
     prepare_environment(folders)
-    asyncio.run(_serve(folders, memory_limit))
+    link_kept(folders, options.shadowed)
+    asyncio.run(_serve(folders, options))

@@ -1,6 +1,7 @@
 """One life of the guest: starting it, answering its calls, and ending it."""
 
 import asyncio
+import contextlib
 import functools
 import importlib.util
 import json
@@ -12,8 +13,9 @@ from typing import Any, TypeVar
 from codeact_cli import guest
 from codeact_cli.errors import SandboxError
 from codeact_cli.guest.frames import ProtocolError
-from codeact_cli.guest.link import Channel, Link, Message, parse_message
+from codeact_cli.guest.link import Channel, ChannelClosedError, Link, Message, parse_message
 from codeact_cli.sandbox.backends import Backend, Process
+from codeact_cli.sandbox.mounts import Mount
 from codeact_cli.text import byte_size, one_line
 
 MAX_CALL = 256 * 1024**2  # for all calls in flight together
@@ -35,6 +37,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Services:
+    """What the guest may ask of the host."""
+
+    answer: Callable[[Call], Awaitable[Any]]
+    connect: Callable[[str, Channel], Awaitable[None]]
+
+
+@dataclass(frozen=True)
 class Facts:
     python: str
     packages: tuple[str, ...]
@@ -52,21 +62,22 @@ def field(message: Message, name: str, kind: type[Value], default: Value | None 
 class Connection:
     facts: Facts
 
-    def __init__(self, process: Process, answer: Callable[[Call], Awaitable[Any]]) -> None:
+    def __init__(self, process: Process, services: Services, leash: float) -> None:
         self._process = process
-        self._answer = answer
+        self._services = services
         self._hello: asyncio.Future[Facts] = asyncio.get_running_loop().create_future()
         self._bytes_in_calls = 0
         self.link = Link(process.reader, process.writer, self._serve, is_host=True)
         self._running = asyncio.create_task(self.link.run())
+        self._pinging = asyncio.create_task(self._ping(leash))
 
     @classmethod
     async def open(
-        cls, backend: Backend, memory: int, answer: Callable[[Call], Awaitable[Any]]
+        cls, backend: Backend, mounts: list[Mount], options: Message, services: Services
     ) -> "Connection":
-        process = await backend.start((_GUEST / "boot.py").read_text())
-        connection = cls(process, answer)
-        bundle = {"files": _guest_files(), "folders": backend.folders, "memory": memory}
+        process = await backend.start((_GUEST / "boot.py").read_text(), mounts)
+        connection = cls(process, services, backend.leash)
+        bundle = {"files": _guest_files(), "folders": backend.folders, "options": options}
         process.writer.write(json.dumps(bundle).encode() + b"\n")
         try:
             await connection._await_hello(backend.remedy)
@@ -77,16 +88,26 @@ class Connection:
 
     async def close(self) -> ProtocolError | None:
         """Return what the guest did wrong, if that is what ended it."""
-        self._process.writer.transport.abort()
+        self._pinging.cancel()
+        self.link.abort()
         await self._process.remove()
         return await self._running
+
+    async def _ping(self, leash: float) -> None:
+        with contextlib.suppress(ChannelClosedError):
+            while leash:
+                await asyncio.sleep(leash / 6)
+                if self._hello.done():
+                    (await self.link.open({"op": "ping"})).close()
 
     async def _await_hello(self, remedy: str) -> None:
         outcomes: list[asyncio.Future[Any]] = [self._hello, self._running]
         await asyncio.wait(outcomes, timeout=_START_TIMEOUT, return_when=asyncio.FIRST_COMPLETED)
         if not self._hello.done():
             last_words = self._process.complaints().strip().rpartition("\n")[2]
-            cause = one_line(last_words, 200).rstrip(".") or "the guest did not answer"
+            violation = self._running.result() if self._running.done() else None
+            fault = f"it sent {violation}" if violation else "the guest did not answer"
+            cause = one_line(last_words, 200).rstrip(".") or fault
             raise SandboxError(f"The sandbox did not start: {cause}. {remedy}")
         self.facts = self._hello.result()
 
@@ -100,6 +121,8 @@ class Connection:
             case "call":
                 await channel.write(json.dumps(await self._respond(request, channel)).encode())
                 await channel.end_data()
+            case "connect":
+                await self._services.connect(field(request, "head", str), channel)
             case _:
                 raise ProtocolError("an unknown request")
 
@@ -107,7 +130,7 @@ class Connection:
         interpreter, function = field(request, "interpreter", str), field(request, "function", str)
         try:
             arguments = parse_message(await self._read_arguments(channel))
-            return {"value": await self._answer(Call(interpreter, function, arguments))}
+            return {"value": await self._services.answer(Call(interpreter, function, arguments))}
         except (CallError, ProtocolError) as error:  # a caller killed mid-call leaves half of one
             return {"error": str(error)}
 

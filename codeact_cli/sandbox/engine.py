@@ -1,12 +1,13 @@
 """Reaches the Docker engine, and explains its failures."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 import docker
 import docker.errors
 
-from codeact_cli.errors import SandboxError
+from codeact_cli.errors import NoEngineError, SandboxError
 from codeact_cli.text import one_line
 
 LABEL = "codeact"
@@ -16,14 +17,19 @@ def connect() -> docker.DockerClient:
     try:
         return docker.from_env(timeout=60)
     except (docker.errors.DockerException, OSError) as error:
-        if "Permission denied" in str(error):
-            raise SandboxError(
-                "Permission to use the Docker engine was denied. "
-                "Run `sudo usermod -aG docker $USER`, then log in again."
-            ) from None
-        raise SandboxError(
-            "No Docker engine answers. Install or start Docker, or point DOCKER_HOST at an engine."
-        ) from None
+        denied = "Permission denied" in str(error)
+    podman = f"{os.environ.get('XDG_RUNTIME_DIR', '/run')}/podman/podman.sock"
+    if not os.environ.get("DOCKER_HOST") and os.path.exists(podman):
+        with contextlib.suppress(docker.errors.DockerException, OSError):
+            return docker.DockerClient(f"unix://{podman}", timeout=60)
+    if denied:
+        raise NoEngineError(
+            "Permission to use the Docker engine was denied. "
+            "Run `sudo usermod -aG docker $USER`, then log in again."
+        )
+    raise NoEngineError(
+        "No Docker engine answers. Install or start Docker, or point DOCKER_HOST at an engine."
+    )
 
 
 @contextlib.contextmanager

@@ -1,33 +1,31 @@
 """Finds, pulls and builds the images that sandboxes start from."""
 
-import hashlib
+import os
+import re
+import tempfile
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import docker
 import docker.errors
 
-import codeact_cli
 from codeact_cli.errors import SandboxError
 from codeact_cli.events import Notice, Sink, Working
 from codeact_cli.sandbox.engine import LABEL, explained
+from codeact_cli.sandbox.recipe import BUILD_VARIABLES, Layer
+from codeact_cli.sandbox.sources import REPOSITORY, SOURCES, default_tag
 from codeact_cli.text import one_line
 
 _HOMEMADE_BASE = "codeact-base:trixie"  # what `make image` makes where no registry answers
-_PACKAGE = Path(codeact_cli.__file__).parent
-# A wheel carries the sources inside the package; a checkout has them beside it.
-_SOURCES = next(
-    filter(Path.is_dir, [_PACKAGE / "sandbox-image", _PACKAGE.parent / "sandbox-image"])
-)
-
-
-def default_tag() -> str:
-    digest = hashlib.sha256()
-    for name in ("Dockerfile", "requirements.txt"):
-        digest.update((_SOURCES / name).read_bytes())
-    return f"codeact-sandbox:{digest.hexdigest()[:12]}"
+# Each instruction costs seconds on some engines, so there are as few as can be.
+_LAYER = """
+FROM {below}
+{preamble}
+COPY . /
+RUN ["bash", "-ec", "cd /workspace; source /script; cd /; rm -rf /workspace /script /Dockerfile"]
+"""
 
 
 class Images:
@@ -43,15 +41,16 @@ class Images:
                 return False
         return True
 
-    def ensure(self, chosen: str | None) -> str:
-        """Return the tag of the chosen image, or of the default one, once it is here."""
+    def ensure(self, chosen: str | None, layers: Sequence[Layer] = ()) -> str:
+        """Return the tag of the chosen image or the default one, with `layers`, once it is here."""
         tag = chosen or default_tag()
-        if self.exists(tag):
-            return tag
-        if chosen:
-            self._pull(tag)
-        else:
-            self._build_default(tag)
+        if not self.exists(tag):
+            (self._pull if chosen else self._build_default)(tag)
+        for layer in layers:
+            with explained(f"look up the image {tag}"):
+                below, tag = tag, f"{REPOSITORY}:{layer.key(self._api.inspect_image(tag)['Id'])}"
+            if not self.exists(tag):
+                self._build_layer(tag, below, layer)
         return tag
 
     def _pull(self, tag: str) -> None:
@@ -63,24 +62,44 @@ class Images:
     def _build_default(self, tag: str) -> None:
         self._emit(Notice(f"Building the sandbox image {tag}. It takes a few minutes, once."))
         remedy = "Check the network. Where no registry answers, run `make image` in a checkout."
-        with explained("build the image", remedy):
+        base = {"BASE": _HOMEMADE_BASE} if self.exists(_HOMEMADE_BASE) else {}
+        self._build(tag, SOURCES, base, "build the image", remedy)
+
+    def _build_layer(self, tag: str, below: str, layer: Layer) -> None:
+        self._emit(Notice(f"Building {tag} to {layer.purpose}, once."))
+        passed = {name: os.environ[name] for name in BUILD_VARIABLES if name in os.environ}
+        preamble = [f"ARG {name}" for name in passed if name.startswith("PIP")]  # proxies need none
+        preamble += ["USER 0"] if self._api.inspect_image(below)["Config"].get("User") else []
+        with tempfile.TemporaryDirectory(prefix="codeact-build-") as folder:
+            (context := Path(folder)).joinpath("workspace").mkdir()
+            layer.fill(context / "workspace")
+            (context / "script").write_bytes(os.fsencode(layer.script))
+            dockerfile = _LAYER.format(below=below, preamble="\n".join(preamble))
+            (context / "Dockerfile").write_text(dockerfile)
+            self._build(tag, context, passed, layer.purpose, "Check it, and the network.")
+
+    def _build(
+        self, tag: str, context: Path, arguments: dict[str, str], doing: str, remedy: str
+    ) -> None:
+        with explained(doing, remedy):
             progress = self._api.build(
-                path=str(_SOURCES),
+                path=str(context),
                 tag=tag,
-                buildargs={"BASE": _HOMEMADE_BASE} if self.exists(_HOMEMADE_BASE) else {},
+                buildargs=arguments,
                 labels={LABEL: "image"},
                 network_mode="host",  # so that mirrors and proxies work as they do on the host
                 forcerm=True,
                 decode=True,
             )
-            self._follow(progress, "build the image", remedy)
+            self._follow(progress, doing, remedy)
 
     def _follow(self, progress: Iterable[dict[str, Any]], doing: str, remedy: str) -> None:
         recent: deque[str] = deque(maxlen=2)
         for report in progress:
             if "error" in report:
-                cause = " / ".join([*recent, one_line(report["error"], 200)])
+                failure = re.sub(r"The command '.*' returned", "It returned", report["error"])
+                cause = " / ".join([*recent, one_line(failure, 200)])
                 raise SandboxError(f"Docker could not {doing}: {cause}. {remedy}")
             if line := one_line(report.get("stream") or report.get("status") or "", 200):
-                recent.append(line)
+                recent += [] if line.startswith(("Removing inter", "Step ", "--->")) else [line]
                 self._emit(Working(line))

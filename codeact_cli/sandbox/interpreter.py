@@ -62,9 +62,10 @@ class Interpreter:
         link = self.sandbox.link
         when = "before this action ran" if link.ended else "during this action"
         try:
-            with await link.open(request) as channel:
-                result = await execution.follow(channel, stop or asyncio.Event())
-                observation = execution.observe(result)
+            async with self.sandbox.mirrored():
+                with await link.open(request) as channel:
+                    result = await execution.follow(channel, stop or asyncio.Event())
+                    observation = execution.observe(result)
         except ProtocolError as violation:
             link.abort(violation)
         except ChannelClosedError:

@@ -2,29 +2,44 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from codeact_cli.errors import SandboxError
+from codeact_cli.errors import SandboxError, UsageError
 from codeact_cli.events import Notice, Sink
 from codeact_cli.guest.frames import ProtocolError
 from codeact_cli.guest.link import ChannelClosedError, Link
+from codeact_cli.network.gateway import Gateway
 from codeact_cli.sandbox.backends import Backend
 from codeact_cli.sandbox.backends.choice import prepare_backend
-from codeact_cli.sandbox.connection import Call, CallError, Connection, Facts
+from codeact_cli.sandbox.connection import Call, CallError, Connection, Facts, Services
+from codeact_cli.sandbox.mirror import Mirror
+from codeact_cli.sandbox.mounts import extra_mounts, workspace_mounts
+from codeact_cli.sandbox.recipe import Recipe
 from codeact_cli.settings import Settings
 from codeact_cli.threads import in_thread
+from codeact_cli.workspace.folder import Folder
+from codeact_cli.workspace.ignore import DEPENDENCIES
+from codeact_cli.workspace.survey import Survey, survey
 
 Function = Callable[[Call], Awaitable[Any]]
 
 
 class Sandbox:
     backend: Backend
+    recipe: Recipe
+    folder: Folder  # the workspace on the host, without what is hidden
 
-    def __init__(self, settings: Settings, emit: Sink) -> None:
+    def __init__(self, settings: Settings, emit: Sink, gateway: Gateway | None = None) -> None:
         self._settings = settings
         self._emit = emit
+        self._environment = dict(map(_variable, settings.env))
+        self.gateway = gateway or Gateway(settings.allow_host, emit)
         self._connection: Connection | None = None
+        self._mirror: Mirror | None = None
+        self._mount_points: list[Path] = []
         self._replacing = asyncio.Lock()
         # What the code of each interpreter may call on the host.
         self.functions: dict[str, Mapping[str, Function]] = {}
@@ -38,15 +53,35 @@ class Sandbox:
         return self._connected().link
 
     async def start(self) -> None:
-        self.backend = await in_thread(prepare_backend, self._settings, self._emit)
-        await self.restart()
+        await self._connect(await self.prepare())
+
+    async def prepare(self) -> Survey:
+        found = await in_thread(self._survey)
+        self.recipe = Recipe(self._settings, self.folder)
+        self.backend = await in_thread(
+            prepare_backend, self._settings, self.recipe.layers, self._emit
+        )
+        return found
 
     async def restart(self) -> None:
         await self.close()
-        self._connection = await Connection.open(self.backend, self._settings.memory, self._answer)
+        await self._connect(await in_thread(self._survey))
 
     async def close(self) -> ProtocolError | None:
-        return await self._connection.close() if self._connection else None
+        violation = await self._connection.close() if self._connection else None
+        while self._mount_points:
+            with contextlib.suppress(OSError):
+                self._mount_points.pop().rmdir()
+        return violation
+
+    @contextlib.asynccontextmanager
+    async def mirrored(self) -> AsyncIterator[None]:
+        """Wraps an action, for a workspace that is not mounted."""
+        if mirror := self._mirror:
+            await mirror.push()
+        yield
+        if mirror and not self._settings.read_only:
+            await mirror.pull()
 
     async def replace(self, lost: Link) -> None:
         """Start a new guest after `lost` has ended, unless another caller already has."""
@@ -76,6 +111,45 @@ class Sandbox:
                 self.link.abort(error)
             raise SandboxError(f"The sandbox was lost, so it could not {doing}.") from None
 
+    def _survey(self) -> Survey:
+        found = survey(self._settings)
+        self.folder = Folder(self._settings.workspace, found.hidden)
+        return found
+
+    async def _connect(self, found: Survey) -> None:
+        settings, backend = self._settings, self.backend
+        if settings.setup:
+            self._shadow_dependencies(found)
+        mounts = (
+            workspace_mounts(self.folder.root, found, settings) if backend.mounts_workspace else []
+        )
+        options = {
+            "memory": settings.memory,
+            "environment": self._environment,
+            "proxy": not backend.has_network,
+            "leash": backend.leash,
+            "shadowed": sorted(found.shadowed) if settings.setup else [],
+        }
+        services = Services(self._answer, self.gateway.serve)
+        self._connection = await Connection.open(
+            backend, mounts + extra_mounts(settings), options, services
+        )
+        if not backend.mounts_workspace:
+            self._mirror = Mirror(
+                self.link, self.folder, found.hidden | found.read_only, self._emit
+            )
+            with self.explained("take the workspace"):
+                await self._mirror.push()
+
+    def _shadow_dependencies(self, found: Survey) -> None:
+        """What --setup installed needs a place to appear, even if the user has no such folder."""
+        for name in DEPENDENCIES:
+            with contextlib.suppress(OSError):
+                if self.backend.mounts_workspace:
+                    (self.folder.root / name).mkdir()
+                    self._mount_points.append(self.folder.root / name)
+                found.shadowed.add(name)
+
     def _connected(self) -> Connection:
         assert self._connection, "the sandbox has not been started"
         return self._connection
@@ -85,3 +159,10 @@ class Sandbox:
         if not function:
             raise CallError("it is not available in this session")
         return await function(call)
+
+
+def _variable(given: str) -> tuple[str, str]:
+    name, has_value, value = given.partition("=")
+    if not has_value and name not in os.environ:
+        raise UsageError(f"--env names {name}, which is not set. Set it, or write {name}=VALUE.")
+    return name, value if has_value else os.environ[name]

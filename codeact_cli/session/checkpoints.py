@@ -3,11 +3,10 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
 
-from codeact_cli import events, home
+from codeact_cli import events
 from codeact_cli.errors import UsageError
-from codeact_cli.session.history import History, Turn
+from codeact_cli.session.history import Turn
 from codeact_cli.session.session import Session
 from codeact_cli.text import listed, one_line
 from codeact_cli.workspace.applying import Applied, apply
@@ -22,7 +21,7 @@ HEARTBEAT = 0.5  # seconds between the signs of life that a running turn gives
 class Checkpoints:
     def __init__(self, session: Session, folder: Folder) -> None:
         self._session = session
-        self._objects = session.objects
+        self.objects = session.objects
         self._folder = folder
         self._latest: Snapshot | None = None
         self._one_at_a_time = threading.Lock()
@@ -33,15 +32,14 @@ class Checkpoints:
         with self._one_at_a_time:
             known = start_of_turn or self._latest
             with contextlib.suppress(OSError, ValueError):
-                known = known or Snapshot(**self._objects.read_json(pointer.read_text()))
+                known = known or Snapshot(**self.objects.read_json(pointer.read_text()))
             self._latest = Scanner(
                 self._folder,
-                self._objects,
+                self.objects,
                 known or Snapshot(),
-                _own_folders(self._folder),
                 same_cover=bool(start_of_turn),
             ).scan()
-            name = self._objects.add_json(vars(self._latest))
+            name = self.objects.add_json(vars(self._latest))
             with open(pointer, "w", opener=private) as file:
                 file.write(name)
             return self._latest, name
@@ -52,23 +50,27 @@ class Checkpoints:
         if not turns or turns[-1].changes or not turns[-1].snapshot:
             return
         with contextlib.suppress(OSError):
-            start = Snapshot(**self._objects.read_json(turns[-1].snapshot))
+            start = Snapshot(**self.objects.read_json(turns[-1].snapshot))
             found = compare(start, self.take(start)[0])
             its_own = [change for change in found if self._came_before_death(change)]
-            self._session.record(events.Changed(self._objects.add_json(its_own)))
+            self._session.record(events.Changed(self.objects.add_json(its_own)))
+
+    def last_changes(self) -> list[Change]:
+        turns = self._session.history.turns
+        return _changes_of(turns[-1], self.objects) if turns else []
 
     def undo(self) -> list[events.Notice]:
         if not (turns := self._session.history.turns):
             raise UsageError("There is no turn to undo.")
-        backwards = [change.reversed() for change in changes_of(turns[-1], self._objects)]
-        applied = apply(backwards, self._folder, self._objects)
+        backwards = [change.reversed() for change in self.last_changes()]
+        applied = apply(backwards, self._folder, self.objects)
         self._session.record(events.Undone())
         return report(f"Undid “{one_line(turns[-1].title, 60)}”", applied)
 
     def redo(self) -> list[events.Notice]:
         if not (undone := self._session.history.undone):
             raise UsageError("There is no turn to redo.")
-        applied = apply(changes_of(undone[-1], self._objects), self._folder, self._objects)
+        applied = apply(_changes_of(undone[-1], self.objects), self._folder, self.objects)
         self._session.record(events.Redone())
         return report(f"Redid “{one_line(undone[-1].title, 60)}”", applied)
 
@@ -80,12 +82,7 @@ class Checkpoints:
         return changed <= self._session.last_alive + 2 * HEARTBEAT
 
 
-def _own_folders(folder: Folder) -> list[str]:
-    """codeact's data may lie in the workspace, and must not be stored in itself."""
-    return [os.path.relpath(home.data_folder().resolve(), folder.root)]
-
-
-def changes_of(turn: Turn, objects: Objects) -> list[Change]:
+def _changes_of(turn: Turn, objects: Objects) -> list[Change]:
     if not turn.acted:
         return []
     try:
@@ -93,13 +90,6 @@ def changes_of(turn: Turn, objects: Objects) -> list[Change]:
     except FileNotFoundError:
         why = "have been pruned" if turn.changes else "were not recorded"
         raise UsageError(f"The changes of “{one_line(turn.title, 60)}” {why}.") from None
-
-
-def last_diff(history: History, objects: Objects) -> Iterator[str]:
-    from codeact_cli.workspace.diffs import unified
-
-    for turn in history.turns[-1:]:
-        yield from unified(changes_of(turn, objects), objects)
 
 
 def report(what_was_done: str, applied: Applied) -> list[events.Notice]:

@@ -20,6 +20,7 @@ class Turn:
 class History:
     def __init__(self) -> None:
         self.stretch = 0
+        self.copied: str | None = None
         self._stack = [Turn(stretches=[0], finished=True)]  # the first stands for "before any"
         self._undone: list[tuple[Turn, int]] = []
 
@@ -63,6 +64,8 @@ class History:
                 turn.changes = changes
             case events.Saved(state):
                 turn.state = state
+            case events.Copied(snapshot):
+                self.copied = snapshot
             case events.Undone() | events.Redone():
                 self._move(event)
 

@@ -68,6 +68,7 @@ def _prune_workspace(shared: Path, sessions: list[Stored]) -> None:
 def _wanted_by(stored: Stored, objects: Objects) -> Iterator[str]:
     history = stored.history()
     yield from _with_contents(objects, "state", history.state)  # resuming never expires
+    yield from _with_contents(objects, "snapshot", history.copied)
     if _is_recent(stored.log):
         for turn in [*history.turns[-TURNS_KEPT:], *history.undone]:
             yield from _with_contents(objects, "state", turn.state)

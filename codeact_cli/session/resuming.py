@@ -1,6 +1,12 @@
-"""Which session the settings ask to continue."""
+"""Where a session begins: which one it continues, and in which workspace."""
 
+import atexit
+import contextlib
+import dataclasses
+import os
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from codeact_cli.errors import UsageError
@@ -22,6 +28,21 @@ def settings_for(flags: Mapping[str, Any]) -> Settings:
         raise UsageError("--no-session cannot continue a session. Drop it, or drop -c and -r.")
     if stored := to_resume(settings):
         stored.check_format()
-        if settings.resume and not flags.get("workspace"):
+        if settings.resume and not settings.workspace_is_named:
             return load_settings({**flags, "workspace": stored.workspace})
-    return settings
+        return settings
+    return settings if settings.workspace_is_named else _away_from_home(settings)
+
+
+def _away_from_home(settings: Settings) -> Settings:
+    """cron starts in the home folder, and nobody means to hand over all of that."""
+    if not Path(os.path.expanduser("~")).resolve().is_relative_to(settings.workspace):
+        return settings
+    empty = Path(tempfile.mkdtemp(prefix="codeact-workspace-")).resolve()
+    atexit.register(_remove_if_empty, empty)
+    return dataclasses.replace(settings, workspace=empty, workspace_is_temporary=True)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

@@ -39,6 +39,10 @@ class Stored:
         return self.folder / "images"
 
     @property
+    def copy(self) -> Path:
+        return self.folder / "copy"
+
+    @property
     def shared(self) -> Path:
         """The folder of what all the sessions of this workspace share."""
         name = hashlib.sha256(os.fsencode(self.workspace)).hexdigest()[:16]

@@ -8,20 +8,26 @@ from typing import Literal, TypeVar
 
 from codeact_cli.records import Language
 from codeact_cli.settings.forms import (
+    HOST,
     MEMORY,
     MODULE,
+    MOUNT,
     SECONDS,
     SWITCH,
     URL,
+    VARIABLE,
     Form,
+    Shared,
     choice,
     many,
     number,
     path,
     text,
 )
+from codeact_cli.settings.hosts import HostRule
 
 Value = TypeVar("Value")
+_BACKENDS = ("auto", "docker", "bubblewrap", "host")
 
 
 @dataclass(frozen=True)
@@ -93,10 +99,30 @@ class Settings:
 
     workspace: Path = _option("Sandbox", path("FOLDER"), Path(),
         "The folder to work in.", "-C")
-    sandbox: str = _option("Sandbox", choice("auto", "docker"), "auto",
-        "What isolates the code.")
+    sandbox: str = _option("Sandbox", choice(*_BACKENDS), "auto",
+        "What isolates the code. auto: Docker, or else bubblewrap. host: nothing does.")
     image: str | None = _option("Sandbox", text("IMAGE"), None,
         "Any image with bash and Python 3.9 or later, in place of the default.")
+    with_: tuple[str, ...] = _option("Sandbox", many(text("PACKAGE_OR_FILE")), (),
+        "Install a Python package, a requirements.txt or a pyproject.toml.", name="with")
+    setup: str | None = _option("Sandbox", text("CMD"), None,
+        "Run this once beforehand, with network, and cache what it installs.")
+    unhide: tuple[str, ...] = _option("Sandbox", many(text("PATH")), (),
+        "Show a file that would be hidden, such as .env.")
+    read_only: bool = _option("Sandbox", SWITCH, False,
+        "Do not let the workspace be changed.")
+    copy: bool = _option("Sandbox", SWITCH, False,
+        "Work on a copy, whose changes you then apply or discard.")
+    git_write: bool = _option("Sandbox", SWITCH, False,
+        "Let .git be changed, as by a commit.")
+    mount: tuple[Shared, ...] = _option("Sandbox", many(MOUNT), (),
+        "Share another file or folder, read-only unless it ends in :rw.")
+    env: tuple[str, ...] = _option("Sandbox", many(VARIABLE), (),
+        "Set a variable in the sandbox, or pass on your own.")
+    allow_host: tuple[HostRule, ...] = _option("Sandbox", many(HOST), (),
+        "Let the sandbox reach this host. *.example.com covers subdomains.")
+    network: Literal["none", "full"] = _option("Sandbox", choice("none", "full"), "none",
+        "full: share this machine's network, with no allowlist.")
 
     file: tuple[Path, ...] = _option("In and out", many(path("FILE")), (),
         "Copy this file into the sandbox, and tell the model about it.", "-f")
@@ -116,6 +142,10 @@ class Settings:
     no_session: bool = _option("Sessions", SWITCH, False,
         "Store nothing, so that there is no resume and no undo.")
 
+    workspace_is_named: bool = True  # or else it is just where codeact was started
+    workspace_is_temporary: bool = False
+    original: Path | None = None  # the user's folder, if the workspace is a copy of it
+
     @property
     def languages(self) -> list[Language]:
         """Those in which the model may act."""
@@ -126,7 +156,7 @@ class Settings:
 @functools.cache
 def options() -> dict[str, Option]:
     """Each field of Settings with its option, whose `name` is the flag without its dashes."""
-    declared = {field.name: field.metadata["option"] for field in dataclasses.fields(Settings)}
+    declared = {f.name: f.metadata["option"] for f in dataclasses.fields(Settings) if f.metadata}
     return {
         field: dataclasses.replace(option, name=option.name or field.replace("_", "-"))
         for field, option in declared.items()

@@ -6,7 +6,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from codeact_cli.settings.hosts import HostRule
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,23 @@ def _parse_memory(value: Any) -> int:
     return size
 
 
+class Shared(NamedTuple):
+    source: Path
+    target: str
+    writable: bool
+
+
+def _parse_mount(value: Any) -> Shared:
+    match = re.fullmatch(r"([^:]+)(?::(/[^:]+))?(?::(ro|rw))?", value)
+    if not match or not os.path.exists(source := os.path.expanduser(match[1])):
+        raise ValueError
+    target = os.path.abspath(match[2] or source)
+    return Shared(Path(source).resolve(), target, match[3] == "rw")
+
+
+MOUNT = Form("PATH[:TARGET][:rw]", "a path that exists, as in data or data:/data:rw", _parse_mount)
+HOST = Form("HOST[:PORT]", "a host, such as example.com or localhost:8000", HostRule.parse)
+VARIABLE = text("NAME[=VALUE]", r"(?s)[A-Za-z_]\w*(=.*)?", "NAME or NAME=VALUE")
 SWITCH = Form("", "true or false", _parse_switch)
 MEMORY = Form("SIZE", "a size of at least 64m, such as 512m or 4g", _parse_memory)
 URL = text("URL", r"https?://[^\s/]+\S*", "an address such as http://localhost:8000/v1")

@@ -28,7 +28,8 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
         overrides = dict(_from_table(section))
         if workspace.is_relative_to(Path(os.path.expanduser(path)).resolve()):
             values.update(overrides)
-    return Settings(**{**values, **chosen, "workspace": workspace})
+    values.update(chosen, workspace=workspace, workspace_is_named="workspace" in chosen)
+    return Settings(**values)
 
 
 def _existing_folder(path: Path) -> Path:

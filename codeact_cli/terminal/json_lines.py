@@ -24,6 +24,8 @@ def public_form(event: events.Event) -> dict[str, Any] | None:
         case events.Observed(step, seen, "model" | "user"):
             fields = {"status": seen.status, "output": seen.output, "seconds": seen.seconds}
             return {"type": "observation", "step": step, **fields, "images": seen.images}
+        case events.Contacted(host, port, allowed):
+            return {"type": "connection", "host": host, "port": port, "allowed": allowed}
         case events.Notice(text):
             return {"type": "notice", "text": text}
         case events.Finished(result):

@@ -17,7 +17,9 @@ from codeact_cli.terminal import standard_input
 from codeact_cli.terminal.dialog import Dialog
 from codeact_cli.terminal.plain_keyboard import PlainKeyboard
 from codeact_cli.terminal.run_output import RunOutput
+from codeact_cli.terminal.sessions import diff_lines
 from codeact_cli.wiring import open_agent
+from codeact_cli.workspace.folder import Folder
 
 
 async def run_task(argument: str | None, flags: Mapping[str, Any]) -> int:
@@ -41,7 +43,7 @@ async def _run(argument: str | None, settings: Settings, output: RunOutput) -> R
     task = await _find_task(argument, settings)
     for path in settings.file:
         if not path.is_fifo():  # which can be opened only once
-            with opened(path, settings.workspace):
+            with opened(path, Folder(settings.workspace)):
                 pass  # refused now, rather than after the sandbox has started
     async with open_agent(settings, output, user) as agent:
         attachments = [await agent.attacher.file(path) for path in settings.file]
@@ -49,7 +51,10 @@ async def _run(argument: str | None, settings: Settings, output: RunOutput) -> R
         if has_data and not settings.no_stdin:
             piped = await agent.attacher.piped(standard_input.read_data(output))
             attachments += [piped] if piped else []
-        return await agent.turn(task, attachments)
+        result = await agent.turn(task, attachments)
+        if agent.keeper and agent.keeper.copy:
+            output.offer_copy(diff_lines(agent.keeper.checkpoints, agent.keeper.copy))
+        return result
 
 
 async def _find_task(argument: str | None, settings: Settings) -> str:

@@ -1,14 +1,19 @@
 """What `codeact run` prints: the answer alone on stdout, and all else on stderr."""
 
+import itertools
 import os
 import sys
+from collections.abc import Iterator
 
 from codeact_cli import events
 from codeact_cli.records import Result
 from codeact_cli.terminal.json_lines import JsonLines
+from codeact_cli.terminal.layout import coloured
 from codeact_cli.terminal.screen import StreamScreen
 from codeact_cli.terminal.transcript import Transcript
 from codeact_cli.text import printable
+
+_DIFF_LINES = 200
 
 
 class RunOutput:
@@ -37,6 +42,14 @@ class RunOutput:
 
     def _is_afterword(self, event: events.Event) -> bool:
         return bool(self.result) and getattr(event, "level", "info") == "info"
+
+    def offer_copy(self, diff: Iterator[str]) -> None:
+        if self._quiet or not (lines := coloured(itertools.islice(diff, _DIFF_LINES))):
+            return
+        for line in lines:
+            self.transcript.draw(line)
+        rest = "`codeact diff` shows the rest. " if next(diff, None) else ""
+        self.transcript.say(f"{rest}Run `codeact apply`, or `codeact apply --discard`.", "yellow")
 
     def _show_progress(self, event: events.Event) -> None:
         """Prose waits for an action to follow it: without one it is the answer, for stdout."""

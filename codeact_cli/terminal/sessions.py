@@ -1,19 +1,22 @@
 """The commands that read stored sessions, or undo their files, with no sandbox and no model."""
 
 import contextlib
+import dataclasses
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 
 from codeact_cli import events
 from codeact_cli.errors import UsageError
 from codeact_cli.records import Action
 from codeact_cli.session import store
-from codeact_cli.session.checkpoints import Checkpoints, last_diff
+from codeact_cli.session.checkpoints import Checkpoints
+from codeact_cli.session.history import History
 from codeact_cli.session.session import Session
 from codeact_cli.session.store import Stored
+from codeact_cli.session.working_copy import WorkingCopy
+from codeact_cli.settings import Settings
 from codeact_cli.terminal.layout import coloured
 from codeact_cli.terminal.screen import PlainConsole
 from codeact_cli.text import one_line, printable
@@ -42,15 +45,33 @@ def _title(stored: Stored) -> str:
     return ""
 
 
-def move(workspace: Path, reference: str | None, *, forwards: bool) -> None:
-    with _opened(workspace, reference, forwards) as (_, checkpoints):
-        for notice in checkpoints.redo() if forwards else checkpoints.undo():
-            print(printable(notice.text))
+def move(settings: Settings, reference: str | None, *, forwards: bool) -> None:
+    def can_move(history: History) -> bool:
+        return bool(history.undone if forwards else history.turns)
+
+    wanted = "no turn that was undone" if forwards else "no turn that still stands"
+    with _opened(settings, reference, can_move, wanted) as (checkpoints, _):
+        _print(checkpoints.redo() if forwards else checkpoints.undo())
 
 
-def show_diff(workspace: Path, reference: str | None) -> None:
-    with _opened(workspace, reference, forwards=False) as (session, _):
-        print_diff(last_diff(session.history, session.objects))
+def show_diff(settings: Settings, reference: str | None) -> None:
+    with _opened(settings, reference, lambda past: bool(past.turns), "no turn to show") as opened:
+        print_diff(diff_lines(*opened))
+
+
+def settle_copy(settings: Settings, reference: str | None, *, keep: bool) -> None:
+    wanted = "no session that was run with --copy"
+    with _opened(settings, reference, lambda past: bool(past.copied), wanted) as (_, copy):
+        if not copy:
+            raise UsageError(f"Session {reference} was not run with --copy.")
+        _print(copy.apply() if keep else copy.discard())
+
+
+def diff_lines(checkpoints: Checkpoints, copy: WorkingCopy | None) -> Iterator[str]:
+    """On a copy, all that waits to be applied; otherwise what the last turn changed."""
+    from codeact_cli.workspace.diffs import unified
+
+    return unified(copy.pending() if copy else checkpoints.last_changes(), checkpoints.objects)
 
 
 def print_diff(lines: Iterable[str]) -> None:
@@ -62,23 +83,23 @@ def print_diff(lines: Iterable[str]) -> None:
 
 @contextlib.contextmanager
 def _opened(
-    workspace: Path, reference: str | None, forwards: bool
-) -> Iterator[tuple[Session, Checkpoints]]:
-    stored = store.find(reference) if reference else _next_to_move(workspace, forwards)
-    with contextlib.closing(Session.reopen(stored, _warn)) as session:
-        checkpoints = Checkpoints(session, Folder(stored.workspace))
-        checkpoints.recover()
-        yield session, checkpoints
-
-
-def _next_to_move(workspace: Path, forwards: bool) -> Stored:
+    settings: Settings, reference: str | None, fits: Callable[[History], bool], lack: str
+) -> Iterator[tuple[Checkpoints, WorkingCopy | None]]:
     """Each `run` is a session of its own, so undoing again reaches the one before."""
-    for stored in store.newest_first(workspace):
-        history = stored.history()
-        if history.undone if forwards else history.turns:
-            return stored
-    wanted = "was undone" if forwards else "still stands"
-    raise UsageError(f"{workspace} has no turn that {wanted}. Name another workspace with -C.")
+    fitting = (each for each in store.newest_first(settings.workspace) if fits(each.history()))
+    if not (stored := store.find(reference) if reference else next(fitting, None)):
+        raise UsageError(f"{settings.workspace} has {lack}. Name another workspace with -C.")
+    settings = dataclasses.replace(settings, workspace=stored.workspace)
+    with contextlib.closing(Session.reopen(stored, _warn)) as session:
+        copy = WorkingCopy(session, settings) if session.history.copied else None
+        checkpoints = Checkpoints(session, copy.folder if copy else Folder(stored.workspace))
+        checkpoints.recover()
+        yield checkpoints, copy
+
+
+def _print(notices: Iterable[events.Notice]) -> None:
+    for notice in notices:
+        print(printable(notice.text))
 
 
 def _warn(event: events.Event) -> None:

@@ -54,7 +54,7 @@ def apply(changes: Sequence[Change], folder: Folder, objects: Objects) -> Applie
             left[change.path] = "it has been edited since"
     each(due, _open_up)
     each(reversed(due), _clear_away)
-    each(due, put)
+    each((change for change in due if change.new), put)
     remaining = [change for change in reversed(due) if change.new or change.path in left]
     each(remaining, lambda parent, name, c: _settle(parent, name, c, c.path in left))
     return Applied([change for change in due if change.path not in left], left)

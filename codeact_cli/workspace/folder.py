@@ -5,7 +5,7 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
@@ -13,15 +13,19 @@ DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Folder:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, hidden: Collection[str] = ()) -> None:
         self.root = root
+        self.hidden = hidden
 
     def open(self, path: str) -> BinaryIO:
         """Open a regular file for reading. Symlinks that stay inside the folder are fine."""
         target = Path(os.path.realpath(self.root / path))
         if not target.is_relative_to(self.root):
             raise PermissionError(errno.EACCES, "it leads out of the workspace", path)
-        return self.open_exactly(str(target.relative_to(self.root)))
+        inner = str(target.relative_to(self.root))
+        if is_within(inner, self.hidden):
+            raise PermissionError(errno.EACCES, "it is hidden, unless named with --unhide", path)
+        return self.open_exactly(inner)
 
     def open_exactly(self, path: str) -> BinaryIO:
         """Open a regular file by a path that has no symlink in it."""
@@ -42,6 +46,13 @@ class Folder:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+def is_within(path: str, paths: Collection[str]) -> bool:
+    """Whether `path` is one of `paths`, or lies in one of them."""
+    while path and path not in paths:
+        path = path.rpartition("/")[0]
+    return bool(path)
 
 
 def open_regular(parent: int, name: str) -> io.BufferedReader:

@@ -18,7 +18,8 @@ _NAMED_FILES = 4
 
 def listing(folder: Folder) -> str:
     try:
-        entries = sorted(os.scandir(folder.root), key=lambda e: (e.name.startswith("."), e.name))
+        visible = [entry for entry in os.scandir(folder.root) if entry.name not in folder.hidden]
+        entries = sorted(visible, key=lambda entry: (entry.name.startswith("."), entry.name))
         names = [_describe(entry) for entry in entries[:_LISTED]]
     except OSError as error:
         return f"unreadable ({error.strerror})"

@@ -3,7 +3,6 @@
 import os
 import stat
 import time
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,7 +41,6 @@ class Scanner:
         folder: Folder,
         objects: Objects,
         known: Snapshot,
-        skipped: Collection[str],
         *,
         same_cover: bool = False,
     ) -> None:
@@ -50,7 +48,6 @@ class Scanner:
         self._folder = folder
         self._objects = objects
         self._known = known
-        self._skipped = skipped
         self._ignored = set(known.left_out) if same_cover else IgnoredFolders(folder)
         self._most = MAX_ENTRIES * (2 if same_cover else 1)
         self._snapshot = Snapshot()
@@ -60,7 +57,7 @@ class Scanner:
     def scan(self) -> Snapshot:
         entries, known = self._snapshot.entries, self._known.entries
         for path, found, parent in walk(self._folder, self._should_enter, self._leave_out):
-            if found.name == ".git" or path in self._skipped:
+            if found.name == ".git":
                 continue
             try:
                 status = found.stat(follow_symlinks=False)

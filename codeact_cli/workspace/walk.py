@@ -19,6 +19,8 @@ def walk(
     def visit(directory: int, prefix: str) -> Iterator[Found]:
         for entry in list(os.scandir(directory)):
             path = prefix + entry.name
+            if path in folder.hidden:
+                continue
             yield path, entry, directory
             if entry.is_dir(follow_symlinks=False) and should_enter(path):
                 yield from enter(directory, entry.name, path)

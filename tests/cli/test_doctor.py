@@ -9,7 +9,7 @@ def test_a_sound_set_up(codeact):
     assert done.returncode == 0
 
 
-def test_too_little_memory_and_a_missing_image_are_warnings(codeact):
+def test_too_little_memory_and_a_missing_image_are_warnings(codeact, engine):
     codeact.model.script = ["OK"]
     report = codeact("doctor", "--memory", "9t", "--image", "not-here").stdout
     assert "lower --memory" in report

@@ -47,6 +47,6 @@ async def open_box(workspace, **options):
 
 
 @pytest.fixture(scope="module")
-async def box(engine, tmp_path_factory):
+async def box(any_sandbox, tmp_path_factory):
     async with open_box(tmp_path_factory.mktemp("work")) as box:
         yield box

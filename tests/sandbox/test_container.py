@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from codeact_cli.sandbox.images import default_tag
+from codeact_cli.sandbox.sources import default_tag
 from tests.harness import assert_clear_failure, eventually, of_type
 from tests.sandbox.conftest import open_box
 from tests.scripted import bash, py
@@ -41,7 +41,7 @@ def test_the_container_is_locked_down(codeact, engine):
 @pytest.mark.parametrize(
     ("number", "exit_status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
-def test_no_container_outlives_a_signal(codeact, number, exit_status):
+def test_no_container_outlives_a_signal(codeact, engine, number, exit_status):
     codeact.model.script = [py("open('running', 'w'); sum(range(10**13))")]
     with codeact.start("run", "task", "--json") as process:
         eventually((codeact.workspace / "running").exists)
@@ -52,7 +52,7 @@ def test_no_container_outlives_a_signal(codeact, number, exit_status):
     eventually(lambda: not codeact.containers())
 
 
-def test_two_runs_at_once_do_not_clash(codeact):
+def test_two_runs_at_once_do_not_clash(codeact, engine):
     wait_for_both = "touch $HOSTNAME; until [ $(ls | wc -l) = 2 ]; do sleep 0.05; done"
     codeact.model.fallback = lambda r: "met" if len(r["messages"]) > 2 else bash(wait_for_both)
     runs = [codeact.start("run", "task") for _ in range(2)]

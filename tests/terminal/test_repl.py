@@ -1,4 +1,5 @@
 import re
+import time
 
 from tests.harness import eventually
 from tests.scripted import Fail, Say, bash, py, text_of
@@ -205,3 +206,15 @@ def test_compact_export_and_resume(repl, codeact):
     terminal.enter("/resume", then=earlier)
     terminal.enter(f"/resume {earlier}", then="Resumed")
     terminal.enter("/py print(old.upper())", then="FROM BEFORE")
+
+
+def test_a_new_host_is_asked_about_with_the_clock_stopped(repl, codeact, site):
+    fetch = f"!curl -s {site.url}/text | tr a-z A-Z"
+    terminal = repl("--timeout", "1")
+    terminal.enter(fetch, then="Let the sandbox reach")
+    time.sleep(1.2)
+    terminal.enter("o", then="HELLO")
+    terminal.enter(fetch, then="Let the sandbox reach")
+    terminal.enter("a", then="HELLO")
+    codeact.run(bash(fetch[1:]), "ok")
+    assert codeact.model.last_told().endswith("HELLO")

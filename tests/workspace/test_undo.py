@@ -26,9 +26,9 @@ class Bench:
         subprocess.run(["bash", "-c", script], cwd=self.root, stderr=subprocess.DEVNULL)
 
     def turn(self, script):
-        self.start = Scanner(Folder(self.root), self.objects, Snapshot(), ()).scan()
+        self.start = Scanner(Folder(self.root), self.objects, Snapshot()).scan()
         self.shell(script)
-        end = Scanner(Folder(self.root), self.objects, self.start, (), same_cover=True).scan()
+        end = Scanner(Folder(self.root), self.objects, self.start, same_cover=True).scan()
         self.changes = compare(self.start, end)
 
     def undo(self):

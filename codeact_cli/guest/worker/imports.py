@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import importlib
 import importlib.machinery
 import os
@@ -57,7 +58,20 @@ class ImportGuard:
     def _allows(self, module: str) -> bool:
         if any(name == "*" or f"{module}.".startswith(f"{name}.") for name in self.policy["names"]):
             return True
-        return self.policy["any_package"] and not _is_standard(module.partition(".")[0])
+        package = module.partition(".")[0]
+        if self.policy["any_package"]:
+            return not _is_standard(package)
+        return any(package in _modules_of(name) for name in self.policy["installed_for_it"])
+
+
+@functools.cache
+def _modules_of(distribution: str) -> set[str]:
+    from importlib import metadata
+
+    try:
+        return {file.parts[0].partition(".")[0] for file in metadata.files(distribution) or []}
+    except metadata.PackageNotFoundError:
+        return set()
 
 
 def _is_standard(name: str) -> bool:

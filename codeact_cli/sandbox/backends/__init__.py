@@ -1,11 +1,19 @@
 """A back end starts one process in isolation, and hands back its stdin and stdout."""
 
+import abc
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Protocol
+
+from codeact_cli.sandbox.mounts import WORKSPACE, Mount
 
 MAX_PROCESSES = 512
+FOLDERS = {"workspace": WORKSPACE, "runtime": "/run/codeact", "scratch": "/var/tmp/codeact"}
+# For `bash -c`, with the guest's source as $0.
+LAUNCH = """
+for python in python3 python; do hash $python 2>&- && exec $python -I -c "$0"; done
+echo "the image has no Python" >&2
+"""
 
 
 @dataclass(frozen=True)
@@ -16,9 +24,16 @@ class Process:
     remove: Callable[[], Awaitable[None]]  # ends it, with all that it started
 
 
-class Backend(Protocol):
-    name: str
-    folders: dict[str, str]  # workspace, runtime and scratch, as the guest sees them
-    remedy: str  # for a guest that does not start
+class Backend(abc.ABC):
+    """Its constructor blocks through the slow work that comes once, such as building an image."""
 
-    async def start(self, python_source: str) -> Process: ...
+    name: str
+    image = ""  # what it starts from
+    remedy: str  # for a guest that does not start
+    folders = FOLDERS  # as the guest sees them
+    mounts_workspace = True  # or else it is mirrored over the stream
+    has_network = False  # of its own, and so no need of the proxy
+    leash = 0.0  # where stdin may stay open after codeact dies: the silence that ends the guest
+
+    @abc.abstractmethod
+    async def start(self, python_source: str, mounts: list[Mount]) -> Process: ...

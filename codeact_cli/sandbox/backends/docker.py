@@ -8,42 +8,42 @@ import time
 from typing import Any
 
 import docker.errors
-from docker.types import LogConfig, Mount
+import docker.types
 
 from codeact_cli.events import Sink
 from codeact_cli.sandbox import engine
-from codeact_cli.sandbox.backends import MAX_PROCESSES, Process
+from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, Process
 from codeact_cli.sandbox.backends.attachment import Attachment
 from codeact_cli.sandbox.images import Images
+from codeact_cli.sandbox.mounts import Mount
+from codeact_cli.sandbox.recipe import Layer
 from codeact_cli.settings import Settings
 from codeact_cli.threads import in_thread
 
 _DEFAULT_CPUS = 4
 _ABANDONED_AFTER = 60
-_LAUNCH = """
-for python in python3 python; do hash $python 2>&- && exec $python -I -c "$0"; done
-echo "the image has no Python" >&2
-"""
+_PODMAN_LEASH = 30
 
 
-class DockerBackend:
+class DockerBackend(Backend):
     name = "docker"
     remedy = "The image needs bash and Python 3.9 or later: choose another with --image."
 
-    def __init__(self, settings: Settings, emit: Sink) -> None:
-        self.folders = {
-            "workspace": "/workspace",
-            "runtime": "/run/codeact",
-            "scratch": "/var/tmp/codeact",
-        }
+    def __init__(self, settings: Settings, layers: list[Layer], emit: Sink) -> None:
         self._settings = settings
         self._client = engine.connect()
         with engine.explained("describe itself"):
             self._info = self._client.info()
-        self._image = Images(self._client, emit).ensure(settings.image)
+        self.image = Images(self._client, emit).ensure(settings.image, layers)
+        self.mounts_workspace = not settings.copy  # so that a remote engine will do
+        self.has_network = settings.network == "full"
+        self.leash = _PODMAN_LEASH if "BuildahVersion" in self._info else 0
+        # A rootless engine maps its root, and no other user, to the caller.
+        rootless = "name=rootless" in (self._info.get("SecurityOptions") or [])
+        self._user = (0, 0) if rootless else (os.getuid(), os.getgid())
 
-    async def start(self, python_source: str) -> Process:
-        starting = in_thread(self._start, python_source)
+    async def start(self, python_source: str, mounts: list[Mount]) -> Process:
+        starting = in_thread(self._start, python_source, mounts)
         try:
             container, attachment = await asyncio.shield(starting)
         except asyncio.CancelledError:
@@ -55,24 +55,24 @@ class DockerBackend:
         remove = functools.partial(in_thread, self._remove, container)
         return Process(reader, writer, attachment.complaints, remove)
 
-    def _start(self, python_source: str) -> tuple[str, Attachment]:
+    def _start(self, python_source: str, mounts: list[Mount]) -> tuple[str, Attachment]:
         api = self._client.api
-        rootless = "name=rootless" in (self._info.get("SecurityOptions") or [])
-        with engine.explained("create the container"):
+        with engine.explained("create the container", "With a remote engine, pass --copy."):
             container: str = api.create_container(
-                self._image,
-                entrypoint=["bash", "-c", _LAUNCH, python_source],
-                # A rootless engine maps its root, and no other user, to the caller.
-                user="0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
+                self.image,
+                entrypoint=["bash", "-c", LAUNCH, python_source],
+                user=":".join(map(str, self._user)),
                 working_dir=self.folders["workspace"],
                 stdin_open=True,  # without `detach`, stdin closes when this process goes
                 labels={engine.LABEL: "sandbox"},
                 healthcheck={"test": ["NONE"]},
-                host_config=api.create_host_config(**self._confinement()),
+                host_config=api.create_host_config(**self._confinement(mounts)),
                 use_config_proxy=False,
             )["Id"]
         try:
-            with engine.explained(f"start {self._image}", self.remedy):
+            with engine.explained(f"start {self.image}", self.remedy):
+                if not self.mounts_workspace:
+                    api.put_archive(container, "/", self._own_workspace())
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 attachment = Attachment(api.attach_socket(container, params=streams))
                 api.start(container)
@@ -81,12 +81,12 @@ class DockerBackend:
             raise
         return container, attachment
 
-    def _confinement(self) -> dict[str, Any]:
+    def _confinement(self, mounts: list[Mount]) -> dict[str, Any]:
         settings = self._settings
         cpus = min(settings.cpus or _DEFAULT_CPUS, self._info["NCPU"])
         return {
             "auto_remove": True,
-            "network_mode": "none",
+            "network_mode": "host" if self.has_network else "none",
             "cap_drop": ["ALL"],
             "security_opt": ["no-new-privileges"],
             "mem_limit": settings.memory,
@@ -94,13 +94,32 @@ class DockerBackend:
             "nano_cpus": int(cpus * 1e9),
             "pids_limit": MAX_PROCESSES,
             "init": False,  # the supervisor is process 1, which no signal from inside can stop
-            "log_config": LogConfig(type="none"),  # or the whole stream would be kept on disk
-            "mounts": [Mount(self.folders["workspace"], str(settings.workspace), type="bind")],
+            "log_config": docker.types.LogConfig(
+                type="none"
+            ),  # or the whole stream would be kept on disk
+            "mounts": [
+                docker.types.Mount(m.target, str(m.source), type="bind", read_only=not m.writable)
+                for m in mounts
+                if m.source != "empty"
+            ],
             "tmpfs": {
                 "/tmp": f"exec,mode=1777,size={settings.memory // 4}",
                 self.folders["runtime"]: "mode=1777,size=64m",
+                **{
+                    mount.target: "exec,mode=1777" if mount.writable else "ro,mode=555"
+                    for mount in mounts
+                    if mount.source == "empty"
+                },
             },
         }
+
+    def _own_workspace(self) -> bytes:
+        """An archive of one empty folder, since the image's own may belong to root."""
+        import tarfile
+
+        folder = tarfile.TarInfo(self.folders["workspace"].lstrip("/"))
+        folder.type, folder.mode, (folder.uid, folder.gid) = tarfile.DIRTYPE, 0o755, self._user
+        return folder.tobuf() + bytes(2 * tarfile.BLOCKSIZE)
 
     def _remove(self, container: str) -> None:
         with contextlib.suppress(docker.errors.DockerException, OSError):

@@ -12,10 +12,10 @@ from rich.text import Text
 from codeact_cli.errors import UsageError
 from codeact_cli.records import Action
 from codeact_cli.session import store
-from codeact_cli.session.checkpoints import last_diff
+from codeact_cli.session.working_copy import WorkingCopy
 from codeact_cli.settings.forms import MODULE
 from codeact_cli.terminal.layout import coloured, columns, spending
-from codeact_cli.terminal.sessions import session_rows
+from codeact_cli.terminal.sessions import diff_lines, session_rows
 from codeact_cli.text import byte_size, one_line
 
 if TYPE_CHECKING:
@@ -156,12 +156,26 @@ async def _compact(repl: "Repl", _: str) -> None:
 
 @command("/diff")
 async def _diff(repl: "Repl", _: str) -> None:
-    """Show what the last turn changed."""
-    session = (await _keeper(repl)).session
-    for line in coloured(last_diff(session.history, session.objects)) or [
+    """Show what the last turn changed, or all that waits in the copy."""
+    keeper = await _keeper(repl)
+    for line in coloured(diff_lines(keeper.checkpoints, keeper.copy)) or [
         Text("No files changed.")
     ]:
         repl.transcript.draw(line)
+
+
+@command("/apply")
+async def _apply(repl: "Repl", _: str) -> None:
+    """Under --copy, bring the changes into the workspace."""
+    for notice in (await _copy(repl)).apply():
+        repl.transcript(notice)
+
+
+@command("/discard")
+async def _discard(repl: "Repl", _: str) -> None:
+    """Under --copy, drop the changes."""
+    for notice in (await _copy(repl)).discard():
+        repl.transcript(notice)
 
 
 @command("/undo")
@@ -203,6 +217,12 @@ async def _keeper(repl: "Repl") -> "Keeper":
     if not (keeper := (await repl.agent()).keeper):
         raise UsageError("With --no-session nothing is stored. Start codeact without it.")
     return keeper
+
+
+async def _copy(repl: "Repl") -> WorkingCopy:
+    if not (copy := (await _keeper(repl)).copy):
+        raise UsageError("Without --copy, changes go straight into the workspace. See /undo.")
+    return copy
 
 
 @command("/exit")

@@ -1,5 +1,8 @@
 """In the REPL the user is also asked what `run` would only mention, and may speak unasked."""
 
+import typing
+
+from codeact_cli.records import Leave
 from codeact_cli.terminal.dialog import Dialog
 from codeact_cli.terminal.repl.transcript import ReplTranscript
 
@@ -10,6 +13,10 @@ class ReplDialog(Dialog):
     async def allow_import(self, module: str) -> bool:
         choice, _ = await self._choose(f"Allow importing {module}?", "yes", "no")
         return choice == "yes"
+
+    async def allow_host(self, host: str) -> Leave:
+        choice, _ = await self._choose(f"Let the sandbox reach {host}?", *typing.get_args(Leave))
+        return typing.cast(Leave, choice)
 
     def interjections(self) -> list[str]:
         """Commands stay in the queue until the turn is over, and so does all behind them."""

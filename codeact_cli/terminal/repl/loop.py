@@ -92,7 +92,7 @@ class Repl:
 
     async def ask(self, task: str) -> None:
         agent = await self.agent()
-        paths = [*self._unattached, *mentioned_files(task, agent.settings.workspace)]
+        paths = [*self._unattached, *mentioned_files(task, self._warm.settings.workspace)]
         plan, self.plan_next, self._unattached = self.plan_next, False, []
         attachments = [await agent.attacher.file(path, quote=True) for path in paths]
         for path in paths:

@@ -1,0 +1,1 @@
+"""Decides which hosts the sandbox may reach, and connects it to them."""

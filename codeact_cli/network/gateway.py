@@ -1,0 +1,122 @@
+"""The host's end of the sandbox's proxy."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable
+
+from codeact_cli import home
+from codeact_cli.errors import UsageError
+from codeact_cli.events import Contacted, Notice, Sink
+from codeact_cli.guest.link import Channel
+from codeact_cli.guest.tunnel import ESTABLISHED, Request, splice
+from codeact_cli.network import policy
+from codeact_cli.network.dialling import dial, resolve
+from codeact_cli.records import Leave
+from codeact_cli.settings.hosts import HostRule, canonical
+from codeact_cli.settings.sources import read_user_file
+from codeact_cli.text import one_line
+
+_NOTICES = 50
+
+
+class Gateway:
+    def __init__(
+        self,
+        rules: Iterable[HostRule],
+        emit: Sink,
+        ask: Callable[[str], Awaitable[Leave]] | None = None,
+    ) -> None:
+        self._file = home.config_file().with_name("allowed-hosts")
+        self.rules = {*rules, *self._remembered()}
+        self._ask = ask
+        self._emit = emit
+        self._refused: set[HostRule] = set()
+        self._announced: set[str] = set()
+        self._asking = asyncio.Lock()
+
+    async def serve(self, head: str, channel: Channel) -> None:
+        try:
+            request = Request.parse(head)
+            request = request._replace(host=canonical(request.host))
+            request.head()
+        except ValueError:
+            await _refuse(channel, 400, "codeact's proxy cannot read that request")
+        else:
+            await self._connect(request, channel)
+
+    async def _connect(self, request: Request, channel: Channel) -> None:
+        addresses = await self._admit(request.host, request.port, channel)
+        if isinstance(addresses, str):
+            self._record(request, addresses)
+            await _refuse(channel, 403, addresses)
+            return
+        self._record(request)
+        try:
+            reader, writer = await dial(request, addresses)
+        except (OSError, ValueError) as error:
+            cause = one_line(str(error), 200) or "it did not answer"
+            await _refuse(channel, 502, f"{request.host} could not be reached: {cause}")
+            return
+        with contextlib.closing(writer):
+            await channel.send({})
+            await channel.write(ESTABLISHED if request.is_tunnel else b"")
+            await splice(channel, reader, writer)
+
+    async def _admit(self, host: str, port: int, channel: Channel) -> list[str] | str:
+        """Return the addresses to use, or why not. Even a look-up can carry data out."""
+        exact = HostRule(host, port)
+        needed = exact if policy.is_plainly_private(host) else HostRule(host)
+        granted: set[HostRule] = set()
+        if not policy.is_listed(self.rules, host, port):
+            if not await self._obtain(needed, channel):
+                return f"{exact} is not allowed. The user can allow it with --allow-host {needed}"
+            granted.add(needed)
+        addresses = await resolve(host, port)
+        is_allowed = policy.may_connect(self.rules | granted, host, port, addresses)
+        if is_allowed or await self._obtain(exact, channel):
+            return addresses
+        return f"{exact} is a private address. The user can allow it with --allow-host {exact}"
+
+    async def _obtain(self, rule: HostRule, channel: Channel) -> bool:
+        await channel.send({"asking": True})
+        async with self._asking:
+            leave: Leave = "session" if rule in self.rules else "no"
+            if self._ask and rule not in self.rules and rule not in self._refused:
+                leave = await self._ask(f"{rule}{', a private address' if rule.port else ''}")
+            if leave == "always":
+                self._remember(rule)
+            if leave in ("always", "session"):
+                self.rules.add(rule)
+            elif leave == "no" and len(self._refused) < 10_000:
+                self._refused.add(rule)
+        await channel.send({})
+        return leave != "no"
+
+    def _record(self, request: Request, refusal: str = "") -> None:
+        self._emit(Contacted(request.host, request.port, not refusal, refusal))
+        text = refusal.replace("The user can allow", "Allow") or f"Allowed {request.host}"
+        if text not in self._announced and len(self._announced) < _NOTICES:
+            self._announced.add(text)
+            self._emit(Notice(f"{text}.", "warning" if refusal else "info"))
+
+    def _remembered(self) -> list[HostRule]:
+        lines = read_user_file(self._file).split() if self._file.exists() else []
+        try:
+            return list(map(HostRule.parse, lines))
+        except ValueError:
+            raise UsageError(f"Each line of {self._file} must be HOST or HOST:PORT.") from None
+
+    def _remember(self, rule: HostRule) -> None:
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            with self._file.open("a", encoding="utf-8") as file:
+                file.write(f"\n{rule}")
+        except OSError as error:
+            self._emit(Notice(f"Cannot write {self._file}: {error.strerror}.", "warning"))
+
+
+async def _refuse(channel: Channel, status: int, reason: str) -> None:
+    """The reason is in the status line too, which is all that clients show of a failed CONNECT."""
+    reason = reason.encode("ascii", "replace").decode()
+    headers = f"Content-Length: {len(reason) + 1}\r\nConnection: close"
+    await channel.send({"refusal": f"HTTP/1.1 {status} {reason}\r\n{headers}\r\n\r\n{reason}\n"})

@@ -1,0 +1,90 @@
+"""bubblewrap's counterpart of an image: a cached folder that holds a Python with its packages."""
+
+import dataclasses
+import fcntl
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from pathlib import Path
+
+from codeact_cli import home
+from codeact_cli.errors import SandboxError
+from codeact_cli.events import Notice, Sink, Working
+from codeact_cli.sandbox.backends.jail import OWN, jail, jail_environment
+from codeact_cli.sandbox.recipe import BUILD_VARIABLES, Layer, pip_layer
+from codeact_cli.sandbox.sources import SOURCES
+from codeact_cli.text import one_line
+
+
+def environments_folder() -> Path:
+    return home.cache_folder() / "environments"
+
+
+def default_environment() -> Path:
+    return environments_folder() / _default_layer().key(sys.version)
+
+
+def ensure_environment(layers: list[Layer], emit: Sink) -> Path:
+    environment = default_environment()
+    _ensure(environment, None, _default_layer(), emit)
+    for layer in layers:
+        below, environment = environment, environment.with_name(layer.key(environment.name))
+        _ensure(environment, below, layer, emit)
+    return environment
+
+
+def _default_layer() -> Layer:
+    layer = pip_layer((SOURCES / "requirements.txt").read_text().split(), [])
+    python = shlex.quote(os.path.realpath(sys.executable))
+    return dataclasses.replace(layer, script=f"{python} -m venv {OWN}/python\n{layer.script}")
+
+
+def _ensure(environment: Path, below: Path | None, layer: Layer, emit: Sink) -> None:
+    if environment.exists():
+        return
+    environments_folder().mkdir(parents=True, exist_ok=True)
+    with open(environments_folder().with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if environment.exists():
+            return
+        emit(Notice(f"Making a Python environment for the sandbox, to {layer.purpose}, once."))
+        with tempfile.TemporaryDirectory(dir=environment.parent, prefix="unfinished-") as folder:
+            made, workspace = Path(folder, "made"), Path(folder, "workspace")
+            shutil.copytree(below, made, symlinks=True) if below else made.mkdir()
+            workspace.mkdir()
+            layer.fill(workspace)
+            _build(made, workspace, layer, emit)
+            made.rename(environment)
+
+
+def _build(made: Path, workspace: Path, layer: Layer, emit: Sink) -> None:
+    """In a jail too, since installing a package runs its code."""
+    command = [
+        *jail(network=True),
+        "--tmpfs",
+        "/tmp",
+        "--ro-bind-try",
+        "/etc/pip.conf",
+        "/etc/pip.conf",
+    ]
+    command += ["--bind", str(made), OWN, "--bind", str(workspace), "/workspace"]
+    passed = {name: os.environ[name] for name in BUILD_VARIABLES if name in os.environ}
+    recent: deque[str] = deque(maxlen=2)
+    with subprocess.Popen(
+        [*command, "--chdir", "/workspace", "bash", "-ec", layer.script],
+        env={**jail_environment(), **passed, "HOME": "/tmp"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as build:
+        for line in filter(str.strip, build.stdout or []):
+            recent.append(one_line(line, 200))
+            emit(Working(recent[-1]))
+    if build.returncode:
+        cause = " / ".join([*recent, f"exit status {build.returncode}"])
+        raise SandboxError(f"Could not {layer.purpose}: {cause}. Check it, and the network.")

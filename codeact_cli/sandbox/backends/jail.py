@@ -1,0 +1,62 @@
+"""The command line of bubblewrap: fresh namespaces, the system's folders and a Python."""
+
+import functools
+import glob
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from codeact_cli.errors import SandboxError
+from codeact_cli.text import one_line
+
+OWN = "/opt/codeact"  # where the cached environment appears, whichever it is
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+# Not all of /etc, which has keys and passwords that root could read.
+_OF_ETC = """alternatives ca-certificates fonts group hosts java* ld.so.* localtime mime.types
+    nsswitch.conf os-release passwd pki/ca-trust pki/tls/certs protocols python3* resolv.conf
+    services ssl/cert.pem ssl/certs ssl/openssl.cnf"""
+
+
+def check_usable() -> None:
+    if not shutil.which("bwrap"):
+        raise SandboxError(
+            "bubblewrap is not installed. On Debian: sudo apt-get install bubblewrap"
+        )
+    trial = subprocess.run([*jail(network=False), "true"], capture_output=True, text=True)
+    if trial.returncode:
+        raise SandboxError(
+            f"bubblewrap cannot start here ({one_line(trial.stderr, 200)}). "
+            "Allow unprivileged user namespaces."
+        )
+
+
+def jail(*, network: bool) -> list[str]:
+    command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--unshare-user", "--as-pid-1"]
+    command += ["--die-with-parent", "--new-session", "--cap-drop", "ALL", "--hostname", "codeact"]
+    command += [*_newer_options(), "--proc", "/proc", "--dev", "/dev"]
+    command += ["--share-net"] if network else []
+    for path in _SYSTEM:
+        is_link = os.path.islink(path)
+        command += (
+            ["--symlink", os.readlink(path), path] if is_link else ["--ro-bind-try", path, path]
+        )
+    python = [str(Path(sys.base_prefix, name)) for name in ("bin", "lib", "lib64", "include")]
+    etc = [path for name in _OF_ETC.split() for path in glob.glob(f"/etc/{name}")]
+    for path in (*etc, *(path for path in python if not path.startswith("/usr/"))):
+        command += ["--ro-bind-try", path, path]
+    return command
+
+
+def jail_environment() -> dict[str, str]:
+    return {
+        "PATH": f"{OWN}/python/bin:/usr/local/bin:/usr/bin:/bin",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    }
+
+
+@functools.cache
+def _newer_options() -> list[str]:
+    usage = subprocess.run(["bwrap", "--help"], capture_output=True, text=True).stdout
+    return ["--disable-userns"] if "--disable-userns" in usage else []

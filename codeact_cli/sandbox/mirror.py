@@ -1,0 +1,152 @@
+"""Keeps a folder on the host and an unmounted workspace alike, over the guest's stream."""
+
+import asyncio
+import contextlib
+import os
+import stat
+from collections.abc import Collection
+
+from codeact_cli.errors import SandboxError
+from codeact_cli.events import Notice, Sink
+from codeact_cli.guest.frames import ProtocolError
+from codeact_cli.guest.link import Channel, ChannelClosedError, Link
+from codeact_cli.sandbox.connection import field
+from codeact_cli.text import listed, one_line
+from codeact_cli.threads import in_thread
+from codeact_cli.workspace import writing
+from codeact_cli.workspace.copying import portable
+from codeact_cli.workspace.folder import Folder, is_within
+from codeact_cli.workspace.ignore import DEPENDENCIES
+from codeact_cli.workspace.snapshots import MAX_ENTRIES
+from codeact_cli.workspace.walk import stamp_of
+
+MAX_PULLED = 4 * 1024**3  # of one file
+State = tuple[int, str]  # a mode, with a symlink's target or something that changes with a file
+
+
+class Mirror:
+    def __init__(self, link: Link, folder: Folder, guarded: Collection[str], emit: Sink) -> None:
+        self._link = link
+        self._folder = folder
+        self._guarded = guarded  # never written on the host
+        self._emit = emit
+        # Each side as it was when the two last agreed.
+        self._here: dict[str, State] = {}
+        self._there: dict[str, State] = {}
+        self._one_at_a_time = asyncio.Lock()
+
+    async def push(self) -> None:
+        async with self._one_at_a_time:
+            here = await in_thread(self._list_here)
+            if not (paths := _differing(self._here, here)):
+                return
+            with await self._link.open({"op": "write_tree"}) as channel:
+                with contextlib.suppress(ChannelClosedError):  # it says why below
+                    for path in paths:
+                        await self._send(path, here.get(path, (0, "")), channel)
+                    await channel.send({})
+                if error := (await channel.message()).get("error"):
+                    cause = one_line(str(error), 200)
+                    raise SandboxError(f"The workspace could not be copied in ({cause}).")
+            self._here, there = here, await self._list_there()
+            for path in paths:
+                _set(self._there, path, there.get(path))
+
+    async def pull(self) -> None:
+        async with self._one_at_a_time:
+            there, left = await self._list_there(), []
+            paths = [p for p in _differing(self._there, there) if not is_within(p, self._guarded)]
+            for path in paths:
+                try:
+                    await self._receive(path, there.get(path))
+                except (OSError, ValueError):
+                    left.append(path)
+                _set(self._there, path, there.get(path))
+            if left:
+                warning = f"Not copied back, being changed here or unwritable: {listed(left)}."
+                self._emit(Notice(warning, "warning"))
+
+    async def _send(self, path: str, state: State, channel: Channel) -> None:
+        if not stat.S_ISREG(state[0]):
+            await channel.send({"path": path, "mode": state[0], "target": state[1]})
+            return
+        with (
+            contextlib.suppress(FileNotFoundError, PermissionError),
+            self._folder.open_exactly(path) as file,
+        ):
+            await channel.send({"path": path, "mode": state[0]})
+            while data := file.read(1024**2):
+                await channel.write(data)
+            await channel.end_data()
+
+    async def _receive(self, path: str, state: State | None) -> None:
+        directory, name = os.path.split(path)
+        with self._folder.directory(directory) as parent:
+            if (current := _state(parent, name)) != self._here.get(path):
+                raise FileExistsError
+            if current and (not state or stat.S_ISDIR(current[0]) != stat.S_ISDIR(state[0])):
+                writing.remove(parent, name)
+            if state and stat.S_ISDIR(state[0]):
+                writing.put_folder(parent, name, state[0] & 0o777 | stat.S_IRWXU)
+            elif state and stat.S_ISLNK(state[0]):
+                writing.put_symlink(parent, name, state[1])
+            elif state and stat.S_ISREG(state[0]):
+                await self._download(path, parent, state[0] & 0o777)
+            _set(self._here, path, _state(parent, name))
+
+    async def _download(self, path: str, parent: int, mode: int) -> None:
+        with (
+            await self._link.open({"op": "download", "path": f"/workspace/{path}"}) as channel,
+            writing.replacing(parent, os.path.basename(path), mode) as file,
+        ):
+            async for data in channel.data():
+                if file.write(data) and file.tell() > MAX_PULLED:
+                    raise ValueError
+
+    def _list_here(self) -> dict[str, State]:
+        found = (
+            (path, _state(parent, entry.name)) for path, entry, parent in portable(self._folder)
+        )
+        return {path: state for path, state in found if state}
+
+    async def _list_there(self) -> dict[str, State]:
+        there: dict[str, State] = {}
+        with await self._link.open({"op": "describe_tree", "skipped": DEPENDENCIES}) as channel:
+            while rows := field(await channel.message(), "rows", list):
+                for row in rows:
+                    match row:
+                        case [str(path), int(mode), str(mark)] if _is_sound(path, mode, mark):
+                            there[path] = mode, mark
+                        case _:
+                            raise ProtocolError("a listing of the wrong shape")
+                if len(there) > 5 * MAX_ENTRIES:
+                    raise ProtocolError("a listing of too many files")
+        return there
+
+
+def _is_sound(path: str, mode: int, mark: str) -> bool:
+    has_plain_names = not {"", ".", ".."} & set(path.split("/"))
+    return has_plain_names and len(path + mark) < 8192 and 0 <= mode <= 0xFFFF
+
+
+def _state(parent: int, name: str) -> State | None:
+    try:
+        status = os.lstat(name, dir_fd=parent)
+    except FileNotFoundError:
+        return None
+    if stat.S_ISLNK(status.st_mode):
+        return status.st_mode, os.readlink(name, dir_fd=parent)
+    if stat.S_ISDIR(status.st_mode):
+        return status.st_mode, ""
+    return (status.st_mode, str(stamp_of(status))) if stat.S_ISREG(status.st_mode) else None
+
+
+def _differing(old: dict[str, State], new: dict[str, State]) -> list[str]:
+    """What is gone, from the inside out; then what is new or changed, from the outside in."""
+    changed = [path for path, state in new.items() if old.get(path) != state]
+    return [*sorted(old.keys() - new.keys(), reverse=True), *sorted(changed)]
+
+
+def _set(states: dict[str, State], path: str, state: State | None) -> None:
+    states.pop(path, None)
+    states.update({path: state} if state else {})

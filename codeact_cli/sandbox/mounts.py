@@ -1,0 +1,51 @@
+"""What a sandbox sees of the host, as one list that each back end carries out."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from codeact_cli import home
+from codeact_cli.errors import UsageError
+from codeact_cli.settings import Settings
+from codeact_cli.workspace.survey import Survey
+
+WORKSPACE = "/workspace"
+MAX_MOUNTS = 1000
+
+
+@dataclass(frozen=True)
+class Mount:
+    target: str
+    source: Path | Literal["empty"]  # "empty" is a fresh folder in memory
+    writable: bool
+
+
+def workspace_mounts(root: Path, found: Survey, settings: Settings) -> list[Mount]:
+    def at(path: str, source: Path | Literal["empty"], writable: bool) -> Mount:
+        return Mount(os.path.join(WORKSPACE, path).rstrip("/"), source, writable)
+
+    mounts = [at(path, root / path, not settings.read_only) for path in ("", *found.pinned)]
+    mounts += [at(path, root / path, False) for path in found.read_only]
+    mounts += [at(path, "empty", True) for path in found.shadowed]
+    mounts += [
+        at(p, "empty" if (root / p).is_dir() else _empty_file(), False) for p in found.hidden
+    ]
+    if len(mounts) > MAX_MOUNTS:
+        raise UsageError(
+            f"{len(mounts):,} paths would be hidden or protected, and the limit is {MAX_MOUNTS:,}. "
+            "List folders rather than files in .codeactignore, or choose a smaller workspace."
+        )
+    return sorted(mounts, key=lambda mount: mount.target)
+
+
+def extra_mounts(settings: Settings) -> list[Mount]:
+    return [Mount(target, source, writable) for source, target, writable in settings.mount]
+
+
+def _empty_file() -> Path:
+    """Not /dev/null, which would swallow writes and make `git add` fail."""
+    home.cache_folder().mkdir(parents=True, exist_ok=True)
+    if not (path := home.cache_folder() / "empty").exists():
+        path.touch()
+    return path

@@ -1,0 +1,70 @@
+"""`--copy`: the session's own copy of the workspace, and what waits there to be applied."""
+
+import dataclasses
+import shutil
+
+from codeact_cli import events, home
+from codeact_cli.errors import UsageError
+from codeact_cli.session.checkpoints import report
+from codeact_cli.session.session import Session
+from codeact_cli.settings import Settings
+from codeact_cli.workspace.applying import apply
+from codeact_cli.workspace.changes import Change, compare
+from codeact_cli.workspace.copying import copy_tree
+from codeact_cli.workspace.folder import Folder, is_within
+from codeact_cli.workspace.snapshots import Scanner, Snapshot
+from codeact_cli.workspace.survey import survey
+
+
+class WorkingCopy:
+    def __init__(self, session: Session, settings: Settings) -> None:
+        self._session = session
+        self._objects = session.objects
+        self._settings = settings
+        self.folder = Folder(session.stored.copy.resolve())
+
+    def create(self) -> None:
+        original = Folder(self._settings.workspace, survey(self._settings).hidden)
+        try:
+            self._session.open()
+            shutil.rmtree(self.folder.root, ignore_errors=True)
+            copy_tree(original, home.private_folder(self._session.stored.copy))
+            self._rebase(self._scan(Snapshot()))
+        except OSError as error:
+            raise UsageError(
+                f"Cannot copy the workspace: {error}. Mend that, or drop --copy."
+            ) from None
+
+    def pending(self) -> list[Change]:
+        base = self._base()
+        return compare(base, self._scan(base))
+
+    def apply(self) -> list[events.Notice]:
+        found = survey(dataclasses.replace(self._settings, git_write=False))
+        guarded = found.hidden | found.read_only
+        pending = self.pending()
+        refused = {c.path: "it is protected" for c in pending if is_within(c.path, guarded)}
+        allowed = [change for change in pending if change.path not in refused]
+        applied = apply(allowed, Folder(self._settings.workspace), self._objects)
+        applied.left.update(refused)
+
+        base = self._base()
+        for path, _, new in (change for change in pending if change.path not in applied.left):
+            base.entries.pop(path, None)
+            base.entries.update({path: [*new, 0]} if new else {})
+        self._rebase(base)
+        where = [events.Notice(f"The copy is in {self.folder.root}.")] if applied.left else []
+        return report("Applied the copy", applied) + where
+
+    def discard(self) -> list[events.Notice]:
+        backwards = [change.reversed() for change in self.pending()]
+        return report("Reset the copy", apply(backwards, self.folder, self._objects))
+
+    def _base(self) -> Snapshot:
+        return Snapshot(**self._objects.read_json(self._session.history.copied or ""))
+
+    def _scan(self, known: Snapshot) -> Snapshot:
+        return Scanner(self.folder, self._objects, known, same_cover=True).scan()
+
+    def _rebase(self, snapshot: Snapshot) -> None:
+        self._session.record(events.Copied(self._objects.add_json(vars(snapshot))))

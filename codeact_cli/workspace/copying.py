@@ -1,0 +1,34 @@
+"""Copies a workspace: symlinks as symlinks, and without what is hidden or installed."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from codeact_cli.workspace.folder import Folder, open_regular
+from codeact_cli.workspace.ignore import DEPENDENCIES
+from codeact_cli.workspace.walk import Found, walk
+
+
+def portable(folder: Folder) -> Iterator[Found]:
+    found = walk(folder, lambda path: os.path.basename(path) not in DEPENDENCIES)
+    return (each for each in found if each[1].name not in DEPENDENCIES)
+
+
+def copy_tree(folder: Folder, target: Path) -> None:
+    """`target` is an empty folder."""
+    modes = {}
+    for path, entry, parent in portable(folder):
+        mode = entry.stat(follow_symlinks=False).st_mode
+        if stat.S_ISDIR(mode):
+            (target / path).mkdir()
+            modes[path] = mode
+        elif stat.S_ISLNK(mode):
+            (target / path).symlink_to(os.readlink(entry.name, dir_fd=parent))
+        elif stat.S_ISREG(mode):
+            with open_regular(parent, entry.name) as source, (target / path).open("xb") as copy:
+                shutil.copyfileobj(source, copy)
+            modes[path] = mode
+    for path, mode in reversed(modes.items()):
+        (target / path).chmod(stat.S_IMODE(mode))

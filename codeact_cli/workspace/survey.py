@@ -1,0 +1,122 @@
+"""Finds what in the workspace the sandbox must not see, and what it must not change."""
+
+import contextlib
+import os
+import re
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import codeact_cli
+from codeact_cli import home
+from codeact_cli.errors import UsageError
+from codeact_cli.settings import Settings
+from codeact_cli.workspace.folder import Folder, is_within
+from codeact_cli.workspace.ignore import DEPENDENCIES, read_patterns
+from codeact_cli.workspace.walk import walk
+
+IGNORE_FILE = ".codeactignore"
+_DOTENV = re.compile(r"\.env(\..+|rc)?")
+_EXAMPLE = re.compile(r"\.(example|sample|template|dist)(\.|$)")
+
+
+@dataclass
+class Survey:
+    """Paths within the workspace."""
+
+    hidden: set[str] = field(default_factory=set)
+    read_only: set[str] = field(default_factory=set)
+    shadowed: set[str] = field(default_factory=set)  # the sandbox has a folder of its own there
+    # Folders that may not be renamed: the next session would not know what they hold.
+    pinned: set[str] = field(default_factory=set)
+
+
+def survey(settings: Settings) -> Survey:
+    return _Surveyor(settings).survey()
+
+
+class _Surveyor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._folder = Folder(settings.workspace)
+        self._found = Survey()
+        self._listed = read_patterns(self._folder, IGNORE_FILE) or (lambda _: None)
+        self._unhidden = {self._named_to_unhide(path) for path in settings.unhide}
+
+    def survey(self) -> Survey:
+        found = self._found
+        if (self._folder.root / IGNORE_FILE).is_symlink():
+            raise UsageError(
+                f"{IGNORE_FILE} is a symlink, which could be replaced. Make it a file."
+            )
+        self._guard_own_files()
+        for path, entry, _ in walk(self._folder, self._should_enter):
+            if entry.name == ".git":
+                self._guard_repository(path)
+            elif path not in self._unhidden:
+                self._classify(path, entry)
+        covered = found.hidden | found.shadowed
+        for paths in (found.hidden, found.shadowed):
+            paths -= {path for path in paths if is_within(os.path.dirname(path), covered)}
+        found.read_only = {path for path in found.read_only if not is_within(path, covered)}
+        fixed = covered | found.read_only
+        found.pinned = {path for path in found.pinned if not is_within(path, fixed)}
+        return found
+
+    def _should_enter(self, path: str) -> bool:
+        is_covered = path in self._found.hidden or path in self._found.shadowed
+        return not is_covered and os.path.basename(path) != ".git"
+
+    def _classify(self, path: str, entry: os.DirEntry[str]) -> None:
+        is_folder = entry.is_dir(follow_symlinks=False)
+        slash = "/" if is_folder else ""
+        if is_folder and entry.name in DEPENDENCIES:
+            self._found.shadowed.add(path)
+        elif entry.name.startswith(".env") and _holds_secrets(entry):
+            self._add(self._found.hidden, path, pin=False)
+        elif path != IGNORE_FILE and self._listed(path + slash) and not self._is_opened(path):
+            self._add(self._found.hidden, path, pin=not self._listed(f"any/{entry.name}{slash}"))
+
+    def _is_opened(self, path: str) -> bool:
+        """Whether --unhide names a folder around it, or something in it."""
+        leads_to = any(shown.startswith(f"{path}/") for shown in self._unhidden)
+        return leads_to or is_within(path, self._unhidden)
+
+    def _guard_repository(self, path: str) -> None:
+        if self._settings.git_write:
+            return
+        self._add(self._found.read_only, path, pin=False)
+        with contextlib.suppress(OSError), self._folder.open(path) as file:  # a worktree's
+            target = os.fsdecode(file.readline(4096)).strip().removeprefix("gitdir: ")
+            if "\0" not in target and target:
+                self._add(self._found.read_only, Path(path).parent / target, pin=False)
+
+    def _guard_own_files(self) -> None:
+        """Those that hold the user's secrets, and those that the host will run."""
+        settings = self._settings
+        private = [home.data_folder(), home.config_file().parent, home.cache_folder()]
+        for path in filter(None, [*private, settings.api_key_file]):
+            self._add(self._found.hidden, path)
+        installation = [os.path.dirname(codeact_cli.__file__), sys.prefix, sys.base_prefix]
+        for trusted in (IGNORE_FILE, *installation):
+            self._add(self._found.read_only, trusted)
+
+    def _add(self, paths: set[str], path: str | Path, pin: bool = True) -> None:
+        """A symlink stands for its target."""
+        real = Path(os.path.realpath(self._folder.root / path))
+        if self._folder.root in real.parents and os.path.exists(real):
+            inner = real.relative_to(self._folder.root)
+            paths.add(str(inner))
+            self._found.pinned.update(map(str, inner.parents[:-1] if pin else ()))
+
+    def _named_to_unhide(self, path: str) -> str:
+        if not os.path.lexists(full := self._folder.root / path):
+            raise UsageError(f"--unhide names {path}, which is not in the workspace. Check it.")
+        return os.path.relpath(full, self._folder.root)
+
+
+def _holds_secrets(entry: os.DirEntry[str]) -> bool:
+    is_file = not entry.is_dir(
+        follow_symlinks=False
+    )  # a folder named .env is a virtual environment
+    return is_file and bool(_DOTENV.fullmatch(entry.name)) and not _EXAMPLE.search(entry.name)

@@ -1,0 +1,120 @@
+"""What every back end must do. CONTRACT_BACKENDS names others to try, such as kubernetes."""
+
+import hashlib
+import os
+import subprocess
+
+import pytest
+
+from codeact_cli.settings.hosts import HostRule
+from tests.sandbox.conftest import open_box
+from tests.web import PAYLOAD
+
+BACKENDS = os.environ.get("CONTRACT_BACKENDS", "docker docker-copy bubblewrap host").split()
+TREE = """
+git init -q .; git init -q sub/nested; mkdir -p config private .venv web/node_modules
+echo hunter2 | tee .env sub/.env.local config/token private/key .venv/host web/node_modules/host
+echo shown > .env.example; echo 1 > edited; echo 1 > removed
+printf 'config/token\\r\\nprivate/\\r\\n' > .codeactignore
+"""
+
+
+def pytest_generate_tests(metafunc):
+    names = [name for name in BACKENDS if name != "host" or "confined" not in metafunc.fixturenames]
+    metafunc.parametrize("box", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
+async def box(request, tmp_path_factory, site):
+    name, _, variant = request.param.partition("-")
+    if needed := {"docker": "engine", "bubblewrap": "bubblewrap"}.get(name):
+        request.getfixturevalue(needed)
+    workspace = tmp_path_factory.mktemp("work")
+    subprocess.run(["bash", "-ec", TREE], cwd=workspace, check=True, capture_output=True)
+    allowed = () if name == "host" else (HostRule("127.0.0.1", site.port),)
+    options = {"copy": bool(variant), "allow_host": allowed, "env": ("GIVEN=a b",)}
+    async with open_box(workspace, sandbox=name, memory=512 << 20, **options) as box:
+        yield box
+
+
+@pytest.fixture
+def confined(box):
+    """For what only a real sandbox promises."""
+    return box
+
+
+async def test_state_lasts_and_is_shared_between_the_languages(box):
+    await box.prints("import os; x = 20; os.environ['SHARED'] = 'yes'")
+    await box.prints("v=2; f() { echo hi; }", "bash")
+    assert await box.prints("echo $v $(f) $SHARED $GIVEN", "bash") == "2 hi yes a b"
+    await box.py("final_answer(x + 22)")
+    assert box.answer.value == 42
+
+
+@pytest.mark.parametrize("code", ["sum(range(10**13))", "import os; os._exit(0)"])
+async def test_variables_survive(box, code):
+    await box.prints("kept = (n for n in 'ab')")
+    assert (await box.py(code, timeout=0.5)).status in ("timeout", "killed")
+    assert await box.prints("next(kept)") == "'a'"
+
+
+async def test_files_go_both_ways(box):
+    (box.workspace / "given").write_bytes(b"\xff\0")
+    script = "mkdir -p d/e; cp given d/e/f; chmod 751 d/e/f; ln -s /etc d/link; rm removed"
+    await box.prints(f"{script}; echo 2 > edited", "bash")
+    made = box.workspace / "d/e/f"
+    assert (made.read_bytes(), made.stat().st_mode & 0o777) == (b"\xff\0", 0o751)
+    assert os.readlink(box.workspace / "d/link") == "/etc"
+    assert (box.workspace / "edited").read_text() == "2\n"
+    assert not (box.workspace / "removed").exists()
+
+
+async def test_secrets_are_hidden_and_cannot_be_brought_out(confined):
+    tricks = "mv config moved; rm .codeactignore; echo > .codeactignore; umount .env; rm .env"
+    seen = await confined.bash(f"{tricks}; grep -r hunter2 . ~ /proc/*/environ; cat .env.example")
+    assert ("hunter2" in seen.output, "shown" in seen.output) == (False, True)
+    assert "private/" in (confined.workspace / ".codeactignore").read_text()
+    for secret in (".env", "config/token"):
+        assert (confined.workspace / secret).read_text() == "hunter2\n"
+
+
+async def test_repositories_and_dependencies_are_not_written(confined):
+    places = [".git", "sub/nested/.git", ".venv", "web/node_modules"]
+    await confined.bash("; ".join(f"mkdir -p {place}; touch {place}/new" for place in places))
+    assert not [place for place in places if (confined.workspace / place / "new").exists()]
+    await confined.prints("git status --short", "bash")
+
+
+async def test_it_has_no_privileges_and_nothing_of_the_host(confined, tmp_path):
+    status = await confined.prints("grep -E 'CapEff|NoNewPrivs' /proc/self/status", "bash")
+    assert status.split() == ["CapEff:", "0" * 16, "NoNewPrivs:", "1"]
+    assert (await confined.bash(f"ls {tmp_path} || ls {__file__}")).status == "error"
+    assert "PYTEST" not in await confined.prints("env", "bash")
+
+
+async def test_only_named_hosts_can_be_reached(confined, site):
+    assert await confined.prints(f"curl -sS {site.url}/text", "bash") == "hello"
+    tunnelled = await confined.prints(f"curl -sSp {site.url}/big | sha256sum", "bash")
+    assert tunnelled.split()[0] == hashlib.sha256(PAYLOAD).hexdigest()
+    for way in (f"--noproxy '*' {site.url}", f"localhost:{site.port}"):
+        assert (await confined.bash(f"curl -sS {way}/text")).status == "error"
+
+
+async def test_memory_exhaustion_and_a_full_tmp_end_at_the_limits(confined):
+    assert (await confined.py("hoard = [bytearray(10**7) for _ in range(200)]")).status != "ok"
+    assert (await confined.bash("head -c 400M /dev/zero > /tmp/fill")).status == "error"
+    assert await confined.prints("rm /tmp/fill; echo alive", "bash") == "alive"
+
+
+async def test_a_flood_of_processes_ends_at_the_limit(confined):
+    code = """
+import subprocess
+jobs = []
+try:
+    while len(jobs) < 700: jobs.append(subprocess.Popen(["sleep", "60"]))
+except OSError:
+    pass
+for job in jobs: job.kill(); job.wait()
+len(jobs)
+"""
+    assert int(await confined.prints(code)) < 512
