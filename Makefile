@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup image demo test lint
+.PHONY: setup image demo test test-kubernetes lint eval bench
 
 setup: .venv/installed
 	@if docker info >/dev/null 2>&1; then $(MAKE) --no-print-directory image; \
@@ -30,6 +30,14 @@ test: setup
 	@scripts/need git command -v git
 	@[ "$$(uname)" != Linux ] || scripts/need bubblewrap command -v bwrap || true
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+# Against the cluster that KUBECONFIG names, which must have the image or be able to pull it.
+test-kubernetes: .venv/installed
+	CONTRACT_BACKENDS=kubernetes $(BIN)/pytest tests/sandbox/test_contract.py tests/sandbox/on_kubernetes.py
+
+# TASKS, OUT and FLAGS reach the scripts through the environment.
+eval: setup
+	@$(BIN)/python scripts/evaluate.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from codeact_cli.records import Action, Message, Observation, Result, Thoughts, Usage
+from codeact_cli.records import Action, Message, Observation, Result, Thoughts, ToolCall, Usage
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class Replied(Event):
     text: str
     usage: Usage
     thoughts: Thoughts | None = None
+    calls: tuple[ToolCall, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,25 @@ class Observed(Event):
     step: int
     observation: Observation
     origin: Origin = "model"
+
+
+@dataclass(frozen=True)
+class Called(Event):
+    """Code in the sandbox called a function on the host."""
+
+    name: str
+    arguments: str  # as Python, shortened
+    seconds: float
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Delegated(Event):
+    """A sub-agent ran an action."""
+
+    agent: str
+    action: Action
+    observation: Observation
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from codeact_cli.errors import CodeactError, LimitError
 
-Language = Literal["python", "bash"]
+Language = Literal["python", "bash", "tool"]  # a "tool" action is Python that codeact wrote
 Status = Literal["ok", "error", "timeout", "killed", "denied", "interrupted"]
 Leave = Literal["once", "session", "always", "no"]  # to reach a host
 Ending = Literal["answered", "limit", "failed", "interrupted"]
@@ -16,6 +16,7 @@ Ending = Literal["answered", "limit", "failed", "interrupted"]
 class Action:
     language: Language
     code: str
+    call_id: str = ""  # of the native tool call that it stands for
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,20 @@ class Thoughts:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON, if the model wrote it well
+
+
+@dataclass(frozen=True)
 class Message:
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     text: str
     thoughts: Thoughts | None = None
     images: tuple[str, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""  # which a "tool" message answers
 
 
 @dataclass(frozen=True)

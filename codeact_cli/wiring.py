@@ -5,19 +5,17 @@ import contextlib
 import dataclasses
 import functools
 import tempfile
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
 from codeact_cli import home
 from codeact_cli.agent.agent import Agent
-from codeact_cli.agent.attachments import Attacher
 from codeact_cli.agent.budget import Budget
-from codeact_cli.agent.compaction import Compactor
 from codeact_cli.agent.conversation import Conversation
 from codeact_cli.agent.gates import Gate
 from codeact_cli.agent.keeper import Keeper
-from codeact_cli.agent.performer import Performer
+from codeact_cli.agent.surroundings import Surroundings
 from codeact_cli.agent.user import User
 from codeact_cli.errors import CodeactError, UsageError
 from codeact_cli.events import Event, Notice, SessionStarted, Sink
@@ -25,10 +23,9 @@ from codeact_cli.model.choice import choose_name
 from codeact_cli.model.slot import ModelSlot
 from codeact_cli.network.gateway import Gateway
 from codeact_cli.pictures import Album
-from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.recipe import advice
 from codeact_cli.sandbox.sandbox import Sandbox
-from codeact_cli.sandbox.state import FOR_REPL, FOR_RUN, StateCarrier
+from codeact_cli.sandbox.state import FOR_RUN, Allowance, StateCarrier
 from codeact_cli.session.checkpoints import Checkpoints
 from codeact_cli.session.pruning import prune_daily
 from codeact_cli.session.resuming import to_resume
@@ -36,12 +33,48 @@ from codeact_cli.session.session import Session, new_id
 from codeact_cli.session.working_copy import WorkingCopy
 from codeact_cli.settings import Settings
 from codeact_cli.threads import from_any_thread, in_thread
+from codeact_cli.tools.tool import Tool
+from codeact_cli.tools.toolbox import load_tools
+
+
+class Commons:
+    """What outlasts a sandbox. A batch has one for all its tasks."""
+
+    def __init__(self, settings: Settings, emit: Sink, cleanup: contextlib.AsyncExitStack) -> None:
+        self._settings = settings
+        self._emit = emit
+        self._cleanup = cleanup
+        self.schema = _schema_gate(settings)
+        self.budget = Budget(settings.max_cost)
+        self.models = ModelSlot(settings, emit)
+        self.tools: dict[str, Tool] = {}
+        cleanup.push_async_callback(self.models.close)
+
+    async def start(
+        self,
+        beside: Callable[[], Coroutine[Any, Any, Any]],
+        functions: Sequence[Callable[..., Any]] = (),
+    ) -> None:
+        """`beside` is other slow work, to be done meanwhile once a model is known to be there."""
+
+        async def gather_tools() -> None:
+            self.tools = await load_tools(self._settings, self._emit, self._cleanup, functions)
+
+        model_name = await choose_name(self._settings, self._emit)
+        await _side_by_side(beside(), self.models.load(model_name), gather_tools())
 
 
 @contextlib.asynccontextmanager
 async def open_agent(
-    settings: Settings, watcher: Sink, user: User, *, interactive: bool = False
+    settings: Settings,
+    watcher: Sink,
+    user: User,
+    *,
+    allowance: Allowance = FOR_RUN,
+    functions: Sequence[Callable[..., Any]] = (),
+    batch: Commons | None = None,
 ) -> AsyncIterator[Agent]:
+    """A task of a `batch` has a disposable workspace, so its session keeps only the log."""
     conversation, session = Conversation(), None
 
     @from_any_thread
@@ -52,47 +85,25 @@ async def open_agent(
         watcher(event)
 
     async with contextlib.AsyncExitStack() as cleanup:
-        schema = _schema_gate(settings)
-        session = _open_session(settings, emit, cleanup)
-        model_name = await choose_name(settings, emit)
-        original, copy = settings.workspace, None
-        if settings.copy or (session and session.history.copied):
+        session, copy = _open_session(settings, emit, cleanup), None
+        if not batch and (settings.copy or (session and session.history.copied)):
             copy, settings = await _move_to_copy(session, settings)
+        commons = batch or Commons(settings, emit, cleanup)
         sandbox = Sandbox(settings, emit, Gateway(settings.allow_host, emit, user.allow_host))
-        models = ModelSlot(settings, emit)
-        cleanup.push_async_callback(models.close)
         cleanup.push_async_callback(sandbox.close)
-        await _side_by_side(sandbox.start(), models.load(model_name))
+        await (sandbox.start() if batch else commons.start(sandbox.start, functions))
         session_id = session.stored.id if session else new_id()
-        emit(SessionStarted(session_id, model_name, sandbox.backend.name))
+        emit(SessionStarted(session_id, commons.models.current.endpoint.name, sandbox.backend.name))
         _give_advice(settings, sandbox, emit)
 
-        album, budget = _album(session), Budget(settings.max_cost)
-        interpreter = Interpreter(sandbox, settings, album=album)
-        performer, keeper = Performer(interpreter, user, settings, emit), None
-        if session:
-            checkpoints = Checkpoints(session, sandbox.folder)
-            carrier = StateCarrier(
-                interpreter, session.objects, FOR_REPL if interactive else FOR_RUN
-            )
-            keeper = Keeper(session, checkpoints, copy, carrier, conversation, emit)
-            performer.preparations.append(keeper.before_action)
-        agent = Agent(
-            settings=settings,
-            emit=emit,
-            user=user,
-            conversation=conversation,
-            models=models,
-            budget=budget,
-            sandbox=sandbox,
-            performer=performer,
-            attacher=Attacher(sandbox, album, original),
-            compactor=Compactor(conversation, models, budget, interpreter.variables, emit),
-            keeper=keeper,
-            schema=schema,
+        budget, album = Budget(within=commons.budget), _album(session)
+        around = Surroundings(
+            settings, emit, user, commons.models, commons.tools, budget, sandbox, album
         )
-        if keeper and keeper.session.history.stretch:
-            await keeper.resume()
+        agent = Agent(around, conversation, emit)
+        agent.schema = commons.schema
+        if session and not batch:
+            await _keep(agent, session, copy, allowance)
         agent.brief()
         yield agent
 
@@ -115,9 +126,7 @@ async def _move_to_copy(
     session: Session | None, settings: Settings
 ) -> tuple[WorkingCopy, Settings]:
     if not session:
-        raise UsageError(
-            "--copy keeps its copy in the session. Drop --no-session, or use --read-only."
-        )
+        raise UsageError("--copy keeps its copy in the session. Drop --no-session.")
     copy = WorkingCopy(session, settings)
     if not session.history.copied:
         await in_thread(copy.create)
@@ -126,12 +135,23 @@ async def _move_to_copy(
     )
 
 
+async def _keep(
+    agent: Agent, session: Session, copy: WorkingCopy | None, allowance: Allowance
+) -> None:
+    checkpoints = Checkpoints(session, agent.around.sandbox.folder)
+    carrier = StateCarrier(agent.performer.interpreter, session.objects, allowance)
+    agent.keeper = Keeper(
+        session, checkpoints, copy, carrier, agent.conversation, agent.around.emit
+    )
+    agent.performer.before_action = agent.keeper.before_action
+    if session.history.stretch:
+        await agent.keeper.resume()
+
+
 def _give_advice(settings: Settings, sandbox: Sandbox, emit: Sink) -> None:
     if settings.workspace_is_temporary:
         where = f"so the workspace is the empty temporary folder {settings.workspace}"
-        emit(
-            Notice(f"This is a home or root folder, {where}. To use this one, pass -C .", "warning")
-        )
+        emit(Notice(f"This is a home or root folder, {where}. To use this one: -C .", "warning"))
     if lack := advice(settings, sandbox.facts.packages):
         emit(Notice(lack))
 
@@ -150,7 +170,7 @@ def _schema_gate(settings: Settings) -> Gate | None:
     return SchemaGate(settings.schema)
 
 
-async def _side_by_side(*work: Coroutine[Any, Any, None]) -> None:
+async def _side_by_side(*work: Coroutine[Any, Any, Any]) -> None:
     try:
         async with asyncio.TaskGroup() as group:
             for coroutine in work:

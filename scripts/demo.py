@@ -1,6 +1,5 @@
 """`make demo`: a real model answers a question about a CSV file, in a copy of examples/data."""
 
-import asyncio
 import os
 import shutil
 import subprocess
@@ -8,24 +7,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from codeact_cli.errors import CodeactError, UsageError
-from codeact_cli.model.choice import choose_name
-from codeact_cli.settings.sources import load_settings
+from model_choice import model_flags
+
+from codeact_cli.errors import CodeactError
 
 DATA = Path(__file__).parent.parent / "examples" / "data"
 TASK = "What is the total number of moons in planets.csv?"
-
-
-def model_flags() -> list[str]:
-    """None if the user has a model; otherwise those for a small one that runs here."""
-    settings = load_settings({})
-    try:
-        asyncio.run(choose_name(settings, lambda _: None))
-    except UsageError:
-        import small_model
-
-        return ["--model", f"local/{small_model.ensure()}", "--temperature", "0"]
-    return []
 
 
 def main() -> int:

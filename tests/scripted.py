@@ -25,6 +25,7 @@ class Say:
     tokens: tuple | None = (100, 10)
     chunk: int = 16
     delay: float = 0
+    calls: tuple = ()  # native tool calls, as names with their arguments
 
 
 @dataclass
@@ -139,6 +140,11 @@ def _event(data):
 def _openai(say):
     deltas = [{"reasoning_content": piece} for piece in _pieces(say.reasoning, say.chunk)]
     deltas += [{"content": piece} for piece in _pieces(say.text, say.chunk)]
+    for index, (name, arguments) in enumerate(say.calls):
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        pieces = [{"id": f"id{index}", "function": {"name": name}}]
+        pieces += [{"function": {"arguments": piece}} for piece in _pieces(text, say.chunk)]
+        deltas += [{"tool_calls": [{"index": index, **piece}]} for piece in pieces]
     ending = [{"choices": [{"index": 0, "delta": {}, "finish_reason": say.finish}]}]
     if say.tokens:
         usage = {"prompt_tokens": say.tokens[0], "completion_tokens": say.tokens[1]}

@@ -50,7 +50,8 @@ class Lines:
 
 
 class ReplyParser:
-    def __init__(self) -> None:
+    def __init__(self, fences_run: bool = True) -> None:
+        self._open_block = open_block if fences_run else ShownBlock
         self.lines = Lines()
         self._shown: list[ReplyLine] = []
         self._thinking = False
@@ -123,7 +124,7 @@ class ReplyParser:
         elif self._actions and _INVENTED.match(line):
             self._flaw = "invented_output"
         elif fence := opening_fence(line):
-            block = self._block = open_block(fence)
+            block = self._block = self._open_block(fence)
             runs = isinstance(block, ActionBlock)
             if fence.prose_before:
                 self._keep_prose(fence.prose_before)
@@ -161,9 +162,9 @@ class ReplyParser:
             self._actions_end = len(self._kept)
 
 
-def read_reply(text: str) -> tuple[list[ReplyLine], Reply]:
+def read_reply(text: str, fences_run: bool = True) -> tuple[list[ReplyLine], Reply]:
     """For a reply that is already whole."""
-    parser = ReplyParser()
+    parser = ReplyParser(fences_run)
     first = parser.feed(text)
     last, reply = parser.finish()
     return first + last, reply

@@ -1,98 +1,122 @@
-"""An agent with its model and its sandbox, as front ends use it."""
+"""An agent with its context and its interpreter, as front ends use it."""
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from codeact_cli.actions.native import Function, NativeCalls
 from codeact_cli.agent import prompts
 from codeact_cli.agent.attachments import Attacher, Attachment
 from codeact_cli.agent.briefing import brief
-from codeact_cli.agent.budget import Budget
+from codeact_cli.agent.calls import Calls
 from codeact_cli.agent.compaction import Compactor
 from codeact_cli.agent.conversation import Conversation
+from codeact_cli.agent.delegation import Delegation
 from codeact_cli.agent.gates import CheckGate, Gate, NotAfterAnError
 from codeact_cli.agent.keeper import Keeper
 from codeact_cli.agent.loop import Turn
-from codeact_cli.agent.performer import Performer
+from codeact_cli.agent.performer import Outcome, Performer
 from codeact_cli.agent.replies import Replier
+from codeact_cli.agent.surroundings import Surroundings
 from codeact_cli.agent.user import User
 from codeact_cli.events import Asked, Cleared, Sink, Told, Typed
-from codeact_cli.model.slot import ModelSlot
 from codeact_cli.records import Action, Result
 from codeact_cli.sandbox.interpreter import Interpreter
-from codeact_cli.sandbox.sandbox import Sandbox
-from codeact_cli.settings import Settings
 from codeact_cli.workspace import overview
 
 
-@dataclass
 class Agent:
-    settings: Settings
-    emit: Sink
-    user: User
-    conversation: Conversation
-    models: ModelSlot
-    budget: Budget
-    sandbox: Sandbox
-    performer: Performer
-    attacher: Attacher
-    compactor: Compactor
-    keeper: Keeper | None  # None if nothing is stored
-    schema: Gate | None
+    keeper: Keeper | None = None  # None if nothing is stored
+    schema: Gate | None = None
+
+    def __init__(
+        self,
+        around: Surroundings,
+        conversation: Conversation,
+        emit: Sink,
+        name: str = "main",
+        depth: int = 0,
+    ) -> None:
+        """`emit` must apply each event to `conversation`. A sub-agent has a `depth` above 0."""
+        self.around = around
+        self.conversation = conversation
+        self._emit = emit
+        self._depth = depth
+        settings, models, budget = around.settings, around.models, around.budget
+        interpreter = Interpreter(around.sandbox, settings, name, around.album)
+        self.performer = Performer(interpreter, around.user, settings, emit)
+        self.attacher = Attacher(
+            around.sandbox, around.album, settings.original or settings.workspace
+        )
+        self.compactor = Compactor(conversation, models, budget, interpreter.variables, emit)
+        self._replier = Replier(models, conversation, self.compactor, budget, self._native(), emit)
+        Calls(around, interpreter, Delegation(around, depth, self._sub_agent).tools())
 
     async def turn(
         self, task: str, attachments: Sequence[Attachment] = (), *, plan: bool = False
     ) -> Result:
-        gates = self._gates()
+        around, gates = self.around, self._gates()
         texts = [attachment.text for attachment in attachments]
-        if self._is_coached:
-            texts += overview.named_files(self.sandbox.folder, task)
+        if around.is_coached:
+            texts += overview.named_files(around.sandbox.folder, task)
         texts += [gate.demand for gate in gates if gate.demand]
         images = tuple(attachment.image for attachment in attachments if attachment.image)
-        replier = Replier(self.models, self.conversation, self.compactor, self.budget, self.emit)
-        turn = Turn(replier, self.performer, gates, self.user, self.settings, self.emit)
-        asked = Asked(task, "\n\n".join(texts), images)
+        user = User() if self._depth else around.user  # what the user adds is for the main agent
+        turn = Turn(self._replier, self.performer, gates, user, around.settings, self._emit)
+        plan = plan or (around.settings.plan and not self._depth)
         async with self._kept():
-            return await turn.take(asked, plan or self.settings.plan)
+            return await turn.take(Asked(task, "\n\n".join(texts), images), plan)
 
     async def run_for_user(self, action: Action) -> None:
         async with self._kept():
-            self.emit(Typed(action))
+            self._emit(Typed(action))
             await self.performer.run(0, action, "user")
 
+    async def check(self, command: str, step: int = 0) -> Outcome:
+        """In an interpreter of its own, so that the model's `cd` or functions cannot sway it."""
+        checker = Interpreter(self.around.sandbox, self.around.settings, "check")
+        outcome = await self.performer.run(step, Action("bash", command), "check", checker)
+        await checker.discard()
+        return outcome
+
     def brief(self) -> None:
-        brief(self.settings, self.sandbox, self.performer.allowlist, self._is_coached, self.emit)
+        brief(self.around, self.performer.allowlist, self._emit)
 
     async def switch_model(self, name: str) -> None:
-        await self.models.load(name)
+        await self.around.models.load(name)
         self.brief()
 
     def allow_import(self, module: str) -> None:
         self.performer.allow_import(module)
-        self.emit(Told(prompts.remark("import_allowed", module=module)))
+        self._emit(Told(prompts.remark("import_allowed", module=module)))
 
     def clear(self) -> None:
         """Forget the conversation. The sandbox stays as it is."""
-        self.emit(Cleared())
+        self._emit(Cleared())
         self.brief()
 
     async def reset(self) -> None:
         """Start a new sandbox. The conversation stays as it is."""
-        await self.sandbox.restart()
-        self.emit(Told(prompts.remark("reset")))
+        await self.around.sandbox.restart()
+        self._emit(Told(prompts.remark("reset")))
 
-    @property
-    def _is_coached(self) -> bool:
-        coaching = self.settings.coaching
-        return self.models.current.endpoint.is_small if coaching == "auto" else coaching == "on"
+    def _sub_agent(self, conversation: Conversation, emit: Sink, name: str) -> "Agent":
+        agent = Agent(self.around, conversation, emit, name, self._depth + 1)
+        agent.performer.allowlist = self.performer.allowlist
+        return agent
+
+    def _native(self) -> NativeCalls | None:
+        if self.around.settings.actions == "code":
+            return None
+        tools = [Function(t.name, t.description, t.parameters) for t in self.around.tools.values()]
+        return NativeCalls(self.around.settings.languages, tools)
 
     def _kept(self) -> contextlib.AbstractAsyncContextManager[None]:
+        if not self._depth:
+            self.around.used.clear()
         return self.keeper.keeping() if self.keeper else contextlib.nullcontext()
 
     def _gates(self) -> list[Gate]:
-        gates = [NotAfterAnError() if self._is_coached else None, self.schema]
-        if command := self.settings.check:
-            # In an interpreter of its own, so that the model's `cd` or functions cannot sway it.
-            checker = Interpreter(self.sandbox, self.settings, "check")
-            gates.append(CheckGate(command, checker, self.performer))
+        gates = [NotAfterAnError() if self.around.is_coached else None, self.schema]
+        if (command := self.around.settings.check) and not self._depth:
+            gates.append(CheckGate(command, self.check))
         return [gate for gate in gates if gate]

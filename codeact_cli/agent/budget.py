@@ -17,12 +17,16 @@ class Budget:
         if self._within:
             self._within.add(usage)
 
+    @property
+    def is_spent(self) -> bool:
+        return self.max_cost is not None and (self.spent.cost or 0) >= self.max_cost
+
     def check(self) -> None:
-        """Called before each call, so the last one may take the total past the limit."""
+        """Called before each call, so the last ones may take the total past the limit."""
         if self._within:
             self._within.check()
-        cost = self.spent.cost or 0
-        if self.max_cost is not None and cost >= self.max_cost:
+        if self.is_spent:
+            cost, limit = self.spent.cost or 0, self.max_cost
             raise LimitError(
-                f"Stopped at a cost of ${cost:.4f}. Raise --max-cost ({self.max_cost:g}) to go on."
+                f"Stopped at a cost of ${cost:.4f}. Raise --max-cost ({limit:g}) to go on."
             )

@@ -8,6 +8,7 @@ from typing import Literal
 from codeact_cli.actions.parser import OBSERVATION_HEADER
 from codeact_cli.agent import prompts
 from codeact_cli.events import (
+    ActionStarted,
     Asked,
     Briefed,
     Cleared,
@@ -35,8 +36,9 @@ class Conversation:
     def __init__(self) -> None:
         self.briefing: tuple[Message, ...] = ()
         self.entries: list[Entry] = []
+        self._answering = ""  # the native call whose action is running
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: Event) -> None:  # noqa: C901
         match event:
             case Briefed(messages) if messages != self.briefing:
                 self.briefing = messages
@@ -47,11 +49,12 @@ class Conversation:
             case Typed(action):
                 text = prompts.remark("user_ran", language=action.language, code=action.code)
                 self.entries.append(Entry("remark", Message("user", text)))
-            case Replied(text=text, thoughts=thoughts):
-                self.entries.append(Entry("reply", Message("assistant", text, thoughts)))
+            case Replied():
+                self._add_reply(event)
+            case ActionStarted(action=action):
+                self._answering = action.call_id
             case Observed(observation=seen, origin="model" | "user"):
-                message = Message("user", describe(seen), images=seen.images)
-                self.entries.append(Entry("observation", message))
+                self._add_observation(seen)
             case Told(text):
                 self.entries.append(Entry("remark", Message("user", text)))
             case Cleared():
@@ -63,11 +66,11 @@ class Conversation:
 
     def messages(self, end: int | None = None, then: str = "") -> list[Message]:
         """The request for the entries up to `end`, followed by the remark `then`."""
-        said = [entry.message for entry in self.entries[:end]]
+        said = [*self.briefing, *(entry.message for entry in self.entries[:end])]
         said += [Message("user", then)] if then else []
         # Many chat templates insist that the roles alternate.
-        runs = itertools.groupby(said, lambda message: message.role)
-        return [*self.briefing, *(_merge(list(run)) for _, run in runs)]
+        runs = itertools.groupby(said, lambda message: (message.role, message.call_id))
+        return [_merge(list(run)) for _, run in runs]
 
     def start_of_last(self, steps: int) -> int:
         """The index of the entry at which the last `steps` steps begin."""
@@ -76,6 +79,28 @@ class Conversation:
 
     def uncuttable(self) -> list[Message]:
         return [*self.briefing, *(self.entries[index].message for index in self._lasting_tasks())]
+
+    def _add_reply(self, reply: Replied) -> None:
+        """Each native call must be answered at once, whether or not it ever runs."""
+        message = Message("assistant", reply.text, reply.thoughts, calls=reply.calls)
+        self.entries.append(Entry("reply", message))
+        for call in reply.calls:
+            unrun = Message("tool", prompts.remark("call_not_run"), call_id=call.id)
+            self.entries.append(Entry("observation", unrun))
+
+    def _add_observation(self, seen: Observation) -> None:
+        if not self._answering:
+            self.entries.append(
+                Entry("observation", Message("user", describe(seen), images=seen.images))
+            )
+            return
+        for index in range(self.start_of_last(1), len(self.entries)):
+            if self.entries[index].message.call_id == self._answering:
+                answer = Message("tool", describe(seen), call_id=self._answering)
+                self.entries[index] = Entry("observation", answer)
+        if seen.images:  # which the answer to a call may not hold
+            shown = Message("user", prompts.remark("images"), images=seen.images)
+            self.entries.append(Entry("observation", shown))
 
     def _lasting_tasks(self) -> list[int]:
         """The first task usually frames the session, and the last is the one in hand."""

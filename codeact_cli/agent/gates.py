@@ -1,12 +1,12 @@
 """What an answer must pass before it ends the turn."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from codeact_cli.agent import prompts
-from codeact_cli.agent.performer import Outcome, Performer
-from codeact_cli.records import Action, Answer
-from codeact_cli.sandbox.interpreter import Interpreter
+from codeact_cli.agent.performer import Outcome
+from codeact_cli.records import Answer
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,13 @@ class NotAfterAnError:
 class CheckGate:
     """`--check`: a command must succeed in the sandbox."""
 
-    def __init__(self, command: str, interpreter: Interpreter, performer: Performer) -> None:
+    def __init__(self, command: str, run: Callable[[str, int], Awaitable[Outcome]]) -> None:
         self._command = command
-        self._interpreter = interpreter
-        self._performer = performer
+        self._run = run
         self.demand = prompts.remark("check", command=command)
 
     async def __call__(self, proposal: Proposal) -> Answer | str:
-        action = Action("bash", self._command)
-        outcome = await self._performer.run(proposal.step, action, "check", self._interpreter)
-        await self._interpreter.discard()
+        outcome = await self._run(self._command, proposal.step)
         if not outcome.failed:
             return proposal.answer
         return prompts.remark(

@@ -33,7 +33,7 @@ class Outcome:
 class Performer:
     def __init__(self, interpreter: Interpreter, user: User, settings: Settings, emit: Sink):
         self.interpreter = interpreter
-        self.preparations: list[Callable[[], Awaitable[None]]] = []  # done before each action
+        self.before_action: Callable[[], Awaitable[None]] | None = None
         self.allowlist = Allowlist(
             settings.imports == "strict", [], interpreter.sandbox.recipe.packages
         )
@@ -70,8 +70,8 @@ class Performer:
         interpreter: Interpreter | None = None,
     ) -> Outcome:
         """If cancelled, stop the action and still record what it did."""
-        for prepare in self.preparations:
-            await prepare()
+        if self.before_action:
+            await self.before_action()
         self._emit(ActionStarted(step, action, origin))
         interpreter, stop = interpreter or self.interpreter, asyncio.Event()
         policy = self.allowlist.policy() if origin == "model" else None
@@ -93,7 +93,7 @@ class Performer:
         return Outcome(action, observation, interpreter.answer)
 
     async def _perform(self, step: int, action: Action) -> Outcome:
-        if action.language not in self._settings.languages:
+        if action.language not in (*self._settings.languages, "tool"):
             return self._deny(
                 step, action, prompts.remark("language_off", language=action.language)
             )

@@ -1,7 +1,9 @@
 """Gets the model's next reply: streamed, parsed, paid for, and never empty."""
 
+import dataclasses
 from collections.abc import Iterable
 
+from codeact_cli.actions.native import NativeCalls
 from codeact_cli.actions.parser import Lines, Reply, ReplyParser
 from codeact_cli.agent.budget import Budget
 from codeact_cli.agent.compaction import Compactor
@@ -12,6 +14,7 @@ from codeact_cli.model.completion import Completion
 from codeact_cli.model.failures import ContextOverflowError
 from codeact_cli.model.model import Listener
 from codeact_cli.model.slot import ModelSlot
+from codeact_cli.records import Action
 
 _TRIES_IF_EMPTY = 3
 
@@ -23,25 +26,31 @@ class Replier:
         conversation: Conversation,
         compactor: Compactor,
         budget: Budget,
+        native: NativeCalls | None,
         emit: Sink,
     ) -> None:
         self.budget = budget
         self._models = models
         self._conversation = conversation
         self._compactor = compactor
+        self._native = native
         self._emit = emit
 
     async def reply(self, step: int) -> Reply:
         for tries in range(_TRIES_IF_EMPTY):
             if tries:
                 self._emit(Notice("The model's reply was empty. Asking again.", "warning"))
-            reader = _Reader(step, self._emit)
+            reader = _Reader(step, not self._native, self._emit)
             completion = await self._complete(reader)
             reply = reader.finish(cut_off=completion.finish_reason == "length")
             if completion.finish_reason == "content_filter":
                 raise ModelError("The model refused to reply. Reword the task, or try another.")
-            if reply.text:
-                self._emit(Replied(step, reply.text, completion.usage, completion.thoughts))
+            calls = completion.calls if self._native else ()
+            if self._native and calls and not reply.flaw:
+                reply = dataclasses.replace(reply, actions=tuple(map(self._native.action, calls)))
+                reader.show_actions(reply.actions)
+            if reply.text or calls:
+                self._emit(Replied(step, reply.text, completion.usage, completion.thoughts, calls))
                 return reply
         raise ModelError(
             f"The model gave {_TRIES_IF_EMPTY} empty replies, or only reasoning. "
@@ -51,10 +60,11 @@ class Replier:
     async def _complete(self, reader: "_Reader") -> Completion:
         self.budget.check()
         await self._compactor.make_room()
+        model, functions = self._models.current, self._native.definitions if self._native else []
         while True:
             messages = self._conversation.messages()
             try:
-                completion = await self._models.current.complete(messages, self._emit, reader)
+                completion = await model.complete(messages, self._emit, reader, functions)
             except ContextOverflowError:
                 if not self._compactor.recover_from_overflow():
                     raise
@@ -68,12 +78,13 @@ class Replier:
 class _Reader(Listener):
     """Parses a reply as it streams, and lets whoever is watching see it."""
 
-    def __init__(self, step: int, emit: Sink) -> None:
+    def __init__(self, step: int, fences_run: bool, emit: Sink) -> None:
+        self._fences_run = fences_run
         self._step = step
         self._emit = emit
 
     def begin(self) -> None:
-        self._parser = ReplyParser()
+        self._parser = ReplyParser(self._fences_run)
         self._reasoning = Lines()
         self._emit(ReplyStarted(self._step))
 
@@ -91,6 +102,14 @@ class _Reader(Listener):
         lines, reply = self._parser.finish(cut_off=cut_off)
         self._show(lines)
         return reply
+
+    def show_actions(self, actions: Iterable[Action]) -> None:
+        for action in actions:
+            self._emit(ReplyLine("opening", language=action.language, runs=True))
+            self._show(
+                ReplyLine("code", line, action.language) for line in action.code.splitlines()
+            )
+            self._emit(ReplyLine("closing"))
 
     def _show_reasoning(self, lines: list[str]) -> None:
         self._show(ReplyLine("reasoning", line) for line in lines)

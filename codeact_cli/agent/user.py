@@ -10,6 +10,9 @@ class User:
         """Return the action to run, which may be an edited one, or the reason for refusing."""
         return "Nobody is there to approve it."
 
+    async def approve_call(self, call: str) -> bool:
+        return False
+
     async def allow_import(self, module: str) -> bool:
         return False
 

@@ -16,7 +16,8 @@ _PER_IMAGE = 5000
 
 def size_of(messages: Sequence[Message]) -> int:
     """In bytes of text, or what takes as many tokens."""
-    return sum(
+    calls = sum(len(call.arguments) for message in messages for call in message.calls)
+    return calls + sum(
         len(message.text.encode(errors="replace")) + _PER_MESSAGE + _PER_IMAGE * len(message.images)
         for message in messages
     )

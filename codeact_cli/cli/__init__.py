@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from codeact_cli.cli import changes, doctor, repl, run, sandbox, sessions
+from codeact_cli.cli import batch, changes, doctor, repl, run, sandbox, sessions, tools
 from codeact_cli.errors import CodeactError
 
 app = typer.Typer(
@@ -14,7 +14,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.callback(invoke_without_command=True)(repl.repl)
-for command in (run.run, changes.diff, changes.undo, changes.redo, changes.apply, doctor.doctor):
+for command in (
+    run.run,
+    batch.batch,
+    batch.report,
+    tools.tools,
+    changes.diff,
+    changes.undo,
+    changes.redo,
+    changes.apply,
+    doctor.doctor,
+):
     app.command()(command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(sandbox.app, name="sandbox")

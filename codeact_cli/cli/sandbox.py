@@ -8,7 +8,7 @@ app = typer.Typer(help="Build and remove sandbox images.", no_args_is_help=True)
 
 
 @app.command()
-@with_settings("Sandbox")
+@with_settings("Sandbox", "Tools")
 def build(context: typer.Context, **flags: Any) -> None:
     """Build what a sandbox starts from, unless it is up to date, and print its name."""
     from codeact_cli.cli.signals import run_until_signalled

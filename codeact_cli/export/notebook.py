@@ -44,7 +44,7 @@ def _code(source: str) -> dict[str, Any]:
 
 def _run(run: Run) -> dict[str, Any]:
     cell = _code(("%%bash\n" if run.action.language == "bash" else "") + run.action.code)
-    if run.observation.status not in ("ok", "error"):  # refused or stopped: Run All must pass it by
+    if run.observation.status not in ("ok", "error"):  # Run All must pass it by
         return _text(section(run))
     tags = {} if run.observation.status == "ok" else {"tags": ["raises-exception"]}
     return {**cell, "metadata": tags, "outputs": list(_outputs(run))}

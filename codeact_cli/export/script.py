@@ -29,4 +29,4 @@ def _statement(action: Action) -> str:
     if action.language == "python" and is_plain and not _NEEDS_OWN_SCOPE.search(code):
         return code
     literal = f'r"""\n{code}\n"""' if is_plain and '"""' not in code else repr(code)
-    return f"_{action.language}({literal})"
+    return f"{'_bash' if action.language == 'bash' else '_python'}({literal})"

@@ -3,10 +3,14 @@
 import importlib
 import json
 import os
+import select
 import sys
 
 if sys.hexversion < 0x03090000:
     sys.exit("its Python is older than 3.9")
+
+if not select.select([0], [], [], 300)[0]:
+    sys.exit("the host never spoke")
 
 bundle = json.loads(sys.stdin.buffer.readline())
 for name, source in bundle["files"].items():

@@ -1,10 +1,11 @@
 """Adds up the chunks of one streamed reply."""
 
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
 from codeact_cli.model import catalog
-from codeact_cli.records import Message, Thoughts, Usage
+from codeact_cli.records import Message, Thoughts, ToolCall, Usage
 
 _BYTES_PER_TOKEN = 4
 
@@ -17,6 +18,7 @@ class Completion:
         self._reasoning: list[str] = []
         self._signed: list[dict[str, Any]] = []
         self._unsigned: list[str] = []
+        self._calls: dict[Any, dict[str, list[str]]] = {}
         self._reported: dict[str, Any] = {}
         self.bytes_written = 0
         self.finish_reason: str | None = None
@@ -34,11 +36,20 @@ class Completion:
         self.bytes_written += len((text + reasoning).encode(errors="replace"))
         for piece in delta.get("thinking_blocks") or []:
             self._add_thinking(piece)
+        for piece in delta.get("tool_calls") or []:
+            self._add_call(piece)
         return text, reasoning
 
     @property
     def text(self) -> str:
         return "".join(self._text)
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(
+            ToolCall(call["id"][0], "".join(call["name"]), "".join(call["arguments"]))
+            for call in self._calls.values()
+        )
 
     @property
     def thoughts(self) -> Thoughts | None:
@@ -62,6 +73,16 @@ class Completion:
             usage["completion_tokens"] = self.bytes_written // _BYTES_PER_TOKEN
         cost = catalog.price(self._row, usage)
         return Usage(usage["prompt_tokens"], usage["completion_tokens"], cost)
+
+    def _add_call(self, piece: dict[str, Any]) -> None:
+        key, given_id = piece.get("index"), piece.get("id")
+        if key in self._calls and given_id not in (None, "", self._calls[key]["id"][0]):
+            self._calls[object()] = self._calls.pop(key)  # some servers give every call index 0
+        fresh = {"id": [given_id or f"call_{secrets.token_hex(6)}"], "name": [], "arguments": []}
+        call = self._calls.setdefault(key, fresh)
+        for part in ("name", "arguments"):
+            call[part].append((piece.get("function") or {}).get(part) or "")
+            self.bytes_written += len(call[part][-1])
 
     def _add_thinking(self, piece: dict[str, Any]) -> None:
         if piece.get("type") == "redacted_thinking":

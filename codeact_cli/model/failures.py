@@ -30,6 +30,10 @@ class PassingError(ModelError):
         self.wait = wait
 
 
+class RateLimitError(PassingError):
+    """Every caller of the model should wait, not just the one that was refused."""
+
+
 def unreachable(endpoint: Endpoint, detail: str) -> ModelError:
     where = endpoint.api_base or f"the provider of {endpoint.name}"
     remedy = (
@@ -53,7 +57,8 @@ def refused(endpoint: Endpoint, status: int, body: str, retry_after: str | None)
     if status in (401, 403):
         return ModelError(f"{said}. Check the key in {endpoint.key_variable} or --api-key-file.")
     if status in (408, 409, 429) or status >= 500:
-        return PassingError(said, "Try again later.", wait=_seconds(retry_after))
+        kind = RateLimitError if status == 429 else PassingError
+        return kind(said, "Try again later.", wait=_seconds(retry_after))
     if status == 404 or status < 400:
         return ModelError(f"{said}. Check the model's name (-m) and the address (--api-base).")
     return ModelError(

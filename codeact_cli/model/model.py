@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import time
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Protocol
 
@@ -11,7 +12,7 @@ from codeact_cli.events import Notice, Sink
 from codeact_cli.model import failures
 from codeact_cli.model.completion import Completion
 from codeact_cli.model.endpoint import Endpoint
-from codeact_cli.model.requests import build_request
+from codeact_cli.model.requests import Functions, build_request
 from codeact_cli.records import Message
 from codeact_cli.settings import Settings
 from codeact_cli.threads import in_thread
@@ -43,6 +44,7 @@ class Model:
         self.endpoint = endpoint
         self.max_tokens = settings.max_tokens
         self._settings = settings
+        self._not_before = 0.0
         self._adapter = in_thread(_load_adapter, endpoint)
 
     async def close(self) -> None:
@@ -50,12 +52,19 @@ class Model:
             await self._adapter.result().close()
 
     async def complete(
-        self, messages: Sequence[Message], emit: Sink, listener: Listener | None = None
+        self,
+        messages: Sequence[Message],
+        emit: Sink,
+        listener: Listener | None = None,
+        functions: Functions = (),
     ) -> Completion:
         retries = 0
+        request = build_request(self.endpoint, self._settings, messages, functions)
         while True:
+            while (pause := self._not_before - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
             try:
-                return await self._attempt(messages, listener or Listener())
+                return await self._attempt(messages, request, listener or Listener())
             except failures.PassingError as failure:
                 backoff = 0.5 * 2**retries * random.uniform(0.8, 1.2)
                 wait = backoff if failure.wait is None else failure.wait
@@ -64,13 +73,17 @@ class Model:
                 retries += 1
                 progress = f"{retries} of {failure.retries}"
                 emit(Notice(f"{failure.cause}. Retrying in {wait:.1f} s ({progress}).", "warning"))
+                if isinstance(failure, failures.RateLimitError):
+                    self._not_before = max(self._not_before, time.monotonic() + wait)
                 await asyncio.sleep(wait)
 
-    async def _attempt(self, messages: Sequence[Message], listener: Listener) -> Completion:
+    async def _attempt(
+        self, messages: Sequence[Message], request: dict[str, Any], listener: Listener
+    ) -> Completion:
         listener.begin()
         adapter = await asyncio.shield(self._adapter)
         completion = Completion(messages, self.endpoint.row)
-        chunks = adapter.stream(build_request(self.endpoint, self._settings, messages))
+        chunks = adapter.stream(request)
         patience = 10 * self._settings.stream_timeout  # reading the prompt, and thinking unseen
         now = asyncio.get_running_loop().time
         try:

@@ -9,17 +9,19 @@ from codeact_cli.model.endpoint import Endpoint
 from codeact_cli.records import Message
 from codeact_cli.settings import Settings
 
+Functions = Sequence[dict[str, Any]]
 _LARGEST_IMAGE = 3_750_000  # 5 MB once encoded. A larger one could fail every later request.
 
 
 def build_request(
-    endpoint: Endpoint, settings: Settings, messages: Sequence[Message]
+    endpoint: Endpoint, settings: Settings, messages: Sequence[Message], functions: Functions = ()
 ) -> dict[str, Any]:
     sees = (
         endpoint.row.get("supports_vision")
         if settings.vision == "auto"
         else settings.vision == "on"
     )
+    messages = messages if functions else list(map(_without_calls, messages))
     encoded = [_encode(endpoint, message, bool(sees)) for message in messages]
     if endpoint.is_claude:
         for message in (encoded[0], encoded[-1]):
@@ -27,6 +29,7 @@ def build_request(
     # OpenAI's own newer models refuse the older name; other servers know only that one.
     openai_itself = endpoint.provider == "openai" and not endpoint.api_base
     optional = {
+        "tools": list(functions) or None,
         "temperature": settings.temperature,
         "max_completion_tokens" if openai_itself else "max_tokens": settings.max_tokens,
     }
@@ -38,12 +41,27 @@ def build_request(
     }
 
 
+def _without_calls(message: Message) -> Message:
+    """Providers refuse tool calls in the history of a request that offers no tools."""
+    if message.calls:
+        calls = [f"{call.name} {call.arguments}" for call in message.calls]
+        return Message("assistant", "\n".join([message.text, *calls]).strip())
+    return Message("user", message.text) if message.role == "tool" else message
+
+
 def _encode(endpoint: Endpoint, message: Message, sees: bool) -> dict[str, Any]:
     encoded: dict[str, Any] = {"role": message.role, "content": message.text}
     if sees and (images := list(_image_parts(message.images))):
         encoded["content"] = [*images, {"type": "text", "text": message.text}]
     elif message.images:
         encoded["content"] += "\n(You cannot see the images.)"
+    if message.call_id:
+        encoded["tool_call_id"] = message.call_id
+    if message.calls:
+        encoded["tool_calls"] = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in message.calls
+        ]
     if thoughts := message.thoughts:
         if endpoint.is_claude and thoughts.signed_blocks:
             encoded["thinking_blocks"] = [dict(block) for block in thoughts.signed_blocks]

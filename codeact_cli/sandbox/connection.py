@@ -1,6 +1,7 @@
 """One life of the guest: starting it, answering its calls, and ending it."""
 
 import asyncio
+import base64
 import contextlib
 import functools
 import importlib.util
@@ -27,6 +28,10 @@ Value = TypeVar("Value")
 
 class CallError(Exception):
     """Refuses a call from the sandbox, where it is raised as an ordinary exception."""
+
+    def __init__(self, message: str, kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind  # the name of a built-in exception
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,9 @@ class Connection:
         await self._process.remove()
         return await self._running
 
+    async def fate(self) -> str:
+        return await self._process.fate() if self._process.fate else ""
+
     async def _ping(self, leash: float) -> None:
         with contextlib.suppress(ChannelClosedError):
             while leash:
@@ -119,20 +127,24 @@ class Connection:
                 python = one_line(field(request, "python", str), 20)
                 self._hello.set_result(Facts(python, tuple(packages)))
             case "call":
-                await channel.write(json.dumps(await self._respond(request, channel)).encode())
+                await channel.write(await self._respond(request, channel))
                 await channel.end_data()
             case "connect":
                 await self._services.connect(field(request, "head", str), channel)
             case _:
                 raise ProtocolError("an unknown request")
 
-    async def _respond(self, request: Message, channel: Channel) -> Message:
+    async def _respond(self, request: Message, channel: Channel) -> bytes:
         interpreter, function = field(request, "interpreter", str), field(request, "function", str)
         try:
             arguments = parse_message(await self._read_arguments(channel))
-            return {"value": await self._services.answer(Call(interpreter, function, arguments))}
+            value = await self._services.answer(Call(interpreter, function, arguments))
+            response = json.dumps({"value": value}, default=_tagged).encode()
+            if len(response) > MAX_CALL:
+                raise CallError(f"its result is more than {byte_size(MAX_CALL)}; ask for less")
+            return response
         except (CallError, ProtocolError) as error:  # a caller killed mid-call leaves half of one
-            return {"error": str(error)}
+            return json.dumps({"error": str(error), "kind": getattr(error, "kind", "")}).encode()
 
     async def _read_arguments(self, channel: Channel) -> bytearray:
         body, size = bytearray(), 0
@@ -147,6 +159,10 @@ class Connection:
         if size > len(body):
             raise CallError(f"that is more than {byte_size(MAX_CALL)}; write it to a file instead")
         return body
+
+
+def _tagged(data: bytes) -> Message:
+    return {"$bytes": base64.b64encode(data).decode()}
 
 
 @functools.cache

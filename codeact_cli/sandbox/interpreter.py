@@ -4,7 +4,8 @@ import asyncio
 import base64
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from codeact_cli.pictures import Album
 from codeact_cli.records import Action, Answer, Observation
 from codeact_cli.sandbox.connection import Call, CallError, field
 from codeact_cli.sandbox.execution import Execution
-from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.sandbox import Function, Sandbox
 from codeact_cli.settings import Settings
 from codeact_cli.text import one_line, printable, shorten
 
@@ -45,7 +46,21 @@ class Interpreter:
         self._just_replaced = False
         self._images: list[str] = []
         self.answer: Answer | None = None  # what the last action gave to final_answer
+        self._tools: list[str] = []
+        self._stop = asyncio.Event()
         sandbox.functions[name] = {"final_answer": self._accept_answer, "show": self._accept_image}
+
+    def offer(self, tools: Iterable[str], functions: Mapping[str, Function]) -> None:
+        """Give the code stand-ins with the names of `tools`, which call on `functions`."""
+        self._tools = sorted(tools)
+        stoppable = {name: functools.partial(self._call, each) for name, each in functions.items()}
+        self.sandbox.functions[self._name] |= stoppable
+
+    def show(self, image: bytes) -> None:
+        if not self._album or len(self._images) == _IMAGES_PER_ACTION:
+            raise ValueError(f"an action may show {len(self._images)} images at most")
+        if (path := self._album.add(image)) not in self._images:
+            self._images.append(path)
 
     async def run(
         self,
@@ -55,7 +70,7 @@ class Interpreter:
         stop: asyncio.Event | None = None,
     ) -> Observation:
         """Setting `stop` interrupts the action, which then ends within a second."""
-        self.answer, self._images = None, []
+        self.answer, self._images, self._stop = None, [], stop or asyncio.Event()
         request = self._request("run", self._settings.timeout, **dataclasses.asdict(action))
         request["imports"] = imports or {"names": ["*"]}
         execution = Execution(self._settings.max_output, on_output)
@@ -64,7 +79,9 @@ class Interpreter:
         try:
             async with self.sandbox.mirrored():
                 with await link.open(request) as channel:
-                    result = await execution.follow(channel, stop or asyncio.Event())
+                    result = await execution.follow(channel, self._stop)
+                    if result.get("status") in ("timeout", "killed"):
+                        self._stop.set()
                     observation = execution.observe(result)
         except ProtocolError as violation:
             link.abort(violation)
@@ -109,7 +126,8 @@ class Interpreter:
 
     def _request(self, op: str, timeout: float, **arguments: Any) -> Message:
         limits = {"timeout": timeout, "max_output": self._settings.max_output}
-        return {"op": op, "interpreter": self._name, **limits, **arguments}
+        offered = {"tools": self._tools, "browser": self._settings.browser}
+        return {"op": op, "interpreter": self._name, **limits, **offered, **arguments}
 
     def _with_what_it_gave(self, observation: Observation) -> Observation:
         given = [f"[image {number} shown]" for number in range(1, len(self._images) + 1)]
@@ -125,14 +143,27 @@ class Interpreter:
         self.answer = self.answer or Answer(call.arguments.get("value"))
 
     async def _accept_image(self, call: Call) -> None:
-        if not self._album or len(self._images) == _IMAGES_PER_ACTION:
-            raise CallError(f"an action may show {len(self._images)} images at most")
         try:
-            self._images.append(
-                self._album.add(base64.b64decode(field(call.arguments, "image", str)))
-            )
+            self.show(base64.b64decode(field(call.arguments, "image", str)))
         except (ValueError, OSError) as error:
             raise CallError(str(error)) from None
+
+    async def _call(self, function: Function, call: Call) -> Any:
+        """Once an action is stopped, so are its calls, and those that its threads still make."""
+        if self._stop.is_set():
+            raise CallError("the action was stopped")
+        work, stopped = (
+            asyncio.ensure_future(function(call)),
+            asyncio.create_task(self._stop.wait()),
+        )
+        try:
+            await asyncio.wait([work, stopped], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopped.cancel()
+            was_running = work.cancel()
+        if was_running:
+            raise CallError("the action was stopped")
+        return work.result()
 
 
 def _rows(result: Message, *kinds: type) -> list[list[Any]]:

@@ -47,6 +47,17 @@ class Layer:
         return hashlib.sha256(os.fsencode(below + self.script) + self.inputs).hexdigest()[:12]
 
 
+BROWSER = Layer(
+    "install Chromium and Playwright",
+    """apt-get update
+    apt-get install -y --no-install-recommends chromium fonts-liberation
+    rm -rf /var/lib/apt/lists/* /etc/chromium.d/*
+    python3 -m pip install --no-cache-dir playwright""",
+    lambda _: None,
+    b"",
+)
+
+
 class Recipe:
     def __init__(self, settings: Settings, folder: Folder) -> None:
         self._folder = folder
@@ -59,6 +70,8 @@ class Recipe:
         self.layers = (
             [pip_layer(self._lines, self._archives)] if self._lines or self._archives else []
         )
+        if settings.browser and not settings.image:
+            self.layers.insert(0, BROWSER)
         if settings.setup:
             self.layers.append(self._setup_layer(settings.setup))
 

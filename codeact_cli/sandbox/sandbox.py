@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ class Sandbox:
         self._mount_points: list[Path] = []
         self._replacing = asyncio.Lock()
         # What the code of each interpreter may call on the host.
-        self.functions: dict[str, Mapping[str, Function]] = {}
+        self.functions: dict[str, dict[str, Function]] = {}
 
     @property
     def facts(self) -> Facts:
@@ -88,14 +88,15 @@ class Sandbox:
         async with self._replacing:
             if lost is not self.link:
                 return
+            fate = await self._connected().fate()
             if violation := await self.close():
                 raise SandboxError(
                     f"The sandbox sent {violation}, so it was stopped. Check the image it runs."
                 )
             self._emit(
                 Notice(
-                    "The sandbox was lost, with its variables, background jobs and the files "
-                    "outside the workspace. Starting a new one.",
+                    f"The sandbox was lost{fate and f' ({fate})'}, with its variables, background "
+                    "jobs and the files outside the workspace. Starting a new one.",
                     "warning",
                 )
             )

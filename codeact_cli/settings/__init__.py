@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from codeact_cli.records import Language
 from codeact_cli.settings.forms import (
@@ -27,7 +27,7 @@ from codeact_cli.settings.forms import (
 from codeact_cli.settings.hosts import HostRule
 
 Value = TypeVar("Value")
-_BACKENDS = ("auto", "docker", "bubblewrap", "host")
+_BACKENDS = ("auto", "docker", "bubblewrap", "kubernetes", "host")
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ class Settings:
         "A file that holds the API key.")
     coaching: Literal["auto", "on", "off"] = _option("Model", choice("auto", "on", "off"), "auto",
         "Examples and reminders for weak models. auto: for local/ and Ollama ones.")
+    actions: Literal["code", "tools"] = _option("Model", choice("code", "tools"), "code",
+        "How the model acts. tools: by native JSON tool calls.")
     context_window: int | None = _option("Model", number("TOKENS", int, 1024), None,
         "The size of the model's context.")
     temperature: float | None = _option("Model", number("NUMBER", float, 0, 2), None,
@@ -79,6 +81,12 @@ class Settings:
         "Time for one turn.")
     max_output: int = _option("Limits", number("CHARS", int, 100, 1_000_000), 10_000,
         "How much of an action's output the model sees.")
+    tool_timeout: float = _option("Limits", SECONDS, 120,
+        "Time for each call of a tool.")
+    max_agents: int = _option("Limits", number("N", int, 0, 50), 20,
+        "Sub-agents in one turn.")
+    max_llm_calls: int = _option("Limits", number("N", int, 0), 1000,
+        "Calls of llm() in one turn.")
     memory: int = _option("Limits", MEMORY, 4 * 1024**3,
         "The sandbox's memory.")
     cpus: float | None = _option("Limits", number("N", float, 0.01), None,
@@ -90,6 +98,8 @@ class Settings:
         "Also allow this package, or '*' for all.")
     no_bash: bool = _option("Code", SWITCH, False,
         "Do not run bash.")
+    no_python: bool = _option("Code", SWITCH, False,
+        "Do not run Python.")
     approve: Literal["never", "always"] = _option("Code", choice("never", "always"), "never",
         "Ask before each action.")
     plan: bool = _option("Code", SWITCH, False,
@@ -103,6 +113,10 @@ class Settings:
         "What isolates the code. auto: Docker, or else bubblewrap. host: nothing does.")
     image: str | None = _option("Sandbox", text("IMAGE"), None,
         "Any image with bash and Python 3.9 or later, in place of the default.")
+    namespace: str | None = _option("Sandbox", text("NAME"), None,
+        "The Kubernetes namespace. Without it, that of the current context.")
+    runtime_class: str | None = _option("Sandbox", text("NAME"), None,
+        "The Kubernetes runtime class, such as gvisor.")
     with_: tuple[str, ...] = _option("Sandbox", many(text("PACKAGE_OR_FILE")), (),
         "Install a Python package, a requirements.txt or a pyproject.toml.", name="with")
     setup: str | None = _option("Sandbox", text("CMD"), None,
@@ -142,6 +156,20 @@ class Settings:
     no_session: bool = _option("Sessions", SWITCH, False,
         "Store nothing, so that there is no resume and no undo.")
 
+    tools: tuple[Path, ...] = _option("Tools", many(path("FILE.py")), (),
+        "Offer this file's @tool functions. They run on the host.")
+    mcp_config: tuple[Path, ...] = _option("Tools", many(path("FILE")), (),
+        "Offer the tools of the servers in this mcpServers file.")
+    approve_tool: tuple[str, ...] = _option("Tools", many(text("PATTERN")), (),
+        "Ask before each call of these tools, as in 'mcp.git.*'.")
+    web: bool = _option("Tools", SWITCH, False,
+        "Offer web_search() and fetch_page().")
+    searxng: str | None = _option("Tools", URL, None,
+        "Search through this SearXNG server.")
+    browser: bool = _option("Tools", SWITCH, False,
+        "Use an image with Chromium, and offer a Playwright page.")
+
+    mcp_servers: tuple[tuple[str, Any], ...] = ()  # those in config.toml
     workspace_is_named: bool = True  # or else it is just where codeact was started
     workspace_is_temporary: bool = False
     original: Path | None = None  # the user's folder, if the workspace is a copy of it
@@ -149,7 +177,8 @@ class Settings:
     @property
     def languages(self) -> list[Language]:
         """Those in which the model may act."""
-        return ["python"] if self.no_bash or self.imports == "strict" else ["python", "bash"]
+        python: list[Language] = [] if self.no_python else ["python"]
+        return python if self.no_bash or self.imports == "strict" else [*python, "bash"]
 # fmt: on
 
 

@@ -29,7 +29,10 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
         if workspace.is_relative_to(Path(os.path.expanduser(path)).resolve()):
             values.update(overrides)
     values.update(chosen, workspace=workspace, workspace_is_named="workspace" in chosen)
-    return Settings(**values)
+    settings = Settings(**values)
+    if not settings.languages and settings.actions == "code":
+        raise UsageError("With neither Python nor bash the model cannot act. Add --actions tools.")
+    return settings
 
 
 def _existing_folder(path: Path) -> Path:
@@ -50,6 +53,9 @@ def _from_environment() -> Iterator[tuple[str, Any]]:
 def _from_table(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     by_name = {option.name: (field, option) for field, option in options().items()}
     for key, value in table.items():
+        if key == "mcpServers" and isinstance(value, dict):
+            yield "mcp_servers", tuple(value.items())
+            continue
         if key.replace("_", "-") not in by_name:
             import difflib
 

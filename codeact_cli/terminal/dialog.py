@@ -1,11 +1,13 @@
 """Puts the agent's questions to the person at the keyboard."""
 
 import asyncio
+import dataclasses
 
 from codeact_cli.agent.user import User
 from codeact_cli.records import Action
 from codeact_cli.terminal.keyboard import Keyboard
 from codeact_cli.terminal.transcript import Transcript
+from codeact_cli.text import printable
 
 
 class Dialog(User):
@@ -13,8 +15,16 @@ class Dialog(User):
         self._keyboard = keyboard
         self._transcript = transcript
         self._one_at_a_time = asyncio.Lock()
+        self._one_action_at_a_time = asyncio.Lock()
 
     async def approve(self, action: Action) -> Action | str:
+        async with self._one_action_at_a_time:  # or sub-agents' code and questions would mix
+            return await self._approve(action)
+
+    async def approve_call(self, call: str) -> bool:
+        return (await self._choose(f"Call {printable(call)}?", "yes", "no"))[0] == "yes"
+
+    async def _approve(self, action: Action) -> Action | str:
         while True:
             self._transcript.ensure_shown(action)
             choice, reason = await self._choose("Run it?", "yes", "edit", "no REASON")
@@ -22,8 +32,10 @@ class Dialog(User):
                 return action
             if choice == "no":
                 return reason or await self._ask("Why not? (for the model; Enter to skip)") or ""
-            suffix = ".py" if action.language == "python" else ".sh"
-            edited = Action(action.language, await self._keyboard.edit(action.code, suffix))
+            suffix = ".sh" if action.language == "bash" else ".py"
+            edited = dataclasses.replace(
+                action, code=await self._keyboard.edit(action.code, suffix)
+            )
             if edited != action:
                 return edited
 
@@ -48,4 +60,5 @@ class Dialog(User):
 
     async def _ask(self, question: str) -> str | None:
         async with self._one_at_a_time:
+            self._transcript.hold_still()
             return await self._keyboard.ask(question)

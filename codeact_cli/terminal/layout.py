@@ -48,7 +48,7 @@ def _syntax(language: str) -> "Syntax":
     from rich.syntax import Syntax
 
     # The terminal's own sixteen colours suit light and dark backgrounds alike.
-    lexer = Syntax("", language or "text").lexer or "text"
+    lexer = Syntax("", {"tool": "python", "": "text"}.get(language, language)).lexer or "text"
     return Syntax("", lexer, theme="ansi_dark", background_color="default")
 
 

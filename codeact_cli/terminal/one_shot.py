@@ -1,6 +1,7 @@
 """One task, from its flags to an exit status."""
 
 import asyncio
+import contextlib
 import os
 import sys
 from collections.abc import Mapping
@@ -27,7 +28,8 @@ async def run_task(argument: str | None, flags: Mapping[str, Any]) -> int:
     try:
         settings = settings_for(flags)
         output = RunOutput(settings.json, settings.quiet)
-        result = await _run(argument, settings, output)
+        with contextlib.redirect_stdout(sys.stderr):  # what tools print is not the answer
+            result = await _run(argument, settings, output)
     except CodeactError as error:
         result = Result.of(error)
         output(Finished(result))
@@ -67,11 +69,13 @@ async def _find_task(argument: str | None, settings: Settings) -> str:
 
 
 def _find_user(settings: Settings, output: RunOutput) -> User:
-    if settings.approve == "never" and not settings.plan:
+    has_tools = settings.tools or settings.approve_tool
+    if settings.approve == "never" and not settings.plan and not has_tools:
         return User()
     if keyboard := PlainKeyboard.find():
         return Dialog(keyboard, output.transcript)
     if settings.approve == "always":
         raise UsageError("--approve always needs a terminal to ask on. Run in one, or drop it.")
-    output(Notice("There is no terminal to ask on, so the plan will be followed as it is."))
+    if settings.plan:
+        output(Notice("There is no terminal to ask on, so the plan will be followed as it is."))
     return User()

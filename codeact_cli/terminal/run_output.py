@@ -22,6 +22,7 @@ class RunOutput:
         self.transcript = Transcript(self.screen)
         self._json = JsonLines(self._write) if as_json else None
         self._quiet = quiet
+        self._stdout = sys.stdout
         self._maybe_answer: list[events.ReplyLine] | None = []
         self.result: Result | None = None
         self.failed_to_write = False
@@ -73,7 +74,7 @@ class RunOutput:
         result = self.result = finished.result
         self.screen.show(None)
         if result.answer and not self._json:
-            text = printable(result.answer.text) if sys.stdout.isatty() else result.answer.text
+            text = printable(result.answer.text) if self._stdout.isatty() else result.answer.text
             self._write(text if text.endswith("\n") else f"{text}\n")
         if not (self._quiet or self._json):
             self.transcript(finished)
@@ -83,10 +84,10 @@ class RunOutput:
     def _write(self, text: str) -> None:
         self.screen.show(None)
         try:
-            sys.stdout.buffer.write(text.encode(errors="replace"))
-            sys.stdout.buffer.flush()
+            self._stdout.buffer.write(text.encode(errors="replace"))
+            self._stdout.buffer.flush()
         except OSError as error:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stdout.fileno())
             if not isinstance(error, BrokenPipeError):  # as `| head` has all it wants
                 self.failed_to_write = True
                 self.transcript.say(f"Cannot write to standard output: {error.strerror}.", "red")

@@ -14,10 +14,11 @@ from codeact_cli.terminal.graphics import Picture
 from codeact_cli.terminal.layout import Hanging, highlighted, spending
 from codeact_cli.terminal.markdown import MarkdownLines
 from codeact_cli.terminal.screen import Screen
-from codeact_cli.text import counted, printable
+from codeact_cli.text import counted, one_line, printable
 
 _NOTICE_STYLES = {"info": "dim", "warning": "yellow", "error": "red"}
 _PROGRESS_LOGGED_EVERY = 5
+_CALLS_SHOWN = 30
 
 
 class Transcript:
@@ -28,6 +29,7 @@ class Transcript:
         self._screen = screen
         self._markdown = MarkdownLines()
         self._output = FoldedOutput()
+        self._calls = 0
         self._gutter = Text()
         self._last_block: list[str] = []
         self._after_blank = True
@@ -46,6 +48,8 @@ class Transcript:
                 self._screen.show(None)
             case events.ActionStarted() | events.Printed() | events.Observed():
                 self._draw_action(event)
+            case events.Called() | events.Delegated():
+                self._draw_call(event)
             case events.Notice(text, level):
                 self.say(text, _NOTICE_STYLES[level])
             case events.Working(text):
@@ -58,6 +62,9 @@ class Transcript:
 
     def draw(self, finished: RenderableType) -> None:
         self._print([finished])
+
+    def hold_still(self) -> None:
+        self._screen.show(None)
 
     def ensure_shown(self, action: Action) -> None:
         """Draw the code that a question is about, unless it is the last thing on screen."""
@@ -95,7 +102,7 @@ class Transcript:
             case events.ActionStarted(action=action, origin=origin):
                 if origin != "model":
                     self._draw_code(action, "check" if origin == "check" else action.language)
-                self._output = FoldedOutput(self._folds)
+                self._output, self._calls = FoldedOutput(self._folds), 0
                 self._screen.show("Running")
             case events.Printed(text):
                 self._draw_output(self._output.feed(text), "dim")
@@ -105,6 +112,20 @@ class Transcript:
                 self._draw_output(self._output.finish(self.fold_hint), "dim")
                 self._draw_ending(observation)
 
+    def _draw_call(self, event: events.Called | events.Delegated) -> None:
+        if isinstance(event, events.Called):
+            outcome = event.error or f"{event.seconds:.2f} s"
+            line = f"→ {event.name}({one_line(event.arguments, 100)}) · {one_line(outcome, 100)}"
+        else:
+            line = (
+                f"→ {event.agent}: {one_line(event.action.code, 100)} · {event.observation.status}"
+            )
+        self._calls += 1
+        if self._calls <= _CALLS_SHOWN or not (self._folds and self._screen.console.is_terminal):
+            self._draw_output([line], "cyan")
+        else:
+            self._screen.show(line)
+
     def _draw_output(self, lines: Iterable[str], style: str) -> None:
         self._print(Hanging(Text("┆ ", "dim"), Text(line, style), repeat=True) for line in lines)
 
@@ -113,7 +134,8 @@ class Transcript:
         self._draw_output(observation.note.splitlines(), "yellow" if colour == "green" else colour)
         for path in observation.images:
             self._print([Picture(Path(path))])
-        time_taken = (f" · {observation.seconds:.2f} s", "dim")
+        calls = f" · {self._calls:,} calls" if self._calls > 1 else ""
+        time_taken = (f" · {observation.seconds:.2f} s{calls}", "dim")
         self._print([Text.assemble((f"╰ {observation.status}", colour), time_taken)])
         self._space()
 

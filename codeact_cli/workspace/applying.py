@@ -52,8 +52,9 @@ def apply(changes: Sequence[Change], folder: Folder, objects: Objects) -> Applie
             due.append(change)
         elif current != change.new:
             left[change.path] = "it has been edited since"
-    each(due, _open_up)
-    each(reversed(due), _clear_away)
+    existing = [change for change in due if change.old]
+    each(existing, _open_up)
+    each(reversed(existing), _clear_away)
     each((change for change in due if change.new), put)
     remaining = [change for change in reversed(due) if change.new or change.path in left]
     each(remaining, lambda parent, name, c: _settle(parent, name, c, c.path in left))

@@ -95,10 +95,10 @@ class _Surveyor:
         """Those that hold the user's secrets, and those that the host will run."""
         settings = self._settings
         private = [home.data_folder(), home.config_file().parent, home.cache_folder()]
-        for path in filter(None, [*private, settings.api_key_file]):
+        for path in filter(None, [*private, settings.api_key_file, *settings.mcp_config]):
             self._add(self._found.hidden, path)
         installation = [os.path.dirname(codeact_cli.__file__), sys.prefix, sys.base_prefix]
-        for trusted in (IGNORE_FILE, *installation):
+        for trusted in (IGNORE_FILE, *installation, *map(str, settings.tools)):
             self._add(self._found.read_only, trusted)
 
     def _add(self, paths: set[str], path: str | Path, pin: bool = True) -> None:

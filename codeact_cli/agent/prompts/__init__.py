@@ -11,8 +11,8 @@ from codeact_cli.records import Message
 _FOLDER = Path(__file__).parent
 
 
-def system(**values: object) -> str:
-    return Template((_FOLDER / "system.md").read_text("utf-8")).substitute(values).strip()
+def system(part: str, /, **values: object) -> str:
+    return Template(_table("system")[part]).substitute(values)
 
 
 def remark(name: str, /, **values: object) -> str:

@@ -5,14 +5,25 @@ Every exchange has a connection of its own, so threads and child processes need 
 
 from __future__ import annotations
 
+import binascii
+import builtins
 import json
 import os
 import socket
 from typing import Any
 
 
-class HostError(RuntimeError):
+class ToolError(RuntimeError):
     """A function on the host failed, or refused the call."""
+
+
+class Data(bytes):
+    """Bytes from a tool, such as an image, which it would be useless to print."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} bytes>"
+
+    __str__ = __repr__
 
 
 class Caller:
@@ -35,7 +46,13 @@ class Caller:
     def call_host(self, function: str, **arguments: Any) -> Any:
         body = json.dumps(arguments, ensure_ascii=False).encode(errors="surrogatepass")
         header = {"op": "call", "function": function}
-        response = json.loads(self.exchange(header, body) or '{"error": "the call was cut off"}')
+        text = self.exchange(header, body) or b'{"error": "the call was cut off"}'
+        response = json.loads(text, object_hook=_with_bytes if b'"$bytes"' in text else None)
         if "error" in response:
-            raise HostError(f"{function}: {response['error']}")
+            kind = getattr(builtins, response.get("kind", ""), ToolError)
+            raise kind(f"{arguments.get('name', function)}: {response['error']}")
         return response["value"]
+
+
+def _with_bytes(table: dict[str, Any]) -> Any:
+    return Data(binascii.a2b_base64(table["$bytes"])) if list(table) == ["$bytes"] else table

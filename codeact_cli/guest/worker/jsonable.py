@@ -17,6 +17,8 @@ def jsonable(value: Any) -> Any:
         value = _from_data_library(value)
     if value is None or isinstance(value, (bool, str)):
         return value
+    if hasattr(type(value), "model_dump"):  # pydantic
+        return jsonable(value.model_dump())
     if isinstance(value, Mapping):
         return {_key(key): jsonable(item) for key, item in value.items()}
     if isinstance(value, (set, frozenset)):

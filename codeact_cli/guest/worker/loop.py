@@ -34,7 +34,7 @@ class Worker:
             request = json.loads(self._caller.exchange(report))
             self._enter(request["directory"], request["environment"])
             if self._spare.park():
-                self._namespace.forget_event_loop()
+                self._namespace.forget_connections()
                 result = {}
                 continue
             self._caller.exchange({"op": "spare", "pid": self._spare.pid})

@@ -9,7 +9,7 @@ import sys
 import types
 from typing import TYPE_CHECKING, Any
 
-from . import tracebacks, variables
+from . import stubs, tracebacks, variables
 from .calls import Caller
 from .figures import Figures
 from .helpers import Helpers
@@ -19,6 +19,7 @@ from .stale_modules import StaleModules
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from .browser import Page
     from .restoring import Restorer
 
 _REAL_FINAL_ANSWER = "__final_answer__"
@@ -37,9 +38,11 @@ class Namespace:
         self._event_loop: AbstractEventLoop | None = None
         self._actions_run = 0
         self._restorer: Restorer | None = None
+        self._page: Page | None = None
         # As builtins, the helpers outlive `del` and stay out of the model's variables.
         helpers = Helpers(caller, self._stale, self._figures)
         vars(builtins).update(helpers.by_name(), **{_REAL_FINAL_ANSWER: helpers.final_answer})
+        stubs.install(caller)
 
     def carry_out(self, request: dict[str, Any]) -> dict[str, Any]:
         chores = {
@@ -49,6 +52,7 @@ class Namespace:
             "restore_variables": self._restore_variables,
         }
         self._stale.unload()
+        self._offer(request)
         result: dict[str, Any] = {"status": "ok", "note": ""}
         try:
             self.interruptible = True
@@ -61,13 +65,24 @@ class Namespace:
             result.update(refused=refusal.name, has_run=refusal.has_run)
         except BaseException as error:
             result.update(status="error", note=tracebacks.explain(error))
+            if self._page and isinstance(error, KeyboardInterrupt):
+                self._page.disconnect()
         if request["op"] == "run":
             self._stale.unload()
             result["note"] = "\n".join(filter(None, [result["note"], self._stale.take_note()]))
         return result
 
-    def forget_event_loop(self) -> None:
+    def forget_connections(self) -> None:
         self._event_loop = None
+        if self._page:
+            self._page.disconnect()
+
+    def _offer(self, request: dict[str, Any]) -> None:
+        stubs.offer(request["tools"])
+        if request["browser"] and not self._page:
+            from .browser import Page
+
+            self._page = vars(builtins)["page"] = Page()
 
     def _list_variables(self, request: dict[str, Any]) -> Any:
         return variables.describe(self.variables)

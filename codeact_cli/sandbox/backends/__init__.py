@@ -22,6 +22,7 @@ class Process:
     writer: asyncio.StreamWriter
     complaints: Callable[[], str]  # the end of its stderr
     remove: Callable[[], Awaitable[None]]  # ends it, with all that it started
+    fate: Callable[[], Awaitable[str]] | None = None  # why it ended, where that can be asked
 
 
 class Backend(abc.ABC):

@@ -1,5 +1,7 @@
 """Picks the back end. Each is imported only when it is chosen."""
 
+import importlib.util
+
 from codeact_cli.errors import NoEngineError, SandboxError, UsageError
 from codeact_cli.events import Notice, Sink
 from codeact_cli.sandbox.backends import Backend
@@ -7,8 +9,9 @@ from codeact_cli.sandbox.recipe import Layer
 from codeact_cli.settings import Settings, options
 
 _CANNOT = {
-    "bubblewrap": ("image",),
-    "host": ("image", "with_", "setup", "read_only", "mount", "allow_host"),
+    "bubblewrap": ("image", "browser"),
+    "kubernetes": ("mount",),
+    "host": ("image", "with_", "setup", "read_only", "mount", "browser"),
 }
 
 
@@ -23,6 +26,8 @@ def prepare_backend(settings: Settings, layers: list[Layer], emit: Sink) -> Back
         from codeact_cli.sandbox.backends.host import HostBackend
 
         return HostBackend(emit)
+    if settings.sandbox == "kubernetes":
+        return _on_kubernetes(settings, layers, emit)
     if settings.sandbox != "bubblewrap":
         from codeact_cli.sandbox.backends.docker import DockerBackend
 
@@ -36,10 +41,23 @@ def prepare_backend(settings: Settings, layers: list[Layer], emit: Sink) -> Back
     return BubblewrapBackend(settings, layers, emit)
 
 
+def _on_kubernetes(settings: Settings, layers: list[Layer], emit: Sink) -> Backend:
+    if not importlib.util.find_spec("kubernetes"):
+        raise SandboxError("Kubernetes needs its extra: install 'codeact-cli[kubernetes]'.")
+    if layers:
+        raise UsageError(
+            "A cluster cannot build for --with, --setup or --browser. Give those to "
+            "`codeact sandbox build`, push the image that it names, and pass that as --image."
+        )
+    from codeact_cli.sandbox.backends.kubernetes import KubernetesBackend
+
+    return KubernetesBackend(settings, emit)
+
+
 def _check_fallback(settings: Settings, failure: NoEngineError) -> None:
     from codeact_cli.sandbox.backends.jail import check_usable
 
-    if settings.sandbox != "auto" or settings.image:
+    if settings.sandbox != "auto" or settings.image or settings.browser:
         raise failure
     try:
         check_usable()

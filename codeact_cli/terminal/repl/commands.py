@@ -110,13 +110,13 @@ async def _model(repl: "Repl", name: str) -> None:
     """Show the model, or change it and keep the conversation."""
     if name:
         await repl.use_model(name)
-    repl.transcript.say(f"The model is {(await repl.agent()).models.current.endpoint.name}.")
+    repl.transcript.say(f"The model is {(await repl.agent()).around.models.current.endpoint.name}.")
 
 
 @command("/cost")
 async def _cost(repl: "Repl", _: str) -> None:
     """Show the session's tokens and cost."""
-    spent = (await repl.agent()).budget.spent
+    spent = (await repl.agent()).around.budget.spent
     repl.transcript.say(spending(spent) + (" · no known price" if spent.cost is None else ""))
 
 

@@ -154,7 +154,7 @@ class Repl:
     def _status(self) -> str:
         if not (agent := self._warm.ready):
             return "starting; you can type" if self._warm.is_starting else "not started"
-        parts = [agent.models.current.endpoint.name, agent.sandbox.backend.name]
+        parts = [agent.around.models.current.endpoint.name, agent.around.sandbox.backend.name]
         parts.append(f"context {agent.compactor.fullness:.0%}")
         if self._busy and not self._busy.done():
             parts.append("Ctrl-C stops")

@@ -49,8 +49,12 @@ class WarmAgent:
     async def _start(self) -> None:
         # In a thread, so that the prompt takes keys meanwhile.
         wiring = await in_thread(importlib.import_module, "codeact_cli.wiring")
+        from codeact_cli.sandbox.state import FOR_REPL
+
         try:
-            opening = wiring.open_agent(self.settings, self._watcher, self._user, interactive=True)
+            opening = wiring.open_agent(
+                self.settings, self._watcher, self._user, allowance=FOR_REPL
+            )
             self.ready = await self._cleanup.enter_async_context(opening)
         except CodeactError as error:
             self._watcher(Notice(str(error), "error"))

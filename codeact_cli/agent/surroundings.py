@@ -1,0 +1,32 @@
+"""What all the agents of one session share."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from codeact_cli.agent.budget import Budget
+from codeact_cli.agent.user import User
+from codeact_cli.events import Sink
+from codeact_cli.model.slot import ModelSlot
+from codeact_cli.pictures import Album
+from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.settings import Settings
+from codeact_cli.tools.tool import Tool
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    settings: Settings
+    emit: Sink
+    user: User
+    models: ModelSlot
+    tools: Mapping[str, Tool]
+    budget: Budget
+    sandbox: Sandbox
+    album: Album
+    used: Counter[str] = field(default_factory=Counter)  # calls of `llm` and `agent` in this turn
+
+    @property
+    def is_coached(self) -> bool:
+        coaching = self.settings.coaching
+        return self.models.current.endpoint.is_small if coaching == "auto" else coaching == "on"

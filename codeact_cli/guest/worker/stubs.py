@@ -1,0 +1,55 @@
+"""Stand-ins for the host's tools. They know only their names, and ask the host for all else."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterable
+from typing import Any
+
+from .calls import Caller, ToolError
+
+
+class Stub:
+    """A tool, or a group of them such as `mcp` or `mcp.git`."""
+
+    caller: Caller
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        from .jsonable import jsonable
+
+        given = {"positional": jsonable(args), "named": jsonable(kwargs)}
+        return Stub.caller.call_host("tool", name=self.__name__, **given)
+
+    def __getattr__(self, member: str) -> Stub:
+        if member.startswith("__") or not self.__name__.startswith("mcp"):
+            raise AttributeError(member)
+        return Stub(f"{self.__name__}.{member}")
+
+    def __dir__(self) -> list[str]:
+        return list(Stub.caller.call_host("members", name=self.__name__))
+
+    def __repr__(self) -> str:
+        return str(Stub.caller.call_host("manual", name=self.__name__))
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Stub, (self.__name__,)
+
+    __doc__ = property(__repr__)
+
+
+def install(caller: Caller) -> None:
+    ordinary_help = builtins.help
+
+    def help(subject: Any = Stub("")) -> None:  # noqa: B008
+        print(repr(subject)) if isinstance(subject, Stub) else ordinary_help(subject)
+
+    Stub.caller = caller
+    vars(builtins).update(help=help, ToolError=ToolError)
+
+
+def offer(names: Iterable[str]) -> None:
+    for name in names:
+        vars(builtins).setdefault(name, Stub(name))

@@ -1,0 +1,132 @@
+"""`codeact batch` and `codeact report`."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from codeact_cli import events
+from codeact_cli.batch.comparison import differences, figures
+from codeact_cli.batch.results import Line, is_final, read_results
+from codeact_cli.batch.runner import Runner
+from codeact_cli.batch.tasks import read_tasks
+from codeact_cli.errors import UsageError
+from codeact_cli.session.log import Log
+from codeact_cli.settings import Settings
+from codeact_cli.settings.sources import load_settings
+from codeact_cli.terminal.layout import columns
+from codeact_cli.terminal.screen import PlainConsole, StreamScreen
+from codeact_cli.text import counted, one_line, printable
+from codeact_cli.threads import from_any_thread
+
+
+async def run_batch(
+    source: Path, target: Path, jobs: int, keep: Path | None, flags: Mapping[str, Any]
+) -> int:
+    settings = load_settings(flags)
+    if settings.approve == "always" or settings.continue_ or settings.resume:
+        raise UsageError("A batch starts afresh and asks nobody. Drop --approve, -c and -r.")
+    tasks = read_tasks(source)
+    results = read_results(target) if target.exists() else {}
+    due = [
+        task for task in tasks if str(task.id) not in results or not is_final(results[str(task.id)])
+    ]
+    with (
+        contextlib.closing(_open(target)) as log,
+        _Display(settings, len(tasks), len(due)) as display,
+    ):
+
+        def record(line: Line) -> None:
+            try:
+                log.append(line)
+            except OSError as error:
+                raise UsageError(
+                    f"Cannot write {target}: {error.strerror}. Free some space."
+                ) from None
+            results[str(line["id"])] = {**line, "answer": None}
+            display.show_result(line)
+
+        runner = Runner(settings, keep, from_any_thread(display))
+        if due:
+            with contextlib.redirect_stdout(sys.stderr):  # for what tools print
+                await runner.run(due, jobs, record)
+    summary = figures([results[str(task.id)] for task in tasks if str(task.id) in results])
+    display.say(" · ".join(f"{name} {summary[name]}" for name in ("tasks", "passed", "total cost")))
+    if runner.exit_status:
+        cause = "--max-cost was reached" if runner.exit_status == 3 else "Some tasks could not run"
+        display.say(f"{cause}. Run the same command again to do what is missing.", "red")
+    return runner.exit_status
+
+
+def _open(target: Path) -> Log:
+    try:
+        return Log(target, 0o666)
+    except BlockingIOError:
+        raise UsageError(
+            f"Another batch is writing {target}. Wait, or name another file."
+        ) from None
+    except OSError as error:
+        raise UsageError(f"Cannot write {target}: {error.strerror}. Check the path.") from None
+
+
+class _Display(Progress):
+    def __init__(self, settings: Settings, total: int, due: int) -> None:
+        console = StreamScreen().console
+        parts = (
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}"),
+            TimeRemainingColumn(),
+        )
+        hidden = settings.quiet or not console.is_interactive
+        super().__init__(
+            *parts, console=console, disable=hidden, transient=True, redirect_stdout=False
+        )
+        self._settings = settings
+        self._stdout = sys.stdout
+        self._bar = self.add_task("", total=total, completed=total - due)
+        self._passed = 0
+        if due < total:
+            self.say(f"{counted(total - due, 'task')} already done.", "dim")
+
+    def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.Notice):
+            self.say(event.text, "dim" if event.level == "info" else "yellow")
+        elif isinstance(event, events.Working):
+            self.update(self._bar, description=one_line(event.text, 40).replace("[", "("))
+
+    def show_result(self, line: Line) -> None:
+        self._passed += bool(line["passed"])
+        self.update(self._bar, advance=1, description=f"{self._passed} passed")
+        if self._settings.json:
+            print(json.dumps(line), file=self._stdout, flush=True)
+        if line["status"] == "failed":
+            self.say(f"{line['id']}: {line['reason']}", "red")
+        elif self.disable:
+            verdict = {True: "passed", False: "did not pass", None: line["status"]}[line["passed"]]
+            self.say(f"{line['id']}: {verdict}")
+
+    def say(self, text: str, style: str = "") -> None:
+        if style == "red" or not self._settings.quiet:
+            self.console.print(Text(printable(text), style))
+
+
+def print_report(paths: list[Path]) -> None:
+    runs = [read_results(path) for path in paths]
+    console = PlainConsole(sys.stdout, width=None if sys.stdout.isatty() else 1000)
+    names, summaries = (
+        [one_line(str(p), 200) for p in paths],
+        [figures(run.values()) for run in runs],
+    )
+    console.print(
+        columns([["", *names], *([row, *(s[row] for s in summaries)] for row in summaries[0])])
+    )
+    if len({frozenset(run) for run in runs}) > 1:
+        console.print("\nThe runs do not hold the same tasks, so compare their figures with care.")
+    if rows := [[one_line(id, 80), *verdicts] for id, *verdicts in differences(runs)]:
+        console.print("", columns([[f"{len(rows)} differ", *names], *rows]))

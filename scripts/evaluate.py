@@ -1,0 +1,33 @@
+"""`make eval`: runs files of tasks with a real model, and reports on them."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from model_choice import model_flags
+
+from codeact_cli.errors import CodeactError
+
+EVALS = Path(__file__).resolve().parent.parent / "evals"
+CODEACT = [sys.executable, "-m", "codeact_cli"]
+
+
+def main() -> int:
+    chosen = os.environ.get("TASKS")
+    files = [Path(chosen)] if chosen else [EVALS / "tasks.jsonl", EVALS / "composed.jsonl"]
+    output = os.environ.get("OUT") or f"{files[0].stem}-results.jsonl"
+    flags = [*model_flags("--max-steps", "4"), *shlex.split(os.environ.get("FLAGS", ""))]
+    for tasks in files:
+        tools = ["--tools", str(EVALS / "tools.py")] if tasks.name == "composed.jsonl" else []
+        if status := subprocess.call([*CODEACT, "batch", str(tasks), "-o", output, *tools, *flags]):
+            return status
+    return subprocess.call([*CODEACT, "report", output])
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except CodeactError as error:
+        sys.exit(str(error))

@@ -1,0 +1,19 @@
+"""The user's model if there is one, and otherwise a small one that runs here."""
+
+import asyncio
+
+from codeact_cli.errors import UsageError
+from codeact_cli.model.choice import choose_name
+from codeact_cli.settings.sources import load_settings
+
+
+def model_flags(*for_small_model: str) -> list[str]:
+    settings = load_settings({})
+    try:
+        asyncio.run(choose_name(settings, lambda _: None))
+    except UsageError:
+        import small_model
+
+        model = f"local/{small_model.ensure()}"
+        return ["--model", model, "--temperature", "0", "--max-tokens", "400", *for_small_model]
+    return []
