@@ -39,6 +39,9 @@ test-kubernetes: .venv/installed
 eval: setup
 	@$(BIN)/python scripts/evaluate.py
 
+bench: setup
+	$(BIN)/python -m bench $(PARTS)
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

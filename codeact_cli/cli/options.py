@@ -50,7 +50,7 @@ def _parameter(field: str, option: Option) -> inspect.Parameter:
         f"--{option.name}",
         *filter(None, [option.short]),
         metavar=option.form.metavar or None,
-        help=option.help + _default_note(getattr(Settings, field), option),
+        help=help_for(field),
         show_default=False,
     )
     annotation = Annotated[kind | None, declaration]
@@ -59,7 +59,8 @@ def _parameter(field: str, option: Option) -> inspect.Parameter:
     )
 
 
-def _default_note(default: Any, option: Option) -> str:
+def help_for(field: str) -> str:
+    option, default = options()[field], getattr(Settings, field)
     if option.form is MEMORY:
-        return f" [default: {default // 1024**3}g]"
-    return f" [default: {default}]" if default else ""
+        default = f"{default // 1024**3}g"
+    return f"{option.help} [default: {default}]" if default else option.help

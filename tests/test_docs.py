@@ -1,0 +1,31 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from codeact_cli import events
+from codeact_cli.session.codec import encode
+from codeact_cli.terminal.repl.commands import COMMANDS
+from scripts import options_page
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_page_of_options_is_current():
+    assert options_page.PAGE.read_text() == options_page.page()
+
+
+def test_every_command_of_the_repl_is_documented():
+    assert [name for name in COMMANDS if f"`{name}" not in (ROOT / "docs/usage.md").read_text()] == []
+
+
+def test_every_stored_event_is_documented():
+    stored = set(events.Event.__subclasses__()) - {events.Fleeting}
+    names = [encode(object.__new__(kind))["type"] for kind in stored]
+    assert [name for name in names if f"`{name}`" not in (ROOT / "docs/sessions.md").read_text()] == []
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
