@@ -47,6 +47,7 @@ async def _check_sandbox(settings: Settings, emit: Sink) -> AsyncIterator[Findin
     sandbox = Sandbox(settings, emit)
     try:
         await sandbox.start()
+        await sandbox.ready()
         python = f"Python {sandbox.facts.python}"
         yield Finding("image", "ok", f"{sandbox.backend.image or 'the host'}, with {python}")
         yield await _judge_mount(sandbox, settings)

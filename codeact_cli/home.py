@@ -19,6 +19,13 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("codeact")
 
 
+def write_cached(name: str, text: str) -> None:
+    """Other processes see the whole file, or none."""
+    (path := cache_folder() / name).parent.mkdir(parents=True, exist_ok=True)
+    (unfinished := path.with_name(f"unfinished-{os.urandom(6).hex()}")).write_text(text)
+    unfinished.replace(path)
+
+
 def _folder(platform_default: str) -> Path:
     if home := os.environ.get("CODEACT_HOME"):
         return Path(home).expanduser().absolute()

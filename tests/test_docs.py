@@ -16,16 +16,22 @@ def test_the_page_of_options_is_current():
 
 
 def test_every_command_of_the_repl_is_documented():
-    assert [name for name in COMMANDS if f"`{name}" not in (ROOT / "docs/usage.md").read_text()] == []
+    assert [
+        name for name in COMMANDS if f"`{name}" not in (ROOT / "docs/usage.md").read_text()
+    ] == []
 
 
 def test_every_stored_event_is_documented():
     stored = set(events.Event.__subclasses__()) - {events.Fleeting}
     names = [encode(object.__new__(kind))["type"] for kind in stored]
-    assert [name for name in names if f"`{name}`" not in (ROOT / "docs/sessions.md").read_text()] == []
+    assert [
+        name for name in names if f"`{name}`" not in (ROOT / "docs/sessions.md").read_text()
+    ] == []
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

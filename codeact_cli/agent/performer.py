@@ -70,6 +70,7 @@ class Performer:
         interpreter: Interpreter | None = None,
     ) -> Outcome:
         """If cancelled, stop the action and still record what it did."""
+        await self.interpreter.sandbox.ready()
         if self.before_action:
             await self.before_action()
         self._emit(ActionStarted(step, action, origin))

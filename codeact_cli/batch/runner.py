@@ -36,7 +36,7 @@ class Runner:
         self._emit = emit
         self.exit_status = 0  # of the last task that did not have a fair try
 
-    async def run(self, tasks: list[Task], jobs: int, record: Callable[[Line], None]) -> None:
+    async def run(self, tasks: list[Task], record: Callable[[Line], None]) -> None:
         async def work_through(queue: Iterator[Task]) -> None:
             for task in queue:
                 if self._commons.budget.is_spent:
@@ -50,7 +50,7 @@ class Runner:
             queue = iter(tasks)
             try:
                 async with asyncio.TaskGroup() as group:
-                    for _ in range(min(jobs, len(tasks))):
+                    for _ in range(min(self._settings.jobs, len(tasks))):
                         group.create_task(work_through(queue))
             except* CodeactError as failures:
                 raise failures.exceptions[0] from None

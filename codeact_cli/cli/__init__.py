@@ -1,33 +1,10 @@
 """The `codeact` command. Each subcommand imports what it needs only once it runs."""
 
+import gc
 import os
 import sys
 
-import typer
-
-from codeact_cli.cli import batch, changes, doctor, repl, run, sandbox, sessions, tools
 from codeact_cli.errors import CodeactError
-
-app = typer.Typer(
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.callback(invoke_without_command=True)(repl.repl)
-for command in (
-    run.run,
-    batch.batch,
-    batch.report,
-    tools.tools,
-    changes.diff,
-    changes.undo,
-    changes.redo,
-    changes.apply,
-    doctor.doctor,
-):
-    app.command()(command)
-app.add_typer(sessions.app, name="sessions")
-app.add_typer(sandbox.app, name="sandbox")
 
 
 def main() -> None:
@@ -35,8 +12,21 @@ def main() -> None:
         stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115
         stream.reconfigure(errors="replace")
         setattr(sys, name, stream)
+    gc.set_threshold(50_000)  # imports make many objects, and little garbage
     try:
-        app(prog_name="codeact")
+        sys.exit(_dispatch(sys.argv[1:]))
     except CodeactError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # or leaving would take longer than a dozen steps
+
+
+def _dispatch(arguments: list[str]) -> int:
+    from codeact_cli.cli import shortcut
+
+    if start := shortcut.recognise(arguments):
+        return start()
+    from codeact_cli.cli import app
+
+    return app.invoke(arguments)

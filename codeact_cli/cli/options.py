@@ -1,12 +1,13 @@
 """Gives a command one flag for each setting."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from codeact_cli.settings import Option, Settings, options
+from codeact_cli.settings import Settings, options
 from codeact_cli.settings.forms import MEMORY, SWITCH
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -22,7 +23,7 @@ def with_settings(*groups: str) -> Callable[[Command], Command]:
         signature = inspect.signature(command)
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
         added = [
-            _parameter(field, option)
+            _parameter(field)
             for field, option in options().items()
             if not groups or option.group in groups
         ]
@@ -44,7 +45,9 @@ def settings_in(context: typer.Context, workspace: str | None) -> Settings:
     return load_settings(all_flags(context, {"workspace": workspace}))
 
 
-def _parameter(field: str, option: Option) -> inspect.Parameter:
+@functools.cache
+def _parameter(field: str) -> inspect.Parameter:
+    option = options()[field]
     kind: Any = bool if option.form is SWITCH else list[str] if option.form.repeats else str
     declaration = typer.Option(
         f"--{option.name}",

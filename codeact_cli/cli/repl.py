@@ -1,11 +1,10 @@
-import sys
 from typing import Annotated, Any
 
 import typer
 
 from codeact_cli import __version__
+from codeact_cli.cli import starting
 from codeact_cli.cli.options import with_settings
-from codeact_cli.cli.run import run
 
 
 def _print_version(wanted: bool) -> None:
@@ -26,16 +25,5 @@ def repl(context: typer.Context, version: Annotated[bool, _VERSION] = False, **f
     Without a command it starts a conversation; with piped input it does what `run` does.
     """
     context.obj = flags
-    if context.invoked_subcommand:
-        return
-    if not (sys.stdin and sys.stdin.isatty()):
-        run(context, None, **flags)
-    from codeact_cli.cli.signals import run_until_signalled
-
-    raise typer.Exit(run_until_signalled(_converse(flags)))
-
-
-async def _converse(flags: dict[str, Any]) -> int:
-    from codeact_cli.terminal.repl.loop import Repl
-
-    return await Repl(flags).run()
+    if not context.invoked_subcommand:
+        raise typer.Exit(starting.converse(flags))

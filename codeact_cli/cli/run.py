@@ -2,6 +2,7 @@ from typing import Annotated, Any
 
 import typer
 
+from codeact_cli.cli import starting
 from codeact_cli.cli.options import all_flags, with_settings
 
 _TASK = typer.Argument(metavar="[TASK]", help="What to do. Without it, or with -, stdin says.")
@@ -10,7 +11,4 @@ _TASK = typer.Argument(metavar="[TASK]", help="What to do. Without it, or with -
 @with_settings()
 def run(context: typer.Context, task: Annotated[str | None, _TASK] = None, **flags: Any) -> None:
     """Do one task. The answer goes to stdout, and all else to stderr."""
-    from codeact_cli.cli.signals import run_until_signalled
-    from codeact_cli.terminal.one_shot import run_task
-
-    raise typer.Exit(run_until_signalled(run_task(task, all_flags(context, flags))))
+    raise typer.Exit(starting.run(task, all_flags(context, flags)))

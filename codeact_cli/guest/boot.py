@@ -19,5 +19,6 @@ for name, source in bundle["files"].items():
     with open(path, "w", encoding="utf-8") as file:
         file.write(source)
 
+sys.modules["ssl"] = None  # type: ignore[assignment]  # asyncio would load it for nothing
 sys.path.insert(0, bundle["folders"]["runtime"])
 importlib.import_module("_codeact.supervisor").main(bundle["folders"], bundle["options"])

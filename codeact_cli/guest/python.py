@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
@@ -42,6 +43,7 @@ class Python:
         self._idle: asyncio.StreamWriter | None = None
         self._worker = 0
         self._spare = 0
+        self._hearing_of_spare: asyncio.Future[None] | None = None
         self._older_processes: set[int] = set()
         self._offspring: list[int] = []
         self._starting: asyncio.Future[None] | None = None
@@ -51,8 +53,8 @@ class Python:
         return self._starting
 
     def close(self) -> None:
-        if self._worker:
-            send_signal(self._worker, signal.SIGKILL)
+        for pid in filter(None, [self._worker, self._spare]):
+            send_signal(pid, signal.SIGKILL)
         if self._idle:
             self._idle.close()
         os.close(self._pipe.write_end)
@@ -64,16 +66,23 @@ class Python:
 
     async def run(self, request: Message, capture: Capture) -> Message:
         if not self._idle or not self._news.empty():
-            return await self._recover_from_idle_death()
+            self._news = asyncio.Queue()
+            if not await self._revive_spare():
+                fate = await self._restart()
+                return {"status": "killed", "note": f"Python had died, so this did not run. {fate}"}
+        connection = self._idle
+        assert connection
         place = {"directory": self._place.directory, "environment": self._place.environment}
         self._pipe.attach(capture)
-        self._idle.write(json.dumps({**request, **place}).encode())
-        self._idle.close()
+        connection.write(json.dumps({**request, **place}).encode())
+        connection.write_eof()
         outcome = await self._next_result()
         self._pipe.detach()
         if isinstance(outcome, int):
             fate = _REVIVED if await self._revive_spare() else await self._restart()
+            connection.close()
             return {"status": "killed", "cause": f"Python {describe_exit(outcome)}.", "note": fate}
+        connection.close()
         self._place.directory = outcome.pop("directory")
         self._place.environment = outcome.pop("environment")
         return outcome
@@ -89,13 +98,17 @@ class Python:
         for pid in filter(None, [0 if self._idle else self._worker, *self._offspring]):
             send_signal(pid, signal.SIGKILL)
 
-    def on_spare(self, pid: int) -> None:
-        self._spare = pid
-
-    def on_report(self, report: Message, connection: asyncio.StreamWriter) -> None:
+    def on_report(
+        self, report: Message, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         if report["pid"] == self._worker:
             self._spare = 0
-            self._news.put_nowait(_Report(report["result"], connection))
+            self._hearing_of_spare = asyncio.ensure_future(self._hear_of_spare(reader))
+            self._news.put_nowait(_Report(report["result"], writer))
+
+    async def _hear_of_spare(self, reader: asyncio.StreamReader) -> None:
+        with contextlib.suppress(ValueError, OSError):
+            self._spare = int(await reader.readline())
 
     async def _next_result(self) -> Message | int:
         self._idle = None
@@ -123,6 +136,8 @@ class Python:
         return not isinstance(await self._next_result(), int)
 
     async def _revive_spare(self) -> bool:
+        if self._hearing_of_spare:
+            await asyncio.wait([self._hearing_of_spare], timeout=1)
         if not self._spare or not send_signal(self._spare, signal.SIGUSR1):
             return False
         return await self._adopt(self._spare)
@@ -132,7 +147,3 @@ class Python:
         self._idle = None
         await self._start()
         return _RESTARTED
-
-    async def _recover_from_idle_death(self) -> Message:
-        fate = await self._restart()
-        return {"status": "killed", "note": f"Python had died, so this action did not run. {fate}"}

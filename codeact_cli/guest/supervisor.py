@@ -114,13 +114,10 @@ class Supervisor:
             header = json.loads(await reader.readline())
             interpreter = self._interpreters[header["interpreter"]]
             if header["op"] == "report":
-                interpreter.python.on_report(header, writer)
+                interpreter.python.on_report(header, reader, writer)
                 return
-            if header["op"] == "spare":
-                interpreter.python.on_spare(header["pid"])
-            else:
-                with interpreter.clock.paused():
-                    await self._relay(header, reader, writer)
+            with interpreter.clock.paused():
+                await self._relay(header, reader, writer)
         writer.close()
 
     async def _relay(

@@ -20,6 +20,7 @@ from codeact_cli.text import byte_size, one_line
 from codeact_cli.threads import in_thread
 
 _WINDOW = 8192
+_MOST_SLOTS = 4  # replies written at once; each takes the memory of a whole window
 
 
 @contextlib.asynccontextmanager
@@ -41,7 +42,10 @@ async def serve(name: str, settings: Settings, emit: Sink) -> AsyncIterator[Endp
         assert server.stdout
         try:
             # The key goes through the pipe, where other users' `ps` cannot see it.
-            server.stdin.write(json.dumps([str(path), key, window]).encode() + b"\n")
+            server.stdin.write(
+                json.dumps([str(path), key, window, min(settings.jobs, _MOST_SLOTS)]).encode()
+                + b"\n"
+            )
             if not (address := (await server.stdout.readline()).decode().strip()):
                 log.seek(0)
                 raise ModelError(

@@ -14,7 +14,7 @@ def _exit_with_parent() -> None:
 
 
 def main() -> None:
-    path, key, window = json.loads(sys.stdin.readline())
+    path, key, window, slots = json.loads(sys.stdin.readline())
     watcher = threading.Thread(target=_exit_with_parent, daemon=True)
     watcher.start()
     to_parent = os.dup(1)
@@ -22,7 +22,8 @@ def main() -> None:
 
     parameters = xllamacpp.CommonParams()
     parameters.model.path = path
-    parameters.n_ctx = window
+    parameters.n_ctx = window * slots
+    parameters.n_parallel = slots
     parameters.api_keys = [key]  # without one, any web page could use the server
     parameters.hostnames = ["127.0.0.1"]
     parameters.ui = False

@@ -45,10 +45,12 @@ class Model:
         self.max_tokens = settings.max_tokens
         self._settings = settings
         self._not_before = 0.0
-        self._adapter = in_thread(_load_adapter, endpoint)
+        self._adapter: asyncio.Future[Adapter] | None = None
+        if endpoint.provider != "openai":  # litellm takes seconds, so there is none to lose
+            self._load()
 
     async def close(self) -> None:
-        if not self._adapter.cancel() and not self._adapter.exception():
+        if self._adapter and not self._adapter.cancel() and not self._adapter.exception():
             await self._adapter.result().close()
 
     async def complete(
@@ -77,11 +79,15 @@ class Model:
                     self._not_before = max(self._not_before, time.monotonic() + wait)
                 await asyncio.sleep(wait)
 
+    def _load(self) -> asyncio.Future[Adapter]:
+        self._adapter = self._adapter or in_thread(_load_adapter, self.endpoint)
+        return self._adapter
+
     async def _attempt(
         self, messages: Sequence[Message], request: dict[str, Any], listener: Listener
     ) -> Completion:
         listener.begin()
-        adapter = await asyncio.shield(self._adapter)
+        adapter = await asyncio.shield(self._load())
         completion = Completion(messages, self.endpoint.row)
         chunks = adapter.stream(request)
         patience = 10 * self._settings.stream_timeout  # reading the prompt, and thinking unseen

@@ -16,6 +16,7 @@ from codeact_cli.errors import SandboxError
 from codeact_cli.guest.frames import ProtocolError
 from codeact_cli.guest.link import Channel, ChannelClosedError, Link, Message, parse_message
 from codeact_cli.sandbox.backends import Backend, Process
+from codeact_cli.sandbox.facts import Facts
 from codeact_cli.sandbox.mounts import Mount
 from codeact_cli.text import byte_size, one_line
 
@@ -47,12 +48,6 @@ class Services:
 
     answer: Callable[[Call], Awaitable[Any]]
     connect: Callable[[str, Channel], Awaitable[None]]
-
-
-@dataclass(frozen=True)
-class Facts:
-    python: str
-    packages: tuple[str, ...]
 
 
 def field(message: Message, name: str, kind: type[Value], default: Value | None = None) -> Value:

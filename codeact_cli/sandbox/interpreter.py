@@ -73,6 +73,7 @@ class Interpreter:
         self.answer, self._images, self._stop = None, [], stop or asyncio.Event()
         request = self._request("run", self._settings.timeout, **dataclasses.asdict(action))
         request["imports"] = imports or {"names": ["*"]}
+        await self.sandbox.ready()
         execution = Execution(self._settings.max_output, on_output)
         link = self.sandbox.link
         when = "before this action ran" if link.ended else "during this action"
@@ -108,6 +109,7 @@ class Interpreter:
     async def ask(self, op: str, timeout: float, **arguments: Any) -> Message:
         """Have the worker do a chore of codeact's own, with the same protection as an action."""
         doing = op.replace("_", " ")
+        await self.sandbox.ready()
         with self.sandbox.explained(doing):
             request = self._request(op, timeout, language="python", **arguments)
             with await self.sandbox.link.open(request) as channel:

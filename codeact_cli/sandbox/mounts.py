@@ -43,9 +43,13 @@ def extra_mounts(settings: Settings) -> list[Mount]:
     return [Mount(target, source, writable) for source, target, writable in settings.mount]
 
 
+def cached_file(name: str, text: str) -> Path:
+    """A small file for sandboxes to mount."""
+    if not (path := home.cache_folder() / name).exists():
+        home.write_cached(name, text)
+    return path
+
+
 def _empty_file() -> Path:
     """Not /dev/null, which would swallow writes and make `git add` fail."""
-    home.cache_folder().mkdir(parents=True, exist_ok=True)
-    if not (path := home.cache_folder() / "empty").exists():
-        path.touch()
-    return path
+    return cached_file("empty", "")

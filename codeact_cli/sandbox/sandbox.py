@@ -10,13 +10,14 @@ from typing import Any
 from codeact_cli.errors import SandboxError, UsageError
 from codeact_cli.events import Notice, Sink
 from codeact_cli.guest.frames import ProtocolError
-from codeact_cli.guest.link import ChannelClosedError, Link
+from codeact_cli.guest.link import ChannelClosedError, Link, Message
 from codeact_cli.network.gateway import Gateway
 from codeact_cli.sandbox.backends import Backend
 from codeact_cli.sandbox.backends.choice import prepare_backend
-from codeact_cli.sandbox.connection import Call, CallError, Connection, Facts, Services
+from codeact_cli.sandbox.connection import Call, CallError, Connection, Services
+from codeact_cli.sandbox.facts import Facts, recall, remember
 from codeact_cli.sandbox.mirror import Mirror
-from codeact_cli.sandbox.mounts import extra_mounts, workspace_mounts
+from codeact_cli.sandbox.mounts import Mount, extra_mounts, workspace_mounts
 from codeact_cli.sandbox.recipe import Recipe
 from codeact_cli.settings import Settings
 from codeact_cli.threads import in_thread
@@ -30,6 +31,7 @@ Function = Callable[[Call], Awaitable[Any]]
 class Sandbox:
     backend: Backend
     recipe: Recipe
+    facts: Facts
     folder: Folder  # the workspace on the host, without what is hidden
 
     def __init__(self, settings: Settings, emit: Sink, gateway: Gateway | None = None) -> None:
@@ -38,6 +40,7 @@ class Sandbox:
         self._environment = dict(map(_variable, settings.env))
         self.gateway = gateway or Gateway(settings.allow_host, emit)
         self._connection: Connection | None = None
+        self._starting: asyncio.Task[None] | None = None
         self._mirror: Mirror | None = None
         self._mount_points: list[Path] = []
         self._replacing = asyncio.Lock()
@@ -45,15 +48,22 @@ class Sandbox:
         self.functions: dict[str, dict[str, Function]] = {}
 
     @property
-    def facts(self) -> Facts:
-        return self._connected().facts
-
-    @property
     def link(self) -> Link:
         return self._connected().link
 
     async def start(self) -> None:
-        await self._connect(await self.prepare())
+        """If this image has started before, return while it starts again. See `ready`."""
+        self._starting = self._connect(await self.prepare())
+        if known := recall(self.backend.fingerprint):
+            self.facts = known
+            return
+        await self.ready()
+        if self.backend.fingerprint:
+            remember(self.backend.fingerprint, self.facts)
+
+    async def ready(self) -> None:
+        if self._starting:
+            await asyncio.shield(self._starting)
 
     async def prepare(self) -> Survey:
         found = await in_thread(self._survey)
@@ -65,9 +75,13 @@ class Sandbox:
 
     async def restart(self) -> None:
         await self.close()
-        await self._connect(await in_thread(self._survey))
+        self._starting = self._connect(await in_thread(self._survey))
+        await self.ready()
 
     async def close(self) -> ProtocolError | None:
+        if starting := self._starting:
+            starting.cancel()
+            await asyncio.gather(starting, return_exceptions=True)
         violation = await self._connection.close() if self._connection else None
         while self._mount_points:
             with contextlib.suppress(OSError):
@@ -117,7 +131,7 @@ class Sandbox:
         self.folder = Folder(self._settings.workspace, found.hidden)
         return found
 
-    async def _connect(self, found: Survey) -> None:
+    def _connect(self, found: Survey) -> asyncio.Task[None]:
         settings, backend = self._settings, self.backend
         if settings.setup:
             self._shadow_dependencies(found)
@@ -131,14 +145,15 @@ class Sandbox:
             "leash": backend.leash,
             "shadowed": sorted(found.shadowed) if settings.setup else [],
         }
+        guarded = found.hidden | found.read_only
+        return asyncio.create_task(self._open(mounts + extra_mounts(settings), options, guarded))
+
+    async def _open(self, mounts: list[Mount], options: Message, guarded: set[str]) -> None:
         services = Services(self._answer, self.gateway.serve)
-        self._connection = await Connection.open(
-            backend, mounts + extra_mounts(settings), options, services
-        )
-        if not backend.mounts_workspace:
-            self._mirror = Mirror(
-                self.link, self.folder, found.hidden | found.read_only, self._emit
-            )
+        self._connection = await Connection.open(self.backend, mounts, options, services)
+        self.facts = self._connection.facts
+        if not self.backend.mounts_workspace:
+            self._mirror = Mirror(self.link, self.folder, guarded, self._emit)
             with self.explained("take the workspace"):
                 await self._mirror.push()
 

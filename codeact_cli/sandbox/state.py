@@ -68,6 +68,7 @@ class StateCarrier:
 
     async def restore(self, name: str | None) -> dict[str, str]:
         """Return the variables that could not be put back, with why. None is the empty state."""
+        await self._sandbox.ready()
         leaving = self._held[1] if self._held and self._held[0] is self._sandbox.link else None
         current, wanted = self._read(leaving), self._read(name)
         unchanged = {n for n, _ in _digests(current).items() & _digests(wanted).items()}

@@ -169,6 +169,7 @@ class Settings:
     browser: bool = _option("Tools", SWITCH, False,
         "Use an image with Chromium, and offer a Playwright page.")
 
+    jobs: int = 1  # sessions that share the model
     mcp_servers: tuple[tuple[str, Any], ...] = ()  # those in config.toml
     workspace_is_named: bool = True  # or else it is just where codeact was started
     workspace_is_temporary: bool = False

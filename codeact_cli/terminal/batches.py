@@ -1,6 +1,7 @@
 """`codeact batch` and `codeact report`."""
 
 import contextlib
+import dataclasses
 import json
 import sys
 from collections.abc import Mapping
@@ -28,7 +29,7 @@ from codeact_cli.threads import from_any_thread
 async def run_batch(
     source: Path, target: Path, jobs: int, keep: Path | None, flags: Mapping[str, Any]
 ) -> int:
-    settings = load_settings(flags)
+    settings = dataclasses.replace(load_settings(flags), jobs=jobs)
     if settings.approve == "always" or settings.continue_ or settings.resume:
         raise UsageError("A batch starts afresh and asks nobody. Drop --approve, -c and -r.")
     tasks = read_tasks(source)
@@ -54,7 +55,7 @@ async def run_batch(
         runner = Runner(settings, keep, from_any_thread(display))
         if due:
             with contextlib.redirect_stdout(sys.stderr):  # for what tools print
-                await runner.run(due, jobs, record)
+                await runner.run(due, record)
     summary = figures([results[str(task.id)] for task in tasks if str(task.id) in results])
     display.say(" · ".join(f"{name} {summary[name]}" for name in ("tasks", "passed", "total cost")))
     if runner.exit_status:

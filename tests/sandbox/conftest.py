@@ -41,6 +41,7 @@ async def open_box(workspace, **options):
     box = Box(workspace, **options)
     try:
         await box.sandbox.start()
+        await box.sandbox.ready()
         yield box
     finally:
         await box.sandbox.close()

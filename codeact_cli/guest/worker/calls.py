@@ -31,27 +31,30 @@ class Caller:
         self._address = os.path.join(runtime, "socket")
         self._interpreter = interpreter
 
-    def exchange(self, header: dict[str, Any], body: bytes = b"") -> bytes:
-        line = json.dumps({**header, "interpreter": self._interpreter}) + "\n"
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(None)  # the model's code may have set a default
-            connection.connect(self._address)
-            connection.sendall(line.encode())
-            if body:
-                connection.sendall(body)
-                connection.shutdown(socket.SHUT_WR)
-            with connection.makefile("rb") as response:
-                return response.read()
+    def connect(self, header: dict[str, Any]) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(None)  # the model's code may have set a default
+        connection.connect(self._address)
+        connection.sendall(
+            json.dumps({**header, "interpreter": self._interpreter}).encode() + b"\n"
+        )
+        return connection
 
     def call_host(self, function: str, **arguments: Any) -> Any:
         body = json.dumps(arguments, ensure_ascii=False).encode(errors="surrogatepass")
-        header = {"op": "call", "function": function}
-        text = self.exchange(header, body) or b'{"error": "the call was cut off"}'
+        with self.connect({"op": "call", "function": function}) as connection:
+            connection.sendall(body)
+            connection.shutdown(socket.SHUT_WR)
+            text = read_all(connection) or b'{"error": "the call was cut off"}'
         response = json.loads(text, object_hook=_with_bytes if b'"$bytes"' in text else None)
         if "error" in response:
             kind = getattr(builtins, response.get("kind", ""), ToolError)
             raise kind(f"{arguments.get('name', function)}: {response['error']}")
         return response["value"]
+
+
+def read_all(connection: socket.socket) -> bytes:
+    return b"".join(iter(lambda: connection.recv(1 << 16), b""))
 
 
 def _with_bytes(table: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The worker's life: report, take a request, park a spare, carry the request out."""
+"""The worker's life: report, park a spare, take a request, carry the request out."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ import io
 import json
 import os
 import signal
+import socket
 import sys
 from types import FrameType
 from typing import Any, NoReturn
 
-from .calls import Caller
+from .calls import Caller, read_all
 from .namespace import Namespace
 from .spare import Spare
 
@@ -30,16 +31,28 @@ class Worker:
     def serve(self) -> NoReturn:
         result: dict[str, Any] = {}
         while True:
-            report = {"op": "report", "pid": os.getpid(), "result": result}
-            request = json.loads(self._caller.exchange(report))
-            self._enter(request["directory"], request["environment"])
-            if self._spare.park():
+            with self._caller.connect(
+                {"op": "report", "pid": os.getpid(), "result": result}
+            ) as line:
+                request = self._await_request(line)
+            if request is None:
                 self._namespace.forget_connections()
                 result = {}
                 continue
-            self._caller.exchange({"op": "spare", "pid": self._spare.pid})
+            self._enter(request["directory"], request["environment"])
             result = self._carry_out(request)
             self._spare.dismiss()
+
+    def _await_request(self, line: socket.socket) -> dict[str, Any] | None:
+        """Park a spare too. Return None in that spare, should it be revived."""
+        # While the model writes, unless a thread could still change what the spare must keep.
+        early = len(sys._current_frames()) == 1
+        text = b"" if early else read_all(line)
+        if self._spare.park():
+            return None
+        line.sendall(b"%d\n" % self._spare.pid)
+        request: dict[str, Any] = json.loads(text or read_all(line))
+        return request
 
     def _carry_out(self, request: dict[str, Any]) -> dict[str, Any]:
         pid = os.getpid()

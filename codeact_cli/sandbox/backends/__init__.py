@@ -30,6 +30,7 @@ class Backend(abc.ABC):
 
     name: str
     image = ""  # what it starts from
+    fingerprint = ""  # of that, if it has one that proves it unchanged
     remedy: str  # for a guest that does not start
     folders = FOLDERS  # as the guest sees them
     mounts_workspace = True  # or else it is mirrored over the stream

@@ -15,7 +15,7 @@ from codeact_cli.sandbox import engine
 from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, Process
 from codeact_cli.sandbox.backends.attachment import Attachment
 from codeact_cli.sandbox.images import Images
-from codeact_cli.sandbox.mounts import Mount
+from codeact_cli.sandbox.mounts import Mount, cached_file
 from codeact_cli.sandbox.recipe import Layer
 from codeact_cli.settings import Settings
 from codeact_cli.threads import in_thread
@@ -35,6 +35,8 @@ class DockerBackend(Backend):
         with engine.explained("describe itself"):
             self._info = self._client.info()
         self.image = Images(self._client, emit).ensure(settings.image, layers)
+        with engine.explained(f"look up the image {self.image}"):
+            self.fingerprint = self._client.api.inspect_image(self.image)["Id"].rpartition(":")[2]
         self.mounts_workspace = not settings.copy  # so that a remote engine will do
         self.has_network = settings.network == "full"
         self.leash = _PODMAN_LEASH if "BuildahVersion" in self._info else 0
@@ -57,12 +59,17 @@ class DockerBackend(Backend):
 
     def _start(self, python_source: str, mounts: list[Mount]) -> tuple[str, Attachment]:
         api = self._client.api
+        # Even a network of "none" takes the engine as long to set up as all the rest.
+        hosts = self._own_hosts_file()
+        mounts = [*mounts, *hosts]
         with engine.explained("create the container", "With a remote engine, pass --copy."):
             container: str = api.create_container(
                 self.image,
                 entrypoint=["bash", "-c", LAUNCH, python_source],
                 user=":".join(map(str, self._user)),
                 working_dir=self.folders["workspace"],
+                network_disabled=bool(hosts),
+                hostname=None if self.has_network else "codeact",
                 stdin_open=True,  # without `detach`, stdin closes when this process goes
                 labels={engine.LABEL: "sandbox"},
                 healthcheck={"test": ["NONE"]},
@@ -112,6 +119,14 @@ class DockerBackend(Backend):
                 },
             },
         }
+
+    def _own_hosts_file(self) -> list[Mount]:
+        """With networking disabled, the engine leaves /etc/hosts empty."""
+        if self.mounts_workspace and not (self.has_network or self.leash):
+            with contextlib.suppress(OSError):
+                path = cached_file("hosts", "127.0.0.1 localhost codeact\n::1 ip6-localhost\n")
+                return [Mount("/etc/hosts", path, False)]
+        return []
 
     def _own_workspace(self) -> bytes:
         """An archive of one empty folder, since the image's own may belong to root."""
