@@ -70,6 +70,7 @@ class Python:
             if not await self._revive_spare():
                 fate = await self._restart()
                 return {"status": "killed", "note": f"Python had died, so this did not run. {fate}"}
+            capture.add(f"Python had died since the last action. {_REVIVED}\n".encode())
         connection = self._idle
         assert connection
         place = {"directory": self._place.directory, "environment": self._place.environment}

@@ -51,7 +51,7 @@ BROWSER = Layer(
     "install Chromium and Playwright",
     """apt-get update
     apt-get install -y --no-install-recommends chromium fonts-liberation
-    rm -rf /var/lib/apt/lists/* /etc/chromium.d/*
+    rm -rf /var/lib/apt/lists/* /etc/chromium.d/{apikeys,extensions}
     python3 -m pip install --no-cache-dir playwright""",
     lambda _: None,
     b"",

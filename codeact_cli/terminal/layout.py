@@ -26,6 +26,10 @@ class Hanging:
     body: Text
     repeat: bool = False
 
+    @property
+    def plain(self) -> str:
+        return self.marker.plain + self.body.plain
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width = max(options.max_width - self.marker.cell_len, 1)
         margin = self.marker

@@ -9,8 +9,10 @@ from typing import IO, Any, Protocol
 from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.control import Control
-from rich.segment import ControlType
+from rich.segment import ControlType, Segment, Segments
 from rich.text import Text
+
+from codeact_cli.terminal.layout import Hanging
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 FRAME_SECONDS = 0.08
@@ -58,7 +60,11 @@ class StreamScreen:
 
     def print(self, finished: RenderableType) -> None:
         self._erase()
-        self.console.print(finished)
+        if isinstance(finished, Text | Hanging) and not self.console.is_terminal:
+            # A log needs no layout, which is most of the cost.
+            self.console.print(Segments([Segment(f"{finished.plain}\n")]), crop=False)
+        else:
+            self.console.print(finished)
 
     def show(self, activity: str | None) -> None:
         self._activity = activity

@@ -49,8 +49,14 @@ async def test_pkill_python_spares_the_variables(box):
     assert await box.prints("kept") == "1"
 
 
-async def test_a_worker_killed_between_actions_is_replaced_and_the_loss_is_told(box):
-    await box.bash(f"kill -9 {await box.prints('import os; os.getpid()')}; sleep 0.2")
+async def test_a_worker_killed_between_actions_is_revived(box):
+    await box.bash(f"kill -9 {await box.prints('import os; kept = 7; os.getpid()')}; sleep 0.2")
+    assert (await box.prints("kept")).endswith("make them again.\n7")
+
+
+async def test_if_its_spare_is_killed_too_the_loss_is_told(box):
+    await box.prints("1")
+    await box.bash("sleep 0.2; pkill -9 codeact-worker; sleep 0.2")
     seen = await box.py("print('ran')")
     assert "variables and imports are gone" in seen.output
     assert await box.prints("1 + 1") == "2"

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from codeact_cli.sandbox.images import Images
-from codeact_cli.sandbox.recipe import BROWSER
 from tests.harness import assert_clear_failure, eventually, of_type
 from tests.scripted import Say, py
 
@@ -164,31 +162,6 @@ def test_native_calls_are_answered_one_by_one(codeact, tools):
     assert ("do not fit" in results[2][1], "not run" in results[3][1]) == (True, True)
     assert codeact.run("again", flags=["-c"]).stdout == "again\n"
     assert "tool_calls" not in str(codeact.model.requests[-1])
-
-
-def test_a_browser_page_outlasts_steps_and_a_timeout(codeact, engine, site, browser_image):
-    site.pages["/form"] = (
-        "text/html",
-        b"<form action=/text><input name=q><button>Go</button></form>",
-    )
-    script = [
-        py(f"page.goto('{site.url}/form'); page.fill('input', 'kept')"),
-        py("page.wait_for_timeout(60_000)"),
-        py(
-            "page.click('button'); page.wait_for_url('**/text*'); show(page.screenshot()); page.url"
-        ),
-        "ok",
-    ]
-    flags = ["--browser", "--allow-host", site.url, "--timeout", 15, "--vision", "on"]
-    seen = of_type(codeact.events(*script, flags=flags), "observation")
-    assert [each["status"] for each in seen] == ["ok", "timeout", "ok"], seen
-    assert "/text?q=kept" in seen[2]["output"]
-    assert "data:image/png" in str(codeact.model.requests[-1])
-
-
-@pytest.fixture
-def browser_image(engine):
-    Images(engine, lambda _: None).ensure(None, [BROWSER])
 
 
 def test_the_population_example(codeact):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import subprocess
 import time
+from pathlib import Path
 from typing import Any
 
 _OPTIONS = """--headless --no-sandbox --disable-gpu --disable-dev-shm-usage --no-first-run
     --remote-debugging-port=0 --window-size=1280,800 --disable-background-networking
     --disable-component-update --disable-sync --disable-extensions --no-pings
     --disable-features=AutofillServerCommunication,NetworkTimeServiceQuerying,OptimizationHints"""
-_TIME_TO_START = 60
 
 
 class Page:
@@ -58,28 +58,22 @@ def _connect() -> Any:
 
 
 def _chromium_address() -> str:
-    profile = os.path.expanduser("~/.chromium")
-    port_file = os.path.join(profile, "DevToolsActivePort")
-    if subprocess.call(
-        ["pgrep", "-f", "--", f"--user-data-dir={profile}"], stdout=subprocess.DEVNULL
-    ):
-        subprocess.call(["rm", "-f", port_file])
+    profile = Path.home() / ".chromium"
+    port_file, log = profile / "DevToolsActivePort", profile.with_suffix(".log")
+    mark = f"--user-data-dir={profile}"
+
+    def is_running() -> bool:
+        return subprocess.call(["pgrep", "-f", "--", mark], stdout=subprocess.DEVNULL) == 0
+
+    if not is_running():
+        port_file.unlink(missing_ok=True)
         proxy = os.environ.get("http_proxy")
         options = [f"--proxy-server={proxy}", "--proxy-bypass-list=<-loopback>"] if proxy else []
-        command = [
-            "chromium",
-            *_OPTIONS.split(),
-            *options,
-            f"--user-data-dir={profile}",
-            "about:blank",
-        ]
-        subprocess.call(
-            ["setsid", "--fork", *command], stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT
-        )
-    deadline = time.monotonic() + _TIME_TO_START
-    while not (os.path.exists(port_file) and os.path.getsize(port_file)):
-        if time.monotonic() > deadline:
-            raise RuntimeError("Chromium did not start")
-        time.sleep(0.05)
-    with open(port_file) as file:
-        return f"http://127.0.0.1:{file.readline().strip()}"
+        command = ["setsid", "--fork", "chromium", *_OPTIONS.split(), *options, mark, "about:blank"]
+        with log.open("w") as output:
+            subprocess.call(command, stdout=output, stderr=output)
+    while not (port_file.exists() and port_file.stat().st_size):
+        time.sleep(0.1)
+        if not is_running():
+            raise RuntimeError(f"Chromium did not start: {log.read_text()[-300:]}")
+    return f"http://127.0.0.1:{port_file.read_text().split()[0]}"

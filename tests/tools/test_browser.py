@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import pytest
+
+from codeact_cli.pictures import Album
+from codeact_cli.records import Action
+from codeact_cli.sandbox.interpreter import Interpreter
+from codeact_cli.settings import Settings
+from codeact_cli.settings.hosts import HostRule
+from tests.sandbox.conftest import open_box
+
+
+@pytest.fixture
+async def box(engine, site, tmp_path):
+    allowed = (HostRule("127.0.0.1", site.port),)
+    async with open_box(tmp_path, browser=True, allow_host=allowed) as box:
+        yield box
+
+
+async def test_a_page_outlasts_steps_a_timeout_and_a_crash(box, site, tmp_path):
+    site.pages["/form"] = (
+        "text/html",
+        b"<form action=/text><input name=q><button>Go</button></form>",
+    )
+    await box.prints(f"page.goto('{site.url}/form'); page.fill('input', 'kept')")
+    assert (await box.py("page.wait_for_timeout(60_000)", timeout=1)).status == "timeout"
+    assert await box.prints("page.input_value('input')") == "'kept'"
+    assert (await box.py("import os; os._exit(1)")).status == "killed"
+
+    interpreter = Interpreter(box.sandbox, Settings(**box.options), album=Album(lambda: tmp_path))
+    code = "page.click('button'); page.wait_for_url('**/text*'); show(page.screenshot())"
+    seen = await interpreter.run(Action("python", code))
+    assert Path(seen.images[0]).read_bytes().startswith(b"\x89PNG"), seen.output
+    assert "/text?q=kept" in [path for path, _ in site.seen]
