@@ -133,6 +133,7 @@ class Checkpointed(Event):
     """The turn is about to run its first action. Here and below, a text names a stored object."""
 
     snapshot: str
+    time: int = 0  # in nanoseconds since 1970
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,7 @@ class Copied(Event):
     """The session works on a copy. This is the copy as it was when it matched the workspace."""
 
     snapshot: str
+    protected: tuple[str, ...] = ()  # paths that are never applied
 
 
 @dataclass(frozen=True)

@@ -44,5 +44,6 @@ def private_folder(folder: Path) -> Path:
 
 def private_file(name: str) -> Path:
     """A file in the data folder that only the user can read. It is created if need be."""
-    (path := private_folder(data_folder()) / name).touch(mode=0o600)
+    if not (path := private_folder(data_folder()) / name).exists():
+        path.touch(mode=0o600)
     return path

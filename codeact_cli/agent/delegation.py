@@ -62,6 +62,7 @@ class Delegation:
             agent.brief()
             result = await agent.turn(task)
         finally:
+            del self._around.sandbox.functions[name]
             await agent.performer.interpreter.discard()
         if result.status != "answered" or not result.answer:
             said = f" It said: {result.answer.text}" if result.answer else ""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
 
 from codeact_cli import events
@@ -15,8 +16,10 @@ from codeact_cli.session.session import Session
 from codeact_cli.session.working_copy import WorkingCopy
 from codeact_cli.text import counted, listed
 from codeact_cli.threads import in_thread
-from codeact_cli.workspace.changes import compare, describe
+from codeact_cli.workspace.changes import describe
 from codeact_cli.workspace.snapshots import Snapshot
+
+_CLOCK_TICK = 10_000_000  # by which the times of files may lag, in nanoseconds
 
 
 class Keeper:
@@ -37,6 +40,7 @@ class Keeper:
         self._emit = emit
         self._taking: asyncio.Future[tuple[Snapshot, str] | OSError] | None = None
         self._start: Snapshot | None = None
+        self._started = 0
         self._mentioned: set[str] = set()
 
     @contextlib.asynccontextmanager
@@ -44,6 +48,7 @@ class Keeper:
         """Wraps a turn. The checkpoint is taken while the model writes its first reply."""
         with contextlib.suppress(OSError):  # which recording the turn reports
             self.session.open()
+        self._started = time.time_ns() - _CLOCK_TICK
         self._start, self._taking = None, in_thread(self._take)
         heartbeat = asyncio.create_task(self._beat())
         try:
@@ -65,16 +70,15 @@ class Keeper:
             self._warn(f"This turn cannot be undone, as no checkpoint was taken: {taken.strerror}.")
             return
         self._start, name = taken
-        self._emit(events.Checkpointed(name))
+        self._emit(events.Checkpointed(name, self._started))
         self._mention_uncovered(self._start)
 
     async def resume(self) -> None:
         history = self.session.history
         await in_thread(self.checkpoints.recover)
         self._replay()
-        self._emit(
-            Notice(f"Resumed {self.session.stored.id}, at {counted(len(history.turns), 'turn')}.")
-        )
+        stored, turns = self.session.stored, counted(len(history.turns), "turn")
+        self._emit(Notice(f"Resumed {stored.id}, with {turns} in {stored.workspace}."))
         said = [prompts.remark("resumed")]
         if not all(turn.finished for turn in history.turns[-1:]):
             said.append(prompts.remark("was_cut_off"))
@@ -90,7 +94,7 @@ class Keeper:
         """Undo a turn, or redo one."""
         history = self.session.history
         acted = any(turn.acted for turn in (history.undone if forwards else history.turns)[-1:])
-        for notice in self.checkpoints.redo() if forwards else self.checkpoints.undo():
+        for notice in self.checkpoints.move(forwards=forwards):
             self._emit(notice)
         self._replay()
         if not acted:
@@ -117,8 +121,7 @@ class Keeper:
                 self._emit(Notice("No files changed."))
             return
         try:
-            end, _ = await in_thread(self.checkpoints.take, self._start)
-            changes = compare(self._start, end)
+            changes = await in_thread(self.checkpoints.changes_since, self._start, self._started)
             self._emit(events.Changed(self.session.objects.add_json(changes)))
         except OSError as error:
             self._warn(f"This turn's changes could not be recorded: {error.strerror}.")
@@ -127,7 +130,7 @@ class Keeper:
         self._emit(
             Notice(f"Changed{where} {describe(changes)}." if changes else "No files changed.")
         )
-        self._mention_uncovered(end)
+        self._mention_uncovered(self.checkpoints.latest or self._start)
 
     async def _save_variables(self) -> None:
         try:

@@ -9,6 +9,7 @@ import stat
 
 from .link import Channel, Message
 
+UNREADABLE = "\0"  # marks a folder whose contents could not be listed
 _BATCH = 1000
 
 
@@ -60,5 +61,7 @@ async def _write_one(path: str, entry: Message, channel: Channel) -> None:
 def _mark(path: str, status: os.stat_result) -> str:
     if stat.S_ISLNK(status.st_mode):
         return os.readlink(path)
+    if stat.S_ISDIR(status.st_mode) and not os.access(path, os.R_OK | os.X_OK):
+        return UNREADABLE
     is_file = stat.S_ISREG(status.st_mode)
     return f"{status.st_size} {status.st_ctime_ns} {status.st_ino}" if is_file else ""

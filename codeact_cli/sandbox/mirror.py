@@ -10,6 +10,7 @@ from codeact_cli.errors import SandboxError
 from codeact_cli.events import Notice, Sink
 from codeact_cli.guest.frames import ProtocolError
 from codeact_cli.guest.link import Channel, ChannelClosedError, Link
+from codeact_cli.guest.tree import UNREADABLE
 from codeact_cli.sandbox.connection import field
 from codeact_cli.text import listed, one_line
 from codeact_cli.threads import in_thread
@@ -55,7 +56,13 @@ class Mirror:
     async def pull(self) -> None:
         async with self._one_at_a_time:
             there, left = await self._list_there(), []
-            paths = [p for p in _differing(self._there, there) if not is_within(p, self._guarded)]
+            unseen = {path for path, (_, mark) in there.items() if mark == UNREADABLE}
+            untouched = {*self._guarded, *unseen}
+            paths = [
+                path
+                for path in _differing(self._there, there)
+                if not is_within(path, untouched) and set(path.split("/")).isdisjoint(DEPENDENCIES)
+            ]
             for path in paths:
                 try:
                     await self._receive(path, there.get(path))

@@ -12,7 +12,7 @@ class Turn:
     stretches: list[int] = field(default_factory=list)
     acted: bool = False
     finished: bool = False
-    snapshot: str | None = None
+    checkpoint: events.Checkpointed | None = None
     changes: str | None = None
     state: str | None = None
 
@@ -20,7 +20,7 @@ class Turn:
 class History:
     def __init__(self) -> None:
         self.stretch = 0
-        self.copied: str | None = None
+        self.copied: events.Copied | None = None
         self._stack = [Turn(stretches=[0], finished=True)]  # the first stands for "before any"
         self._undone: list[tuple[Turn, int]] = []
 
@@ -58,14 +58,14 @@ class History:
                 turn.acted = True
             case events.Finished():
                 turn.finished = True
-            case events.Checkpointed(snapshot):
-                turn.snapshot, turn.acted = snapshot, True
+            case events.Checkpointed():
+                turn.checkpoint, turn.acted = event, True
             case events.Changed(changes):
                 turn.changes = changes
             case events.Saved(state):
                 turn.state = state
-            case events.Copied(snapshot):
-                self.copied = snapshot
+            case events.Copied():
+                self.copied = event
             case events.Undone() | events.Redone():
                 self._move(event)
 

@@ -68,12 +68,14 @@ def _prune_workspace(shared: Path, sessions: list[Stored]) -> None:
 def _wanted_by(stored: Stored, objects: Objects) -> Iterator[str]:
     history = stored.history()
     yield from _with_contents(objects, "state", history.state)  # resuming never expires
-    yield from _with_contents(objects, "snapshot", history.copied)
+    if history.copied:
+        yield from _with_contents(objects, "snapshot", history.copied.snapshot)
     if _is_recent(stored.log):
         for turn in [*history.turns[-TURNS_KEPT:], *history.undone]:
             yield from _with_contents(objects, "state", turn.state)
             yield from _with_contents(objects, "changes", turn.changes)
-            yield from _with_contents(objects, "snapshot", None if turn.changes else turn.snapshot)
+            if turn.checkpoint and not turn.changes:
+                yield from _with_contents(objects, "snapshot", turn.checkpoint.snapshot)
 
 
 def _with_contents(objects: Objects, kind: str, digest: str | None) -> list[str]:

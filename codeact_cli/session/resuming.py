@@ -28,7 +28,8 @@ def settings_for(flags: Mapping[str, Any]) -> Settings:
         raise UsageError("--no-session cannot continue a session. Drop it, or drop -c and -r.")
     if stored := to_resume(settings):
         stored.check_format()
-        if settings.resume and not settings.workspace_is_named:
+        has_moved = settings.workspace_is_named and not stored.workspace.is_dir()
+        if settings.resume and not has_moved:
             return load_settings({**flags, "workspace": stored.workspace})
         return settings
     return settings if settings.workspace_is_named else _away_from_home(settings)

@@ -31,7 +31,7 @@ class Session:
         self._notify = notify
         self._log: Log | None = None
         self._held: list[dict[str, Any]] = []
-        self._failing = False
+        self.is_behind = False  # whether events are waiting to be written
         self._cleanup = contextlib.ExitStack()
 
     @classmethod
@@ -74,15 +74,15 @@ class Session:
             records, self._held = self._held, []
             log.append(*records)
         except OSError as error:
-            if not self._failing:
+            if not self.is_behind:
                 warning = (
                     f"The session cannot be saved in {home.data_folder()}: {error.strerror}. "
                     "Work goes on, and is saved as soon as that is mended."
                 )
                 self._notify(events.Notice(warning, "warning"))
-            self._failing = True
+            self.is_behind = True
         else:
-            self._failing = False
+            self.is_behind = False
 
     def open(self) -> Log:
         if not self._log:

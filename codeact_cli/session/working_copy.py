@@ -1,6 +1,5 @@
 """`--copy`: the session's own copy of the workspace, and what waits there to be applied."""
 
-import dataclasses
 import shutil
 
 from codeact_cli import events, home
@@ -24,12 +23,17 @@ class WorkingCopy:
         self.folder = Folder(session.stored.copy.resolve())
 
     def create(self) -> None:
-        original = Folder(self._settings.workspace, survey(self._settings).hidden)
+        if self._settings.git_write:
+            raise UsageError(
+                "Commits in a copy would never be applied. Drop --git-write or --copy."
+            )
+        found = survey(self._settings)
+        original = Folder(self._settings.workspace, found.hidden)
         try:
             self._session.open()
             shutil.rmtree(self.folder.root, ignore_errors=True)
             copy_tree(original, home.private_folder(self._session.stored.copy))
-            self._rebase(self._scan(Snapshot()))
+            self._rebase(self._scan(Snapshot()), tuple(sorted(found.hidden | found.read_only)))
         except OSError as error:
             raise UsageError(
                 f"Cannot copy the workspace: {error}. Mend that, or drop --copy."
@@ -40,8 +44,7 @@ class WorkingCopy:
         return compare(base, self._scan(base))
 
     def apply(self) -> list[events.Notice]:
-        found = survey(dataclasses.replace(self._settings, git_write=False))
-        guarded = found.hidden | found.read_only
+        guarded = self._copied.protected
         pending = self.pending()
         refused = {c.path: "it is protected" for c in pending if is_within(c.path, guarded)}
         allowed = [change for change in pending if change.path not in refused]
@@ -52,7 +55,7 @@ class WorkingCopy:
         for path, _, new in (change for change in pending if change.path not in applied.left):
             base.entries.pop(path, None)
             base.entries.update({path: [*new, 0]} if new else {})
-        self._rebase(base)
+        self._rebase(base, guarded)
         where = [events.Notice(f"The copy is in {self.folder.root}.")] if applied.left else []
         return report("Applied the copy", applied) + where
 
@@ -60,11 +63,16 @@ class WorkingCopy:
         backwards = [change.reversed() for change in self.pending()]
         return report("Reset the copy", apply(backwards, self.folder, self._objects))
 
+    @property
+    def _copied(self) -> events.Copied:
+        assert self._session.history.copied, "the copy has not been created"
+        return self._session.history.copied
+
     def _base(self) -> Snapshot:
-        return Snapshot(**self._objects.read_json(self._session.history.copied or ""))
+        return Snapshot(**self._objects.read_json(self._copied.snapshot))
 
     def _scan(self, known: Snapshot) -> Snapshot:
         return Scanner(self.folder, self._objects, known, same_cover=True).scan()
 
-    def _rebase(self, snapshot: Snapshot) -> None:
-        self._session.record(events.Copied(self._objects.add_json(vars(snapshot))))
+    def _rebase(self, snapshot: Snapshot, protected: tuple[str, ...]) -> None:
+        self._session.record(events.Copied(self._objects.add_json(vars(snapshot)), protected))

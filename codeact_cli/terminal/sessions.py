@@ -51,7 +51,7 @@ def move(settings: Settings, reference: str | None, *, forwards: bool) -> None:
 
     wanted = "no turn that was undone" if forwards else "no turn that still stands"
     with _opened(settings, reference, can_move, wanted) as (checkpoints, _):
-        _print(checkpoints.redo() if forwards else checkpoints.undo())
+        _print(checkpoints.move(forwards=forwards))
 
 
 def show_diff(settings: Settings, reference: str | None) -> None:

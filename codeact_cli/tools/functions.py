@@ -1,11 +1,12 @@
 """Tools from Python functions: the signature says what is valid, the docstring what it is for."""
 
 import builtins
+import contextlib
 import inspect
 import sys
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -76,9 +77,10 @@ def from_function(function: Callable[..., Any]) -> Tool:
             raise TypeError("; ".join(problems)) from None
         values = {model.model_fields[f].alias or f: v for f, v in vars(valid).items()}
         values.update(valid.model_extra or {})
-        if inspect.iscoroutinefunction(function):
+        if not inspect.iscoroutinefunction(function):
+            return await in_thread(_call_plainly, function, values)
+        with _contained():
             return _sendable(await function(**values))
-        return await in_thread(_call_plainly, function, values)
 
     mark: Mark = getattr(function, MARK, Mark())
     returns = signature.return_annotation
@@ -104,8 +106,14 @@ def _model_of(function: Callable[..., Any]) -> type[pydantic.BaseModel]:
 
 
 def _call_plainly(function: Callable[..., Any], values: dict[str, Any]) -> Any:
-    try:
+    with _contained():
         return _sendable(function(**values))
+
+
+@contextlib.contextmanager
+def _contained() -> Iterator[None]:
+    try:
+        yield
     except (SystemExit, StopIteration) as error:  # which would end codeact, or hang a future
         raise RuntimeError(repr(error)) from None
 

@@ -55,7 +55,8 @@ def _own_tools(settings: Settings, functions: Sequence[Callable[..., Any]]) -> l
     if settings.tools or functions:
         from codeact_cli.tools.functions import from_function, load_file
 
-        tools += [tool for path in settings.tools for tool in load_file(path, settings.workspace)]
+        workspace = settings.original or settings.workspace
+        tools += [tool for path in settings.tools for tool in load_file(path, workspace)]
         tools += map(from_function, functions)
     if settings.web:
         from codeact_cli.tools.web import web_tools

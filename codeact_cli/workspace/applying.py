@@ -65,8 +65,10 @@ def _obstacle(change: Change, objects: Objects) -> str | None:
     """Both versions must be in store, so that the change can be taken back in turn."""
     if not change.is_reversible:
         return "no copy of it was kept"
-    if not all(objects.has(version.content) for version in change.versions if version.is_file):
-        return "its copy has been pruned"
+    if not all(
+        objects.has_intact(version.content) for version in change.versions if version.is_file
+    ):
+        return "its copy is pruned or damaged"
     return None
 
 

@@ -1,10 +1,13 @@
 """What differs between two snapshots."""
 
+import os
 import stat
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from codeact_cli.text import counted, listed
+from codeact_cli.workspace.ignore import DEPENDENCIES
 from codeact_cli.workspace.snapshots import NOT_STORED, Snapshot
 
 
@@ -47,6 +50,38 @@ def compare(old: Snapshot, new: Snapshot) -> list[Change]:
         for change in from_rows((p, old.entries.get(p), new.entries.get(p)) for p in sorted(paths))
         if change.old != change.new and not f"{change.path}/".startswith(unseen)
     ]
+
+
+def spare_strays(changes: list[Change], old: Snapshot, since: int, root: Path) -> list[Change]:
+    """A file that was moved out of what `old` did not cover looks new, but is the only copy.
+
+    So if anything there has changed, files that are new yet older than `since` are never removed.
+    """
+    known = {entry[1] for entry in old.entries.values()} if changes else set()
+    strays = {
+        path
+        for path, _, new in changes
+        if new and new.is_file and new.content not in known and 0 < _mtime(root / path) < since
+    }
+    uncovered = (p for p in (*old.left_out, *old.hidden) if os.path.basename(p) not in DEPENDENCIES)
+    if not (strays and any(_has_changed(root / path, since) for path in uncovered)):
+        return changes
+    return [
+        Change(path, was, Version(new.mode, NOT_STORED) if new and path in strays else new)
+        for path, was, new in changes
+    ]
+
+
+def _has_changed(path: Path, since: int) -> bool:
+    folders = [] if path.is_symlink() else (folder for folder, _, _ in os.walk(path))
+    return not os.path.lexists(path) or any(_mtime(folder) >= since for folder in folders)
+
+
+def _mtime(path: Path | str) -> int:
+    try:
+        return os.lstat(path).st_mtime_ns
+    except OSError:
+        return 0
 
 
 def from_rows(rows: Iterable[Sequence[Any]]) -> list[Change]:

@@ -39,11 +39,18 @@ class Objects:
     def has(self, digest: str) -> bool:
         return os.path.exists(self.path(digest))
 
+    def has_intact(self, digest: str) -> bool:
+        with contextlib.suppress(OSError), open(self.path(digest), "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == digest
+        return False
+
     def open(self, digest: str) -> BinaryIO:
         return open(self.path(digest), "rb")
 
     def add(self, data: bytes) -> str:
-        if not self.has(digest := hashlib.sha256(data).hexdigest()):
+        digest = hashlib.sha256(data).hexdigest()
+        # A power cut can leave an object empty.
+        if not self.has(digest) or os.path.getsize(self.path(digest)) != len(data):
             with self.adding() as incoming:
                 incoming.write(data)
         return digest
@@ -66,7 +73,10 @@ class Objects:
 
     def read_json(self, digest: str) -> Any:
         with self.open(digest) as file:
-            return json.load(file)
+            try:
+                return json.load(file)
+            except ValueError:
+                raise FileNotFoundError(digest) from None
 
 
 def private(path: str, flags: int) -> int:

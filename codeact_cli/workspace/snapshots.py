@@ -24,6 +24,7 @@ class Snapshot:
     # For each path: its mode; its digest, or a symlink's target; and its stamp, or 0.
     entries: dict[str, list[Any]] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)  # folders
+    hidden: list[str] = field(default_factory=list)
 
     def uncovered(self) -> list[str]:
         """What a person should know that undo cannot restore."""
@@ -45,12 +46,12 @@ class Scanner:
         same_cover: bool = False,
     ) -> None:
         """With `same_cover` it leaves out what `known` did, whatever .gitignore says now."""
-        self._folder = folder
+        self._folder = Folder(folder.root, set(known.hidden)) if same_cover else folder
         self._objects = objects
         self._known = known
         self._ignored = set(known.left_out) if same_cover else IgnoredFolders(folder)
         self._most = MAX_ENTRIES * (2 if same_cover else 1)
-        self._snapshot = Snapshot()
+        self._snapshot = Snapshot(hidden=sorted(self._folder.hidden))
         self._copied = 0
         self._started = time.time_ns()
 

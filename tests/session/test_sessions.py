@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import shutil
 import signal
@@ -8,7 +9,6 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from codeact_cli.session import pruning
 from codeact_cli.session.log import Log, read_records
 from tests.harness import assert_clear_failure, eventually, of_type
 from tests.scripted import Say, bash, py
@@ -138,6 +138,7 @@ def test_every_session_resumes_after_sigkill_at_a_random_point(codeact):
 
 
 def test_the_files_of_a_killed_turn_can_be_undone_without_the_users_later_work(codeact):
+    (codeact.workspace / ".env").write_text("secret")
     codeact.model.script += [bash("echo new > made"), Say("a", finish="stall")]
     with codeact.start("run", "work") as process:
         eventually(lambda: len(codeact.model.requests) == 2)
@@ -145,7 +146,16 @@ def test_the_files_of_a_killed_turn_can_be_undone_without_the_users_later_work(c
     time.sleep(1.2)
     (codeact.workspace / "mine").write_text("mine")
     assert codeact("undo").returncode == 0
-    assert [path.name for path in codeact.workspace.iterdir()] == ["mine"]
+    assert {path.name for path in codeact.workspace.iterdir()} == {".env", "mine"}
+
+
+def test_undo_keeps_what_was_moved_out_of_the_folders_that_it_does_not_cover(codeact):
+    (codeact.workspace / "data").mkdir()
+    (codeact.workspace / "data/only").write_text("copy")
+    (codeact.workspace / ".gitignore").write_text("data/")
+    assert "does not cover data/" in codeact.run(bash("mv data/only .; touch new"), "ok").stderr
+    assert "no copy of it was kept: only" in codeact("undo").stdout
+    assert {path.name for path in codeact.workspace.iterdir()} == {".gitignore", "data", "only"}
 
 
 def test_diff_undo_and_redo_walk_through_the_runs_of_a_workspace(codeact):
@@ -159,11 +169,11 @@ def test_diff_undo_and_redo_walk_through_the_runs_of_a_workspace(codeact):
     assert_clear_failure(codeact("redo"), 2, "no turn")
 
 
-def test_pruning_keeps_the_latest_variables_for_good(codeact, monkeypatch):
+def test_pruning_keeps_the_latest_variables_for_good(codeact, tmp_path):
     codeact.run(py("x = 5; open('a', 'w').write('text')"), "ok")
-    monkeypatch.setenv("CODEACT_HOME", str(codeact.home))
-    monkeypatch.setattr(pruning, "DAYS_KEPT", 0)
-    pruning.prune()
+    for path in codeact.home.rglob("*"):
+        os.utime(path, (0, 0))
+    codeact.run("ok", flags=["-C", tmp_path])
     assert_clear_failure(codeact("undo"), 2, "pruned")
     assert codeact.run(py("final_answer(x)"), flags=["-c"]).stdout == "5\n"
 
