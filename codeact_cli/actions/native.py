@@ -31,19 +31,26 @@ class NativeCalls:
 
     def action(self, call: ToolCall) -> Action:
         """A faulty call becomes an action that fails, so the model hears of it in the usual way."""
+        if call.name not in self._languages and call.name not in self._tools:
+            return _failing(call, "there is no such function")
         try:
             arguments = json.loads(call.arguments or "{}")
-        except (ValueError, RecursionError):
-            arguments = None
+        except (ValueError, RecursionError) as error:
+            return _failing(call, f"its arguments are not JSON: {error}")
         match arguments:
             case {"code": str(code)} if call.name in self._languages:
                 return Action(self._languages[call.name], code, call.id)
             case dict() if call.name in self._tools:
                 given = ", ".join(_keyword_argument(*item) for item in arguments.items())
                 return Action("tool", f"print({self._tools[call.name].name}({given}))", call.id)
-        is_known = call.name in self._languages or call.name in self._tools
-        fault = "Its arguments do not fit its schema" if is_known else "There is no such function"
-        return Action("tool", f"raise ValueError({f'{fault}: {call.name}'!r})", call.id)
+        is_runner = call.name in self._languages
+        return _failing(
+            call, "`code` must be text" if is_runner else "its arguments must be an object"
+        )
+
+
+def _failing(call: ToolCall, fault: str) -> Action:
+    return Action("tool", f"raise ValueError({f'{call.name}: {fault}'!r})", call.id)
 
 
 def _keyword_argument(name: str, value: Any) -> str:

@@ -16,7 +16,7 @@ OBSERVATION_HEADER = "[output"
 _INVENTED = re.compile(rf"[\s*#]*+(Observation\**:|{re.escape(OBSERVATION_HEADER)}[:,\]])")
 _THINK = re.compile(r"\s*+<think(?:ing)?>")
 _THOUGHT = re.compile(r"</think(?:ing)?>")
-_PREVIEW = 400
+_PREVIEW = 1000
 
 Flaw = Literal["cut_off", "unclosed", "early_answer", "invented_output"]
 

@@ -57,7 +57,7 @@ class Keeper:
             heartbeat.cancel()
             await self._record_changes()
             if any(turn.acted for turn in self.session.history.turns[-1:]):
-                await self._save_variables()
+                await self.save_variables()
 
     async def before_action(self) -> None:
         if not (taking := self._taking):
@@ -126,13 +126,13 @@ class Keeper:
         except OSError as error:
             self._warn(f"This turn's changes could not be recorded: {error.strerror}.")
             return
-        where = " in the copy" if self.copy else ""
+        where = ", in the copy" if self.copy else ""
         self._emit(
-            Notice(f"Changed{where} {describe(changes)}." if changes else "No files changed.")
+            Notice(f"Changed {describe(changes)}{where}." if changes else "No files changed.")
         )
         self._mention_uncovered(self.checkpoints.latest or self._start)
 
-    async def _save_variables(self) -> None:
+    async def save_variables(self) -> None:
         try:
             state = await self._carrier.save()
         except SandboxError as error:

@@ -1,5 +1,6 @@
 """Gets the model's next reply: streamed, parsed, paid for, and never empty."""
 
+import asyncio
 import dataclasses
 from collections.abc import Iterable
 
@@ -41,7 +42,11 @@ class Replier:
             if tries:
                 self._emit(Notice("The model's reply was empty. Asking again.", "warning"))
             reader = _Reader(step, not self._native, self._emit)
-            completion = await self._complete(reader)
+            try:
+                completion = await self._complete(reader)
+            except asyncio.CancelledError:
+                reader.finish(cut_off=True)  # so that the unfinished line stays on screen
+                raise
             reply = reader.finish(cut_off=completion.finish_reason == "length")
             if completion.finish_reason == "content_filter":
                 raise ModelError("The model refused to reply. Reword the task, or try another.")
@@ -82,10 +87,10 @@ class _Reader(Listener):
         self._fences_run = fences_run
         self._step = step
         self._emit = emit
+        self._parser, self._reasoning = ReplyParser(fences_run), Lines()
 
     def begin(self) -> None:
-        self._parser = ReplyParser(self._fences_run)
-        self._reasoning = Lines()
+        self._parser, self._reasoning = ReplyParser(self._fences_run), Lines()
         self._emit(ReplyStarted(self._step))
 
     def hear(self, text: str, reasoning: str) -> bool:

@@ -7,12 +7,15 @@ from decimal import Decimal
 _NUMBER = re.compile(
     r"(?<![\w.])(-?)[$€£]?((?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w|\.\d)"
 )
+_CHANGES_MEANING = re.compile(r"(\bnot|n't)\s+\W?\d|\d\s+(hundred|thousand|[mb]illion)\b", re.I)
 _DECORATION = " .!\"'`*"
 
 
 def matches(expected: float | str, answer: str, task: str = "") -> bool:
     if isinstance(expected, str):
         return _is_text(_plain(expected), _plain(answer))
+    if _CHANGES_MEANING.search(answer):
+        return False
     given = _numbers(answer)
     given = given - _numbers(task) or given  # a sentence may repeat the question's figures
     return len(given) == 1 and _is_number(Decimal(str(expected)), given.pop())

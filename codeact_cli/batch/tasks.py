@@ -94,6 +94,9 @@ def _are_files(files: Any) -> bool:
         parts = PurePosixPath(name).parts
         return bool(parts) and not name.startswith("/") and ".." not in parts and "\0" not in name
 
-    return isinstance(files, dict) and all(
+    if not isinstance(files, dict):
+        return False
+    folders = {str(parent) for name in files for parent in PurePosixPath(name).parents}
+    return folders.isdisjoint(files) and all(
         is_inside(n) and isinstance(t, str) for n, t in files.items()
     )

@@ -83,7 +83,11 @@ def _parse_mount(value: Any) -> Shared:
     return Shared(Path(source).resolve(), target, match[3] == "rw")
 
 
-MOUNT = Form("PATH[:TARGET][:rw]", "a path that exists, as in data or data:/data:rw", _parse_mount)
+MOUNT = Form(
+    "PATH[:TARGET][:rw]",
+    "a path that exists, with an absolute target if any, as in data:/data:rw",
+    _parse_mount,
+)
 HOST = Form("HOST[:PORT]", "a host, such as example.com or localhost:8000", HostRule.parse)
 VARIABLE = text("NAME[=VALUE]", r"(?s)[A-Za-z_]\w*(=.*)?", "NAME or NAME=VALUE")
 SWITCH = Form("", "true or false", _parse_switch)

@@ -91,4 +91,9 @@ def _parse(option: Option, value: Any, source: str) -> Any:
     try:
         return option.form.parse(value)
     except (ValueError, TypeError):
-        raise UsageError(f"{source} must be {option.form.expected}, not {value!r}.") from None
+        shown = (
+            ", ".join(map(repr, value))
+            if option.form.repeats and type(value) is list
+            else repr(value)
+        )
+        raise UsageError(f"{source} must be {option.form.expected}, not {shown}.") from None

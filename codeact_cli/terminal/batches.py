@@ -33,6 +33,8 @@ async def run_batch(
     if settings.approve == "always" or settings.continue_ or settings.resume:
         raise UsageError("A batch starts afresh and asks nobody. Drop --approve, -c and -r.")
     tasks = read_tasks(source)
+    if target.exists() and not target.is_file():
+        raise UsageError(f"{target} is not a regular file. Name one; --json prints results too.")
     results = read_results(target) if target.exists() else {}
     due = [
         task for task in tasks if str(task.id) not in results or not is_final(results[str(task.id)])

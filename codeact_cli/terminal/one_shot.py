@@ -54,8 +54,8 @@ async def _run(argument: str | None, settings: Settings, output: RunOutput) -> R
             piped = await agent.attacher.piped(standard_input.read_data(output))
             attachments += [piped] if piped else []
         result = await agent.turn(task, attachments)
-        if agent.keeper and agent.keeper.copy:
-            output.offer_copy(diff_lines(agent.keeper.checkpoints, agent.keeper.copy))
+        if (keeper := agent.keeper) and keeper.copy:
+            output.offer_copy(diff_lines(keeper.checkpoints, keeper.copy), keeper.session.stored.id)
         return result
 
 

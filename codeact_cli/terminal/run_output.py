@@ -44,13 +44,13 @@ class RunOutput:
     def _is_afterword(self, event: events.Event) -> bool:
         return bool(self.result) and getattr(event, "level", "info") == "info"
 
-    def offer_copy(self, diff: Iterator[str]) -> None:
+    def offer_copy(self, diff: Iterator[str], session: str) -> None:
         if self._quiet or not (lines := coloured(itertools.islice(diff, _DIFF_LINES))):
             return
         for line in lines:
             self.transcript.draw(line)
         rest = "`codeact diff` shows the rest. " if next(diff, None) else ""
-        self.transcript.say(f"{rest}Run `codeact apply`, or `codeact apply --discard`.", "yellow")
+        self.transcript.say(f"{rest}To keep these changes: codeact apply {session}", "yellow")
 
     def _show_progress(self, event: events.Event) -> None:
         """Prose waits for an action to follow it: without one it is the answer, for stdout."""

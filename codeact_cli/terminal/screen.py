@@ -6,7 +6,7 @@ import sys
 import time
 from typing import IO, Any, Protocol
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 from rich.console import Console, RenderableType
 from rich.control import Control
 from rich.segment import ControlType, Segment, Segments
@@ -15,6 +15,7 @@ from rich.text import Text
 from codeact_cli.terminal.layout import Hanging
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_LIVE_ROWS = 8
 FRAME_SECONDS = 0.08
 
 
@@ -34,6 +35,12 @@ def live_line(activity: str, width: int) -> str:
     while activity and cell_len(activity) > width - 3:
         activity = activity[1:]
     return f"{_SPINNER[int(time.monotonic() / FRAME_SECONDS) % len(_SPINNER)]} {activity}"
+
+
+def live_rows(activity: str, width: int) -> list[str]:
+    """The same over several rows, so that a paragraph can be read as it is written."""
+    *earlier, last = chop_cells(activity.expandtabs(4), max(width - 3, 2)) or [""]
+    return [*(f"  {row}" for row in earlier[-_LIVE_ROWS:]), live_line(last, width)]
 
 
 class PlainConsole(Console):

@@ -55,7 +55,9 @@ def move(settings: Settings, reference: str | None, *, forwards: bool) -> None:
 
 
 def show_diff(settings: Settings, reference: str | None) -> None:
-    with _opened(settings, reference, lambda past: bool(past.turns), "no turn to show") as opened:
+    with _opened(
+        settings, reference, lambda past: bool(past.turns or past.copied), "no turn to show"
+    ) as opened:
         print_diff(diff_lines(*opened))
 
 

@@ -67,7 +67,9 @@ def from_function(function: Callable[..., Any]) -> Tool:
         schema = model.model_json_schema()
     except Exception as error:  # an annotation may fail in any way
         problem = one_line(str(error).partition("\n")[0], 200)
-        raise UsageError(f"The tool {name} must take what JSON can hold: {problem}") from None
+        raise UsageError(
+            f"The tool {name} has parameters that cannot be offered: {problem}"
+        ) from None
 
     async def run(arguments: dict[str, Any]) -> Any:
         try:
@@ -75,7 +77,9 @@ def from_function(function: Callable[..., Any]) -> Tool:
         except pydantic.ValidationError as error:
             problems = (f"`{'.'.join(map(str, e['loc']))}`: {e['msg']}" for e in error.errors()[:5])
             raise TypeError("; ".join(problems)) from None
-        values = {model.model_fields[f].alias or f: v for f, v in vars(valid).items()}
+        values = {
+            str(field.alias): getattr(valid, key) for key, field in model.model_fields.items()
+        }
         values.update(valid.model_extra or {})
         if not inspect.iscoroutinefunction(function):
             return await in_thread(_call_plainly, function, values)
@@ -98,10 +102,15 @@ def _model_of(function: Callable[..., Any]) -> type[pydantic.BaseModel]:
             pydantic.Field(... if p.default is p.empty else p.default, alias=p.name),
         )
         for number, p in enumerate(parameters)
-        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        if p.kind is not p.VAR_KEYWORD
     }
-    takes_more = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    config = pydantic.ConfigDict(extra="allow" if takes_more else "forbid")
+    config = pydantic.ConfigDict(extra="forbid")
+    for p in parameters:
+        if p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY):
+            raise TypeError(f"`{p.name}` cannot be given by name. Make it an ordinary parameter.")
+        if p.kind is p.VAR_KEYWORD:
+            config["extra"], kind = "allow", Any if p.annotation is p.empty else p.annotation
+            fields["__pydantic_extra__"] = (dict[str, kind], pydantic.Field(init=False))  # type: ignore[valid-type]
     return pydantic.create_model(function.__name__, __config__=config, **fields)
 
 
@@ -119,4 +128,9 @@ def _contained() -> Iterator[None]:
 
 
 def _sendable(value: Any) -> Any:
+    """As JSON would hold it, except that bytes stay bytes."""
+    if type(value) is dict and all(isinstance(key, str) for key in value):
+        return {key: _sendable(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return [_sendable(item) for item in value]
     return value if isinstance(value, bytes) else jsonable(value)

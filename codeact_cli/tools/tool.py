@@ -8,6 +8,7 @@ from typing import Any
 
 from codeact_cli.text import one_line
 
+_IN_SIGNATURE = ("title", "type", "default", "$ref")
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 
 
@@ -43,6 +44,8 @@ class Tool:
             is_required = name in self.parameters.get("required", [])
             default = "" if is_required else f" = {schema.get('default')!r}"
             parameters.append(f"{python_name(name)}: {_annotation(schema)}{default}")
+        if more := self.parameters.get("additionalProperties"):
+            parameters.append(f"**more: {_annotation(more)}")
         return f"{self.name}({', '.join(parameters)})" + (self.returns and f" -> {self.returns}")
 
     @property
@@ -53,7 +56,9 @@ class Tool:
     def manual(self) -> str:
         lines = [self.signature, self.description]
         for name, schema in {**self._properties, **self.parameters.get("$defs", {})}.items():
-            details = {k: v for k, v in schema.items() if k not in ("title", "type", "default")}
+            details = {k: v for k, v in schema.items() if k not in _IN_SIGNATURE}
+            if fields := schema.get("properties"):
+                details["properties"] = {k: _annotation(v) for k, v in fields.items()}
             words = details.pop("description", "")
             if words or details:
                 lines.append(f"  {python_name(name)}: {words} {details or ''}".rstrip())

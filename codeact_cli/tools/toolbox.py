@@ -73,7 +73,10 @@ async def _offered_by(server: "Server", settings: Settings, emit: Sink) -> list[
     except Exception as error:  # one broken server must not cost the others
         cause = str(error) if isinstance(error, ConnectionError) else server.explain(error)
         emit(
-            Notice(f"The MCP server {server.name} is left out: {cause}. Check its entry.", "error")
+            Notice(
+                f"The MCP server {server.name} is left out: {cause.rstrip('.')}. Check its entry.",
+                "error",
+            )
         )
         await server.close()
         return []

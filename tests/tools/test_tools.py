@@ -26,6 +26,8 @@ async def half(number: int, exact: bool = True) -> float:
     if number % 2 and exact: raise ValueError("it is odd")
     return number / 2
 @tool
+def tag(**labels: str): return {"raw": b"\\xff", **labels}
+@tool
 def meet(): return meeting.wait(30)
 @tool(timeout=0.2)
 def hang(): time.sleep(60)
@@ -65,6 +67,13 @@ def test_functions_run_on_the_host_and_fail_as_ordinary_exceptions(codeact, tool
     assert invalid.startswith("TypeError('half: `number`")
     assert (hung[:12], unapproved[:15]) == ("TimeoutError", "PermissionError")
     assert "half(number: int, exact: bool = True) -> float" in codeact.model.everything_told()
+
+
+def test_keywords_are_validated_and_bytes_stay_bytes(codeact, tools):
+    code = (
+        "final_answer([tag(a='b') == {'raw': b'\\xff', 'a': 'b'}, attempt(lambda: tag(a=1))[:9]])"
+    )
+    assert answer(codeact, code, *tools) == [True, "TypeError"]
 
 
 def test_calls_run_at_once_off_the_clock_and_each_is_shown(codeact, tools):
@@ -159,7 +168,7 @@ def test_native_calls_are_answered_one_by_one(codeact, tools):
         (m["tool_call_id"], m["content"]) for m in request["messages"] if m["role"] == "tool"
     ]
     assert results[:2] == [("id0", "[output: ok]\n4.0"), ("id1", "[output: ok]\nhi")]
-    assert ("do not fit" in results[2][1], "not run" in results[3][1]) == (True, True)
+    assert ("not JSON" in results[2][1], "not run" in results[3][1]) == (True, True)
     assert codeact.run("again", flags=["-c"]).stdout == "again\n"
     assert "tool_calls" not in str(codeact.model.requests[-1])
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -208,7 +209,9 @@ async def _export(repl: "Repl", name: str) -> None:
     session = (await _keeper(repl)).session
     if not session.history.turns:
         raise UsageError("There is nothing to export yet.")
-    path = Path(os.path.expanduser(name or f"codeact-{session.stored.id}.md")).absolute()
+    path = Path(os.path.expanduser(name or time.strftime("codeact-%Y%m%d-%H%M%S.md"))).absolute()
+    if os.path.lexists(path):
+        raise UsageError(f"{path} exists. Choose another name.")
     export_to(path, session.stored)
     repl.transcript.say(f"Wrote {path}.", "dim")
 

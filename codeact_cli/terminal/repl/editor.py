@@ -34,7 +34,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from codeact_cli.terminal.keyboard import Keyboard, run_editor
-from codeact_cli.terminal.screen import FRAME_SECONDS, PlainConsole, live_line
+from codeact_cli.terminal.screen import FRAME_SECONDS, PlainConsole, live_rows
 from codeact_cli.text import one_line
 
 _STYLE = Style.from_dict(
@@ -178,9 +178,7 @@ class Editor(Keyboard):
 
     def _above_input(self) -> StyleAndTextTuples:
         width = self.console.width
-        rows = (
-            [] if self._activity is None or self._question else [live_line(self._activity, width)]
-        )
+        rows = [] if self._activity is None or self._question else live_rows(self._activity, width)
         rows += [one_line(f"queued: {line}", width - 1) for line in self.waiting if line][-3:]
         return [("dim", "\n".join([*rows, ""]))] if not self._question else []
 
