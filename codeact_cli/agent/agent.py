@@ -11,7 +11,7 @@ from codeact_cli.agent.calls import Calls
 from codeact_cli.agent.compaction import Compactor
 from codeact_cli.agent.conversation import Conversation
 from codeact_cli.agent.delegation import Delegation
-from codeact_cli.agent.gates import CheckGate, Gate, NotAfterAnError
+from codeact_cli.agent.gates import CheckGate, Gate, NotAfterAnError, NotAfterMereDefinitions
 from codeact_cli.agent.keeper import Keeper
 from codeact_cli.agent.loop import Turn
 from codeact_cli.agent.performer import Outcome, Performer
@@ -98,6 +98,8 @@ class Agent:
         """Start a new sandbox. The conversation stays as it is."""
         await self.around.sandbox.restart()
         self._emit(Told(prompts.remark("reset")))
+        if self.keeper and self.keeper.session.history.state:
+            await self.keeper.save_variables()
 
     def _sub_agent(self, conversation: Conversation, emit: Sink, name: str) -> "Agent":
         agent = Agent(self.around, conversation, emit, name, self._depth + 1)
@@ -116,7 +118,8 @@ class Agent:
         return self.keeper.keeping() if self.keeper else contextlib.nullcontext()
 
     def _gates(self) -> list[Gate]:
-        gates = [NotAfterAnError() if self.around.is_coached else None, self.schema]
+        coaching: list[Gate] = [NotAfterAnError(), NotAfterMereDefinitions()]
+        gates = [*(coaching if self.around.is_coached else []), self.schema]
         if (command := self.around.settings.check) and not self._depth:
             gates.append(CheckGate(command, self.check))
         return [gate for gate in gates if gate]

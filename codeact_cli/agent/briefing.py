@@ -19,16 +19,16 @@ _FENCES = {"python": "```py", "bash": "```bash"}
 
 def brief(around: Surroundings, allowlist: Allowlist, emit: Sink) -> None:
     settings = around.settings
-    parts = [*_how_to_act(around), *_tools(around), system("date", date=datetime.date.today())]
+    parts = [*_how_to_act(around), system("date", date=datetime.date.today())]
     if not settings.no_python:
         packages = listed(around.sandbox.facts.packages, _PACKAGES_NAMED) or "no packages"
         version, imports = around.sandbox.facts.python, allowlist.describe()
         parts.append(system("python", python=version, imports=imports, packages=packages))
-    place = list(_place(around)) if settings.languages else []
+    place = [*_tools(around), *_place(around)] if settings.languages else []
     after: list[Message] = []
     if around.is_coached and settings.actions == "code" and not settings.no_python:
         # What differs from task to task comes last, so that a slow model reads the rest only once.
-        after = [*examples(), Message("user", "\n".join(place))]
+        after = [*examples(bool(around.tools)), Message("user", "\n".join(place).strip())]
     else:
         parts += place
     if instructions := overview.instructions(around.sandbox.folder):

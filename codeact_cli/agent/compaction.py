@@ -92,7 +92,7 @@ class Compactor:
         return read_reply(completion.text)[1].prose
 
     def _size(self) -> int:
-        return window.size_of(self._conversation.messages())
+        return window.size_of(self._conversation.unmerged())
 
     @property
     def _window(self) -> int:

@@ -66,11 +66,14 @@ class Conversation:
 
     def messages(self, end: int | None = None, then: str = "") -> list[Message]:
         """The request for the entries up to `end`, followed by the remark `then`."""
-        said = [*self.briefing, *(entry.message for entry in self.entries[:end])]
+        said = self.unmerged(end)
         said += [Message("user", then)] if then else []
         # Many chat templates insist that the roles alternate.
         runs = itertools.groupby(said, lambda message: (message.role, message.call_id))
         return [_merge(list(run)) for _, run in runs]
+
+    def unmerged(self, end: int | None = None) -> list[Message]:
+        return [*self.briefing, *(entry.message for entry in self.entries[:end])]
 
     def start_of_last(self, steps: int) -> int:
         """The index of the entry at which the last `steps` steps begin."""

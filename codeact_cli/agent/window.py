@@ -26,7 +26,7 @@ def size_of(messages: Sequence[Message]) -> int:
 def squeeze(conversation: Conversation, target: int, emit: Sink) -> None:
     """Cut the context down to `target` bytes, as far as that can be done without the model."""
     for cut in _cuts(conversation):
-        if size_of(conversation.messages()) <= target:
+        if size_of(conversation.unmerged()) <= target:
             return
         emit(cut)
 

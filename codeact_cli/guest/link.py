@@ -145,6 +145,7 @@ class Link:
         self._channels: dict[int, Channel] = {}
         self._serving: set[asyncio.Task[None]] = set()
         self._draining = asyncio.Lock()  # Python 3.9 allows one drain at a time
+        self._unsent = bytearray()
         self._violation: ProtocolError | None = None
         self.ended = False
 
@@ -183,8 +184,12 @@ class Link:
             self._writer.transport.abort()
 
     def transmit(self, frame: Frame) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(frame.encode())
+        """Small frames go out together, as every write wakes each process on the way."""
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent += frame.encode()
+        if len(self._unsent) >= MAX_PAYLOAD:
+            self._flush()
 
     async def drain(self) -> None:
         try:
@@ -195,6 +200,11 @@ class Link:
 
     def forget(self, number: int) -> None:
         del self._channels[number]
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, bytearray()
+        if unsent and not self._writer.is_closing():
+            self._writer.write(unsent)
 
     def _deliver(self, frame: Frame) -> None:
         if frame.channel in self._channels:

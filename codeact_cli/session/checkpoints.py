@@ -24,25 +24,26 @@ class Checkpoints:
         self.objects = session.objects
         self._folder = folder
         self.latest: Snapshot | None = None
+        self._name = ""  # of the latest, in the store
         self._one_at_a_time = threading.Lock()
 
     def take(self, start_of_turn: Snapshot | None = None) -> tuple[Snapshot, str]:
         """Blocks. Returns the snapshot with the name under which it is stored."""
         pointer = self._session.stored.shared / "latest"
         with self._one_at_a_time:
-            known = start_of_turn or self.latest
-            with contextlib.suppress(OSError, ValueError):
-                known = known or Snapshot(**self.objects.read_json(pointer.read_text()))
-            self.latest = Scanner(
-                self._folder,
-                self.objects,
-                known or Snapshot(),
-                same_cover=bool(start_of_turn),
+            if not self.latest:
+                with contextlib.suppress(OSError, ValueError):
+                    self._name = pointer.read_text()
+                    self.latest = Snapshot(**self.objects.read_json(self._name))
+            known = start_of_turn or self.latest or Snapshot()
+            taken = Scanner(
+                self._folder, self.objects, known, same_cover=bool(start_of_turn)
             ).scan()
-            name = self.objects.add_json(vars(self.latest))
+            if taken != self.latest:
+                self._name, self.latest = self.objects.add_json(vars(taken)), taken
             with open(pointer, "w", opener=private) as file:
-                file.write(name)
-            return self.latest, name
+                file.write(self._name)
+            return taken, self._name
 
     def changes_since(self, start: Snapshot, time: int) -> list[Change]:
         """Blocks."""

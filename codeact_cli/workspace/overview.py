@@ -12,6 +12,9 @@ PREVIEW_BYTES = 4096
 MAX_INSTRUCTIONS = 32_000
 _LISTED = 40
 _PREVIEW_LINES = 5
+_SOURCE_LINES = 40  # five lines tell the shape of data, but not what code or settings say
+_SOURCES = re.compile(r"\.(py|sh|js|ts|c|go|rs|rb|java|toml|ya?ml|ini|cfg)$")
+_TINY = 200
 _PREVIEW_WIDTH = 160
 _NAMED_FILES = 4
 
@@ -77,9 +80,10 @@ def preview(name: str, start: bytes, size: int) -> str:
     }
     facts = ", ".join([f"{size:,} bytes", *(trait for trait, holds in traits.items() if holds)])
     lines = ["".join(map(_visible, line)) for line in text.removesuffix("\n").split("\n")]
+    most = _SOURCE_LINES if size <= _TINY or _SOURCES.search(name) else _PREVIEW_LINES
     shown = [
         line if len(line) <= _PREVIEW_WIDTH else f"{line[:_PREVIEW_WIDTH]}..."
-        for line in lines[:_PREVIEW_LINES]
+        for line in lines[:most]
     ]
     if shown == lines and len(start) >= size:
         return "\n".join([f"{name} ({facts}) holds:", *shown])

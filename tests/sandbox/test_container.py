@@ -53,7 +53,7 @@ def test_no_container_outlives_a_signal(codeact, engine, number, exit_status):
 
 
 def test_two_runs_at_once_do_not_clash(codeact, engine):
-    wait_for_both = "touch $HOSTNAME; until [ $(ls | wc -l) = 2 ]; do sleep 0.05; done"
+    wait_for_both = "mktemp -p .; until [ $(ls | wc -l) = 2 ]; do sleep 0.05; done"
     codeact.model.fallback = lambda r: "met" if len(r["messages"]) > 2 else bash(wait_for_both)
     runs = [codeact.start("run", "task") for _ in range(2)]
     assert [run.communicate()[0] for run in runs] == ["met\n", "met\n"]

@@ -45,7 +45,7 @@ def test_a_long_listing_is_cut(folder):
         (b"\xef\xbb\xbfa;b\r\n", "byte order mark, CRLF line ends) holds:\n\\ufeffa;b\\r"),
         (b"caf\xe9\t1", "not UTF-8) holds:\ncaf\\xe9\\t1"),
         ("a".encode("utf-16"), "byte order mark, not UTF-8, has NUL bytes"),
-        (b"1\n2\n3\n4\n5\n6\n", "starts with:\n1\n2\n3\n4\n5\n..."),
+        (b"1\n2\n3\n4\n5\n" + b"6\n" * 100, "starts with:\n1\n2\n3\n4\n5\n..."),
         (b"", "f is empty."),
     ],
 )

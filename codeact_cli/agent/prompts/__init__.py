@@ -19,8 +19,10 @@ def remark(name: str, /, **values: object) -> str:
     return Template(_table("remarks")[name]).substitute(values)
 
 
-def examples() -> list[Message]:
-    return [Message(**message) for message in _table("examples")["messages"]]
+def examples(with_tools: bool) -> list[Message]:
+    table = _table("examples")
+    texts = table["plain"] + (table["with_tools"] if with_tools else [])
+    return [Message("assistant" if n % 2 else "user", text) for n, text in enumerate(texts)]
 
 
 @functools.cache
