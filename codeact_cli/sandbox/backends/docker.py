@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
+import resource
 import time
 from typing import Any
 
@@ -23,6 +24,7 @@ from codeact_cli.threads import in_thread
 _DEFAULT_CPUS = 4
 _ABANDONED_AFTER = 60
 _PODMAN_LEASH = 30
+_PODMAN_ULIMIT = 32_768
 
 
 class DockerBackend(Backend):
@@ -39,7 +41,8 @@ class DockerBackend(Backend):
             self.fingerprint = self._client.api.inspect_image(self.image)["Id"].rpartition(":")[2]
         self.mounts_workspace = not settings.copy  # so that a remote engine will do
         self.has_network = settings.network == "full"
-        self.leash = _PODMAN_LEASH if "BuildahVersion" in self._info else 0
+        self._is_podman = "BuildahVersion" in self._info
+        self.leash = _PODMAN_LEASH if self._is_podman else 0
         # A rootless engine maps its root, and no other user, to the caller.
         rootless = "name=rootless" in (self._info.get("SecurityOptions") or [])
         self._user = (0, 0) if rootless else (os.getuid(), os.getgid())
@@ -100,6 +103,7 @@ class DockerBackend(Backend):
             "memswap_limit": settings.memory,
             "nano_cpus": int(cpus * 1e9),
             "pids_limit": MAX_PROCESSES,
+            "ulimits": _inherited_ulimits() if self._is_podman else None,
             "init": False,  # the supervisor is process 1, which no signal from inside can stop
             "log_config": docker.types.LogConfig(
                 type="none"
@@ -122,7 +126,7 @@ class DockerBackend(Backend):
 
     def _own_hosts_file(self) -> list[Mount]:
         """With networking disabled, the engine leaves /etc/hosts empty."""
-        if self.mounts_workspace and not (self.has_network or self.leash):
+        if self.mounts_workspace and not (self.has_network or self._is_podman):
             with contextlib.suppress(OSError):
                 path = cached_file("hosts", "127.0.0.1 localhost codeact\n::1 ip6-localhost\n")
                 return [Mount("/etc/hosts", path, False)]
@@ -150,3 +154,11 @@ class DockerBackend(Backend):
             for container in self._client.api.containers(all=True, filters=unstarted):
                 if time.time() - container["Created"] > _ABANDONED_AFTER:
                     self._remove(container["Id"])
+
+
+def _inherited_ulimits() -> list[docker.types.Ulimit]:
+    """Podman's own defaults can be higher than it is allowed to set."""
+    kinds = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
+    hard = {name: resource.getrlimit(kind)[1] for name, kind in kinds.items()}
+    most = {name: n if 0 < n < _PODMAN_ULIMIT else _PODMAN_ULIMIT for name, n in hard.items()}
+    return [docker.types.Ulimit(name=name, soft=n, hard=n) for name, n in most.items()]
