@@ -8,11 +8,12 @@ _NUMBER = re.compile(
     r"(?<![\w.])(-?)[$€£]?((?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w|\.\d)"
 )
 _CHANGES_MEANING = re.compile(r"(\bnot|n't)\s+\W?\d|\d\s+(hundred|thousand|[mb]illion)\b", re.I)
+_NUMERAL = re.compile(r"-?(0|[1-9]\d*)(\.\d*[1-9])?")  # but 007 and 3.10 are names
 _DECORATION = " .!\"'`*"
 
 
 def matches(expected: float | str, answer: str, task: str = "") -> bool:
-    if isinstance(expected, str):
+    if isinstance(expected, str) and not _NUMERAL.fullmatch(expected):
         return _is_text(_plain(expected), _plain(answer))
     if _CHANGES_MEANING.search(answer):
         return False

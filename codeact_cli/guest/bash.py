@@ -40,6 +40,7 @@ eval "$(<"$__codeact_files.sh")";
 builtin exit "$__codeact_status"
 """.replace("\n", " ")
 
+_TOO_MANY = "The limit on processes was reached, so all background jobs were ended. Try again."
 _BASH_OWN = re.compile(
     r"_|__codeact_\w*|BASH\w*|COMP_\w+|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO"
     r"|OPTIND|PIPESTATUS|PPID|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
@@ -53,6 +54,7 @@ class Bash:
         self._children = children
         self._program = shutil.which("bash") or "/bin/bash"
         self._group = 0
+        self._earlier_groups: list[int] = []  # those that still have jobs running
         self.state = ""  # a script that recreates the functions and unexported variables
 
     async def prepare(self) -> None:
@@ -62,6 +64,10 @@ class Bash:
         try:
             status = await self._run_to_exit(request["code"], capture)
             self._adopt_saved_state()
+        except BlockingIOError:
+            for group in self._earlier_groups:
+                send_signal(-group, signal.SIGKILL)
+            return {"status": "error", "note": _TOO_MANY}
         except OSError as error:
             return {"status": "error", "note": f"bash could not run: {error.strerror}."}
         if status == 0:
@@ -89,6 +95,8 @@ class Bash:
             self._group = self._children.spawn(command, self._place.environment, pipe.write_end)
         finally:
             os.close(pipe.write_end)
+        self._earlier_groups = [g for g in self._earlier_groups if send_signal(-g, 0)]
+        self._earlier_groups.append(self._group)
         memory.adjust_score(self._group, memory.EXPENDABLE)
         exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._children.watch(self._group, exited.set_result)

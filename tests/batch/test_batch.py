@@ -31,6 +31,8 @@ def results(codeact):
         (3, "-3", False),
         (2, "file2.csv", False),
         (7, "", False),
+        ("7", "There are 7 of them.", True),
+        ("007", "7", False),
         (5, "5 million", False),
         (42, "It is not 42", False),
         ("Paris", "**paris**.", True),

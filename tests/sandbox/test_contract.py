@@ -118,3 +118,17 @@ for job in jobs: job.kill(); job.wait()
 len(jobs)
 """
     assert int(await confined.prints(code)) < 512
+
+
+async def test_jobs_that_fill_the_table_of_processes_are_ended(confined):
+    hog = "import os, time\nwhile True:\n try: os.fork() or os.execlp('sleep', 'sleep', '99')\n"
+    hog += " except OSError: open('/tmp/full', 'w'); time.sleep(0.001)"
+    await confined.bash(f'python -c "{hog}" &')
+    await confined.prints(
+        "import os, time\nwhile not os.path.exists('/tmp/full'): time.sleep(0.05)"
+    )
+    for _ in range(50):
+        if "jobs were ended" in (await confined.bash("true")).output:
+            break
+    await confined.prints("time.sleep(1)")
+    assert int(await confined.prints("pgrep -c sleep || true", "bash")) == 0
