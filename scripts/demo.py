@@ -12,7 +12,7 @@ from model_choice import model_flags
 from codeact_cli.errors import CodeactError
 
 DATA = Path(__file__).parent.parent / "examples" / "data"
-TASK = "What is the total number of moons in planets.csv?"
+TASK = "How many moons do the gas planets in planets.csv have?"
 
 
 def main() -> int:
