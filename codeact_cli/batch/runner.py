@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import gc
 import re
 import tempfile
 import time
@@ -43,10 +44,12 @@ class Runner:
                     self.exit_status = 3
                     return
                 record(await self._attempt(task))
+                gc.collect()  # a session is a web of cycles, and large, so they would pile up
 
         async with contextlib.AsyncExitStack() as cleanup:
             self._commons = Commons(self._settings, self._emit, cleanup)
             await self._commons.start(Sandbox(self._settings, self._emit).prepare)
+            gc.freeze()  # what is loaded by now need not be searched after every task
             queue = iter(tasks)
             try:
                 async with asyncio.TaskGroup() as group:
