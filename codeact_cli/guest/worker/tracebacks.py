@@ -6,6 +6,8 @@ import itertools
 import os
 import traceback
 
+from .hints import hint
+
 _GUEST = os.path.dirname(os.path.dirname(__file__))
 _ACTION = "<action "
 _BUDGET = 1750
@@ -23,7 +25,7 @@ def explain(error: BaseException) -> str:
     lines = [*frames, _message(error, 700)]
     if cause := _first_cause(error):
         lines = [*_frames(cause, own=1, last=1), _message(cause, 200), "That led to:", *lines]
-    return "\n".join(filter(None, [_clip("\n".join(lines), _BUDGET), _hint(error)]))
+    return "\n".join(filter(None, [_clip("\n".join(lines), _BUDGET), hint(error)]))
 
 
 def _first_cause(error: BaseException) -> BaseException | None:
@@ -72,14 +74,6 @@ def _message(error: BaseException, size: int) -> str:
     summary = traceback.TracebackException(type(error), error, error.__traceback__, limit=0)
     text = "".join(summary.format_exception_only()).rstrip()
     return _clip(text.replace("_codeact.worker.calls.", ""), size)
-
-
-def _hint(error: BaseException) -> str:
-    if isinstance(error, EOFError) and "reading a line" in str(error):
-        return "Nobody can type here, so input() does not work. Put the values in the code."
-    if isinstance(error, MemoryError):
-        return "That needs more memory than the sandbox has. Work on smaller pieces."
-    return ""
 
 
 def _clip(text: str, size: int) -> str:
