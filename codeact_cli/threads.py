@@ -1,10 +1,12 @@
-"""Blocking work that Ctrl-C can walk away from."""
+"""Work that goes on beside other work, and that Ctrl-C can walk away from."""
 
 import asyncio
 import concurrent.futures
 import threading
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, TypeVar
+
+from codeact_cli.errors import CodeactError
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -38,3 +40,13 @@ def from_any_thread(callback: Callable[[Value], None]) -> Callable[[Value], None
             loop.call_soon_threadsafe(callback, value)
 
     return call
+
+
+async def side_by_side(*work: Coroutine[Any, Any, Any]) -> None:
+    """The first failure cancels the rest, and is raised as itself rather than in a group."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for coroutine in work:
+                group.create_task(coroutine)
+    except* CodeactError as failures:
+        raise failures.exceptions[0] from None

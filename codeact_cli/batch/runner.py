@@ -1,6 +1,5 @@
 """Runs tasks side by side, each in a sandbox and a workspace of its own."""
 
-import asyncio
 import contextlib
 import dataclasses
 import gc
@@ -22,7 +21,7 @@ from codeact_cli.public import result_fields
 from codeact_cli.records import Result
 from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.settings import Settings
-from codeact_cli.threads import in_thread
+from codeact_cli.threads import in_thread, side_by_side
 from codeact_cli.wiring import Commons, open_agent
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.copying import copy_tree
@@ -50,13 +49,8 @@ class Runner:
             self._commons = Commons(self._settings, self._emit, cleanup)
             await self._commons.start(Sandbox(self._settings, self._emit).prepare)
             gc.freeze()  # what is loaded by now need not be searched after every task
-            queue = iter(tasks)
-            try:
-                async with asyncio.TaskGroup() as group:
-                    for _ in range(min(self._settings.jobs, len(tasks))):
-                        group.create_task(work_through(queue))
-            except* CodeactError as failures:
-                raise failures.exceptions[0] from None
+            queue, workers = iter(tasks), min(self._settings.jobs, len(tasks))
+            await side_by_side(*(work_through(queue) for _ in range(workers)))
 
     async def _attempt(self, task: Task) -> Line:
         started, session = time.monotonic(), None
