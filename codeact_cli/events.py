@@ -42,6 +42,7 @@ class Asked(Event):
     task: str
     attachments: str = ""
     images: tuple[str, ...] = ()
+    preface: str = ""  # a weak model heeds most what it read last, so this goes before the task
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,14 @@ class Summarised(Event):
 
     spared_steps: int
     summary: str
+
+
+@dataclass(frozen=True)
+class Retracted(Event):
+    """The last `steps` steps, which led nowhere, gave way to a `remark`."""
+
+    steps: int
+    remark: str
 
 
 @dataclass(frozen=True)

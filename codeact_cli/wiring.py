@@ -1,6 +1,5 @@
 """From settings to a running agent, and back to nothing."""
 
-import asyncio
 import contextlib
 import dataclasses
 import functools
@@ -17,7 +16,7 @@ from codeact_cli.agent.gates import Gate
 from codeact_cli.agent.keeper import Keeper
 from codeact_cli.agent.surroundings import Surroundings
 from codeact_cli.agent.user import User
-from codeact_cli.errors import CodeactError, UsageError
+from codeact_cli.errors import UsageError
 from codeact_cli.events import Event, Notice, SessionStarted, Sink
 from codeact_cli.model.choice import choose_name
 from codeact_cli.model.slot import ModelSlot
@@ -32,7 +31,7 @@ from codeact_cli.session.resuming import to_resume
 from codeact_cli.session.session import Session, new_id
 from codeact_cli.session.working_copy import WorkingCopy
 from codeact_cli.settings import Settings
-from codeact_cli.threads import from_any_thread, in_thread
+from codeact_cli.threads import from_any_thread, in_thread, side_by_side
 from codeact_cli.tools.tool import Tool
 from codeact_cli.tools.toolbox import load_tools
 
@@ -61,7 +60,7 @@ class Commons:
             self.tools = await load_tools(self._settings, self._emit, self._cleanup, functions)
 
         model_name = await choose_name(self._settings, self._emit)
-        await _side_by_side(beside(), self.models.load(model_name), gather_tools())
+        await side_by_side(beside(), self.models.load(model_name), gather_tools())
 
 
 @contextlib.asynccontextmanager
@@ -97,8 +96,9 @@ async def open_agent(
         _give_advice(settings, sandbox, emit)
 
         budget, album = Budget(within=commons.budget), _album(session)
+        host_path = None if batch else settings.original or settings.workspace
         around = Surroundings(
-            settings, emit, user, commons.models, commons.tools, budget, sandbox, album
+            settings, emit, user, commons.models, commons.tools, budget, sandbox, album, host_path
         )
         agent = Agent(around, conversation, emit)
         agent.schema = commons.schema
@@ -168,12 +168,3 @@ def _schema_gate(settings: Settings) -> Gate | None:
     from codeact_cli.agent.schema import SchemaGate
 
     return SchemaGate(settings.schema)
-
-
-async def _side_by_side(*work: Coroutine[Any, Any, Any]) -> None:
-    try:
-        async with asyncio.TaskGroup() as group:
-            for coroutine in work:
-                group.create_task(coroutine)
-    except* CodeactError as failures:
-        raise failures.exceptions[0] from None

@@ -4,14 +4,15 @@ import contextlib
 from collections.abc import Sequence
 
 from codeact_cli.actions.native import Function, NativeCalls
-from codeact_cli.agent import prompts
+from codeact_cli.agent import doubts, examples, prompts
 from codeact_cli.agent.attachments import Attacher, Attachment
 from codeact_cli.agent.briefing import brief
 from codeact_cli.agent.calls import Calls
+from codeact_cli.agent.coach import Coach
 from codeact_cli.agent.compaction import Compactor
 from codeact_cli.agent.conversation import Conversation
 from codeact_cli.agent.delegation import Delegation
-from codeact_cli.agent.gates import CheckGate, Gate, NotAfterAnError, NotAfterMereDefinitions
+from codeact_cli.agent.gates import CheckGate, Gate
 from codeact_cli.agent.keeper import Keeper
 from codeact_cli.agent.loop import Turn
 from codeact_cli.agent.performer import Outcome, Performer
@@ -21,7 +22,7 @@ from codeact_cli.agent.user import User
 from codeact_cli.events import Asked, Cleared, Sink, Told, Typed
 from codeact_cli.records import Action, Result
 from codeact_cli.sandbox.interpreter import Interpreter
-from codeact_cli.workspace import overview
+from codeact_cli.workspace.excerpts import excerpts_for
 
 
 class Agent:
@@ -56,15 +57,14 @@ class Agent:
     ) -> Result:
         around, gates = self.around, self._gates()
         texts = [attachment.text for attachment in attachments]
-        if around.is_coached:
-            texts += overview.named_files(around.sandbox.folder, task)
+        coach, preface = self._coach(task) if around.is_coached else (None, "")
         texts += [gate.demand for gate in gates if gate.demand]
         images = tuple(attachment.image for attachment in attachments if attachment.image)
         user = User() if self._depth else around.user  # what the user adds is for the main agent
-        turn = Turn(self._replier, self.performer, gates, user, around.settings, self._emit)
+        turn = Turn(self._replier, self.performer, gates, coach, user, around.settings, self._emit)
         plan = plan or (around.settings.plan and not self._depth)
         async with self._kept():
-            return await turn.take(Asked(task, "\n\n".join(texts), images), plan)
+            return await turn.take(Asked(task, "\n\n".join(texts), images, preface), plan)
 
     async def run_for_user(self, action: Action) -> None:
         async with self._kept():
@@ -101,6 +101,23 @@ class Agent:
         if self.keeper and self.keeper.session.history.state:
             await self.keeper.save_variables()
 
+    def _coach(self, task: str) -> tuple[Coach, str]:
+        """Choose examples for the task. Return its coach, and excerpts of its files."""
+        folder = self.around.sandbox.folder
+        excerpts = excerpts_for(task, folder)
+        topic = examples.topic_of(task, excerpts)
+
+        def show_examples(words: str) -> None:
+            brief(self.around, self.performer.allowlist, self._emit, words, topic)
+
+        # New examples cost a slow model a new reading of everything, so a follow-up gets none.
+        if topic or not self.conversation.start_of_last(1):
+            show_examples(task)
+        job = doubts.Job(task, folder, [excerpt.name for excerpt in excerpts])
+        return Coach(job, show_examples, self._emit), "\n\n".join(
+            excerpt.text for excerpt in excerpts
+        )
+
     def _sub_agent(self, conversation: Conversation, emit: Sink, name: str) -> "Agent":
         agent = Agent(self.around, conversation, emit, name, self._depth + 1)
         agent.performer.allowlist = self.performer.allowlist
@@ -118,8 +135,7 @@ class Agent:
         return self.keeper.keeping() if self.keeper else contextlib.nullcontext()
 
     def _gates(self) -> list[Gate]:
-        coaching: list[Gate] = [NotAfterAnError(), NotAfterMereDefinitions()]
-        gates = [*(coaching if self.around.is_coached else []), self.schema]
+        gates = [self.schema] if self.schema else []
         if (command := self.around.settings.check) and not self._depth:
             gates.append(CheckGate(command, self.check))
-        return [gate for gate in gates if gate]
+        return gates

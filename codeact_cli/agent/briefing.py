@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from codeact_cli.actions.allowlist import Allowlist
-from codeact_cli.agent.prompts import examples, system
+from codeact_cli.agent import examples
+from codeact_cli.agent.prompts import system
 from codeact_cli.agent.surroundings import Surroundings
 from codeact_cli.events import Briefed, Notice, Sink
 from codeact_cli.records import Message
@@ -17,20 +18,27 @@ _TOOLS_DESCRIBED = 12
 _FENCES = {"python": "```py", "bash": "```bash"}
 
 
-def brief(around: Surroundings, allowlist: Allowlist, emit: Sink) -> None:
+def brief(
+    around: Surroundings, allowlist: Allowlist, emit: Sink, task: str = "", topic: str | None = None
+) -> None:
     settings = around.settings
     parts = [*_how_to_act(around), system("date", date=datetime.date.today())]
     if not settings.no_python:
-        packages = listed(around.sandbox.facts.packages, _PACKAGES_NAMED) or "no packages"
+        most = _PACKAGES_NAMED // 4 if around.is_coached else _PACKAGES_NAMED
+        packages = listed(around.sandbox.facts.packages, most) or "no packages"
         version, imports = around.sandbox.facts.python, allowlist.describe()
         parts.append(system("python", python=version, imports=imports, packages=packages))
-    place = [*_tools(around), *_place(around)] if settings.languages else []
+    parts += _place(around) if settings.languages else []
+    listing = overview.listing(around.sandbox.folder, sizes=not around.is_coached)
+    at_hand = [*_tools(around), system("files", listing=listing)] if settings.languages else []
     after: list[Message] = []
     if around.is_coached and settings.actions == "code" and not settings.no_python:
         # What differs from task to task comes last, so that a slow model reads the rest only once.
-        after = [*examples(bool(around.tools)), Message("user", "\n".join(place).strip())]
+        topic = topic or ("tools" if around.tools else "sums" if listing == "none" else "folder")
+        worked = [said for each in examples.most_like(task, topic) for said in each.messages()]
+        after = [*worked, Message("user", "\n".join(at_hand).strip())]
     else:
-        parts += place
+        parts += at_hand
     if instructions := overview.instructions(around.sandbox.folder):
         parts.append(system("instructions", text=instructions))
     if len(instructions) > overview.MAX_INSTRUCTIONS:
@@ -76,12 +84,9 @@ def _tools(around: Surroundings) -> Iterator[str]:
 
 def _place(around: Surroundings) -> Iterator[str]:
     settings, sandbox = around.settings, around.sandbox
-    yield system(
-        "files",
-        workspace=sandbox.backend.folders["workspace"],
-        host_path=settings.original or settings.workspace,
-        listing=overview.listing(sandbox.folder),
-    )
+    workspace = system("workspace", workspace=sandbox.backend.folders["workspace"])
+    origin = around.host_path and system("host_path", path=around.host_path)
+    yield f"{workspace} {origin}" if origin else workspace
     if settings.read_only:
         yield system("read_only")
     elif not settings.git_write and (settings.workspace / ".git").exists():

@@ -15,6 +15,7 @@ from codeact_cli.events import (
     Event,
     Observed,
     Replied,
+    Retracted,
     Shrunk,
     Summarised,
     Told,
@@ -43,8 +44,8 @@ class Conversation:
             case Briefed(messages) if messages != self.briefing:
                 self.briefing = messages
                 self._rewrite(self.entries)
-            case Asked(task, attachments, images):
-                text = "\n\n".join(filter(None, [task, attachments]))
+            case Asked(task, attachments, images, preface):
+                text = "\n\n".join(filter(None, [preface, task, attachments]))
                 self.entries.append(Entry("task", Message("user", text, images=images)))
             case Typed(action):
                 text = prompts.remark("user_ran", language=action.language, code=action.code)
@@ -63,6 +64,9 @@ class Conversation:
                 self._shrink(event)
             case Summarised():
                 self._summarise(event)
+            case Retracted(steps, remark):
+                kept = self.entries[: self.start_of_last(steps)]
+                self.entries = [*kept, Entry("remark", Message("user", remark))]
 
     def messages(self, end: int | None = None, then: str = "") -> list[Message]:
         """The request for the entries up to `end`, followed by the remark `then`."""

@@ -1,6 +1,5 @@
 """What an answer must pass before it ends the turn."""
 
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -24,40 +23,6 @@ class Gate(Protocol):
 
     async def __call__(self, proposal: Proposal) -> Answer | str:
         """Return the answer to pass it on, or the words with which to send the model back."""
-
-
-class NotAfterAnError:
-    """Weak models answer straight after an exception. They are sent back, once."""
-
-    demand = ""
-
-    def __init__(self) -> None:
-        self._used = False
-
-    async def __call__(self, proposal: Proposal) -> Answer | str:
-        if self._used or not (proposal.last_outcome and proposal.last_outcome.failed):
-            return proposal.answer
-        self._used = True
-        return prompts.remark("answered_after_error")
-
-
-class NotAfterMereDefinitions:
-    """Weak models write out a corrected function and take the file for corrected. Once, too."""
-
-    demand = ""
-
-    def __init__(self) -> None:
-        self._used = False
-
-    async def __call__(self, proposal: Proposal) -> Answer | str:
-        last = proposal.last_outcome
-        if self._used or not last or last.observation.output or last.action.language != "python":
-            return proposal.answer
-        defined = re.search(r"^(?:def|class) (\w+)", last.action.code, re.MULTILINE)
-        if not defined or re.search(r"write|edit_file|dump|save|\.to_", last.action.code):
-            return proposal.answer
-        self._used = True
-        return prompts.remark("only_defined", name=defined[1])
 
 
 class CheckGate:

@@ -67,7 +67,7 @@ class Keeper:
         taken = await asyncio.shield(taking)
         self._taking = None
         if isinstance(taken, OSError):
-            self._warn(f"This turn cannot be undone, as no checkpoint was taken: {taken.strerror}.")
+            self._warn(f"Undo will not cover this turn's files: no checkpoint ({taken.strerror}).")
             return
         self._start, name = taken
         self._emit(events.Checkpointed(name, self._started))

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from codeact_cli.agent import prompts
+from codeact_cli.agent.coach import Coach
 from codeact_cli.agent.gates import Gate, Proposal
 from codeact_cli.agent.performer import Outcome, Performer
 from codeact_cli.agent.repeats import Repeats
@@ -21,13 +22,15 @@ class Turn:
         replier: Replier,
         performer: Performer,
         gates: Sequence[Gate],
+        coach: Coach | None,
         user: User,
         settings: Settings,
         emit: Sink,
     ) -> None:
         self._replier = replier
         self._performer = performer
-        self._gates = gates
+        self._gates = [coach, *gates] if coach else gates
+        self._coach = coach
         self._user = user
         self._settings = settings
         self._emit = emit
@@ -69,10 +72,14 @@ class Turn:
         while self._steps < self._settings.max_steps:
             for text in self._user.interjections():
                 self._emit(Told(prompts.remark("interjection", text=text), by_user=True))
+            earlier = self._last_outcome
             if proposed := await self._step():
                 self._answer = await self._pass_gates(proposed)
             if self._answer:
                 return
+            if self._coach:
+                acted = self._last_outcome is not earlier
+                self._coach.review(self._steps, self._last_outcome if acted else None)
         await self._ask_where_things_stand()
         raise LimitError(f"Stopped after {self._steps} steps. Raise --max-steps to go on.")
 

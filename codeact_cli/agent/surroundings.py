@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from codeact_cli.agent.budget import Budget
 from codeact_cli.agent.user import User
@@ -24,6 +25,7 @@ class Surroundings:
     budget: Budget
     sandbox: Sandbox
     album: Album
+    host_path: Path | None  # what the user calls the workspace; a batch task's has no name
     used: Counter[str] = field(default_factory=Counter)  # calls of `llm` and `agent` in this turn
 
     @property

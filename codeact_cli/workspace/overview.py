@@ -1,7 +1,6 @@
 """What the model is told of the workspace before it looks for itself."""
 
 import codecs
-import contextlib
 import os
 import re
 
@@ -15,15 +14,16 @@ _PREVIEW_LINES = 5
 _SOURCE_LINES = 40  # five lines tell the shape of data, but not what code or settings say
 _SOURCES = re.compile(r"\.(py|sh|js|ts|c|go|rs|rb|java|toml|ya?ml|ini|cfg)$")
 _TINY = 200
+_JSON = re.compile(r"\.json$")
+_JSON_WIDTH = 320
 _PREVIEW_WIDTH = 160
-_NAMED_FILES = 4
 
 
-def listing(folder: Folder) -> str:
+def listing(folder: Folder, sizes: bool = True) -> str:
     try:
         visible = [entry for entry in os.scandir(folder.root) if entry.name not in folder.hidden]
         entries = sorted(visible, key=lambda entry: (entry.name.startswith("."), entry.name))
-        names = [_describe(entry) for entry in entries[:_LISTED]]
+        names = [_describe(entry, sizes) for entry in entries[:_LISTED]]
     except OSError as error:
         return f"unreadable ({error.strerror})"
     if len(entries) > _LISTED:
@@ -31,13 +31,13 @@ def listing(folder: Folder) -> str:
     return ", ".join(names) or "none"
 
 
-def _describe(entry: os.DirEntry[str]) -> str:
+def _describe(entry: os.DirEntry[str], sizes: bool) -> str:
     name = one_line(entry.name, 100)
     if entry.is_symlink():
         return f"{name} (symlink)"
     if entry.is_dir():
         return f"{name}/"
-    return f"{name} ({byte_size(entry.stat().st_size)})"
+    return f"{name} ({byte_size(entry.stat().st_size)})" if sizes else name
 
 
 def instructions(folder: Folder) -> str:
@@ -48,20 +48,6 @@ def instructions(folder: Folder) -> str:
     except OSError:
         return ""
     return text.replace("\r\n", "\n").strip()[: MAX_INSTRUCTIONS + 1]
-
-
-def named_files(folder: Folder, task: str) -> list[str]:
-    """Previews of the files of the workspace that the task mentions."""
-    words = (word.rstrip(".") for word in re.findall(r"[\w./-]+", task[:20_000]))
-    previews: list[str] = []
-    for name in dict.fromkeys(word.removeprefix("/workspace/") for word in words):
-        with contextlib.suppress(OSError), folder.open(name) as file:
-            previews.append(
-                preview(name, file.read(PREVIEW_BYTES), os.fstat(file.fileno()).st_size)
-            )
-        if len(previews) == _NAMED_FILES:
-            break
-    return previews
 
 
 def preview(name: str, start: bytes, size: int) -> str:
@@ -80,6 +66,9 @@ def preview(name: str, start: bytes, size: int) -> str:
     }
     facts = ", ".join([f"{size:,} bytes", *(trait for trait, holds in traits.items() if holds)])
     lines = ["".join(map(_visible, line)) for line in text.removesuffix("\n").split("\n")]
+    if size > _TINY and _JSON.search(name):  # five lines of it may not show one whole record
+        packed = " ".join(line.strip() for line in lines)
+        return f"{name} ({facts}), without its line breaks:\n{one_line(packed, _JSON_WIDTH)}"
     most = _SOURCE_LINES if size <= _TINY or _SOURCES.search(name) else _PREVIEW_LINES
     shown = [
         line if len(line) <= _PREVIEW_WIDTH else f"{line[:_PREVIEW_WIDTH]}..."

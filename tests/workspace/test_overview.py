@@ -3,6 +3,7 @@ import os
 import pytest
 
 from codeact_cli.workspace import overview
+from codeact_cli.workspace.excerpts import excerpts_for
 from codeact_cli.workspace.folder import Folder
 
 
@@ -17,7 +18,7 @@ def test_nothing_is_read_through_a_symlink_out_of_the_workspace(folder):
     (folder.root / "AGENTS.md").symlink_to("../secret.txt")
     (folder.root / "up").symlink_to("..")
     assert overview.instructions(folder) == ""
-    assert overview.named_files(folder, "AGENTS.md up/secret.txt ../secret.txt") == []
+    assert excerpts_for("AGENTS.md up/secret.txt ../secret.txt", folder) == []
     assert overview.listing(folder) == "AGENTS.md (symlink), up (symlink)"
 
 

@@ -6,8 +6,6 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from codeact_cli.records import Message
-
 _FOLDER = Path(__file__).parent
 
 
@@ -19,10 +17,8 @@ def remark(name: str, /, **values: object) -> str:
     return Template(_table("remarks")[name]).substitute(values)
 
 
-def examples(with_tools: bool) -> list[Message]:
-    table = _table("examples")
-    texts = table["plain"] + (table["with_tools"] if with_tools else [])
-    return [Message("assistant" if n % 2 else "user", text) for n, text in enumerate(texts)]
+def examples(topic: str) -> list[dict[str, Any]]:
+    return list(_table(f"examples/{topic}")["example"])
 
 
 @functools.cache
