@@ -83,6 +83,8 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, source: Path, config: dict[str,
         [gguf.TokenType["CONTROL" if number in control else "NORMAL"] for number in numbers]
     )
     gguf.SpecialVocab(source, load_merges=True).add_to_gguf(writer, quiet=True)
+    for_tools = Path(__file__).with_name("tool_template.jinja").read_text()
+    writer.add_chat_template([{"name": "tool_use", "template": for_tools}])
 
 
 def _read_tensors(path: Path) -> Iterator[tuple[str, Weights]]:
