@@ -21,6 +21,7 @@ _FENCES = {"python": "```py", "bash": "```bash"}
 def brief(
     around: Surroundings, allowlist: Allowlist, emit: Sink, task: str = "", topic: str | None = None
 ) -> None:
+    """A coached model is briefed anew with examples like its `task`, from those on `topic`."""
     settings = around.settings
     parts = [*_how_to_act(around), system("date", date=datetime.date.today())]
     if not settings.no_python:
@@ -41,7 +42,7 @@ def brief(
         parts += at_hand
     if instructions := overview.instructions(around.sandbox.folder):
         parts.append(system("instructions", text=instructions))
-    if len(instructions) > overview.MAX_INSTRUCTIONS:
+    if len(instructions) > overview.MAX_INSTRUCTIONS and not task:  # or each task would warn again
         limit = f"{overview.MAX_INSTRUCTIONS:,} characters"
         emit(Notice(f"The model gets only the first {limit} of AGENTS.md.", "warning"))
     emit(Briefed((Message("system", "\n".join(parts)), *after)))

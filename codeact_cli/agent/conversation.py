@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from codeact_cli.actions.parser import OBSERVATION_HEADER
 from codeact_cli.agent import prompts
@@ -24,10 +24,12 @@ from codeact_cli.events import (
 from codeact_cli.records import Message, Observation
 from codeact_cli.text import shorten
 
+Kind = Literal["task", "reply", "observation", "remark", "interjection", "summary"]
+
 
 @dataclass(frozen=True)
 class Entry:
-    kind: Literal["task", "reply", "observation", "remark", "summary"]
+    kind: Kind
     message: Message
 
 
@@ -56,17 +58,17 @@ class Conversation:
                 self._answering = action.call_id
             case Observed(observation=seen, origin="model" | "user"):
                 self._add_observation(seen)
-            case Told(text):
-                self.entries.append(Entry("remark", Message("user", text)))
+            case Told(text, by_user):
+                kind: Kind = "interjection" if by_user else "remark"
+                self.entries.append(Entry(kind, Message("user", text)))
             case Cleared():
                 self.entries = []
             case Shrunk():
                 self._shrink(event)
             case Summarised():
                 self._summarise(event)
-            case Retracted(steps, remark):
-                kept = self.entries[: self.start_of_last(steps)]
-                self.entries = [*kept, Entry("remark", Message("user", remark))]
+            case Retracted():
+                self._retract(event)
 
     def messages(self, end: int | None = None, then: str = "") -> list[Message]:
         """The request for the entries up to `end`, followed by the remark `then`."""
@@ -116,7 +118,7 @@ class Conversation:
 
     def _shrink(self, event: Shrunk) -> None:
         end = self.start_of_last(event.spared_steps)
-        spared = ("task",) if event.replies_too else ("task", "reply", "summary", "remark")
+        spared = ("task",) if event.replies_too else set(get_args(Kind)) - {"observation"}
         older = [e if e.kind in spared else _cut(e, event.size) for e in self.entries[:end]]
         self._rewrite(older + self.entries[end:])
 
@@ -127,6 +129,11 @@ class Conversation:
             "summary", Message("user", prompts.remark("summary", summary=event.summary))
         )
         self._rewrite([*(self.entries[index] for index in kept), summary, *self.entries[end:]])
+
+    def _retract(self, event: Retracted) -> None:
+        start = self.start_of_last(event.steps)
+        from_user = [entry for entry in self.entries[start:] if entry.kind == "interjection"]
+        self.entries[start:] = [Entry("remark", Message("user", event.remark)), *from_user]
 
     def _rewrite(self, entries: list[Entry]) -> None:
         """Signed reasoning is bound to all that came before it, so any edit voids it."""

@@ -125,15 +125,6 @@ def test_the_user_learns_the_flag_for_a_refused_import(codeact):
     assert "All imports are allowed" in done.stderr
 
 
-def test_coaching_adds_examples_and_previews_and_sends_a_guess_back_once(codeact):
-    (codeact.workspace / "sales.csv").write_text("city;total\nOslo;3\n")
-    done = codeact.run(py("1/0"), "9", "10", task="Sum sales.csv.", flags=["--coaching", "on"])
-    assert done.stdout == "10\n"
-    assert len(codeact.model.requests[0]["messages"]) > 6
-    assert "city;total" in codeact.model.last_told(0)
-    assert "not verified" in codeact.model.last_told()
-
-
 def test_each_retry_after_an_overflow_is_smaller_and_keeps_the_task(codeact):
     steps = [py(f"print('{n}' * 9000)") for n in range(5)]
     codeact.model.fallback = Fail(400, "the request exceeds the available context size")

@@ -24,6 +24,24 @@ async def test_output_comes_with_the_error(box):
 
 
 @pytest.mark.parametrize(
+    ("code", "hint"),
+    [
+        ("input()", "Put the values in the code."),
+        ("open('/tmp')", "`if path.is_file()`."),
+        ("open('/nowhere/a.txt')", "There is no folder /nowhere."),
+        ("os.mkdir('/tmp/h'); open('/tmp/h/a', 'w'); open('/tmp/h/b')", "/tmp/h holds: 'a'"),
+        ("row = {'City': 1}; row['city']", "The keys of row: 'City'"),
+        ("wide = dict.fromkeys(range(999)); wide[-1]", "18, 19 ..."),
+        ("import pandas; t = pandas.DataFrame({'a;b': [1]}); t['a']", "The columns of t: 'a;b'"),
+        ("raise FileNotFoundError('bare')", "FileNotFoundError: bare"),
+        ("{}['x']", "KeyError: 'x'"),
+    ],
+)
+async def test_an_error_ends_with_what_one_would_look_up_next(box, code, hint):
+    assert (await box.py(f"import os; {code}")).output.endswith(hint)
+
+
+@pytest.mark.parametrize(
     "code",
     [
         "raise SystemExit(2)",

@@ -1,0 +1,101 @@
+import json
+from importlib import resources
+
+import pytest
+
+from codeact_cli.agent import examples
+from codeact_cli.agent.conversation import Conversation
+from codeact_cli.events import Asked, Replied, Retracted, Told
+from codeact_cli.records import Usage
+from tests.scripted import bash, py, text_of
+
+COACHED = ["--coaching", "on"]
+TOPICS = sorted(
+    path.name.removesuffix(".toml")
+    for path in (resources.files("codeact_cli.agent.prompts") / "examples").iterdir()
+)
+
+
+@pytest.fixture
+def coached(codeact):
+    (codeact.workspace / "sales.csv").write_text("city;total\nOslo;3\n")
+    return lambda task, *script: codeact.run(*script, task=task, flags=COACHED)
+
+
+def said_in(request):
+    return "\n".join(map(text_of, request["messages"]))
+
+
+def test_the_task_comes_last_after_examples_like_it_and_the_start_of_its_file(codeact, coached):
+    coached(task := "Sum sales.csv for oslo.", py("final_answer(3)"))
+    assert "read_csv" in said_in(codeact.model.requests[0])
+    assert codeact.model.last_told().endswith(
+        f'Oslo;3\nRead it with sep=";".\nThe task mentions city "Oslo".\n\n{task}'
+    )
+
+
+@pytest.mark.parametrize(
+    ("task", "script", "doubt"),
+    [
+        ("How many rows has sales.csv?", ["9"], "no code has run"),
+        ("Sum sales.csv.", [py("1/0"), "9"], "not verified"),
+        ("Sum sales.csv.", [py("final_answer(0)")], "matched nothing"),
+        ("How many rows has sales.csv?", [py("final_answer([1])")], "one number"),
+        ("Convert sales.csv to out.json.", [py("x = 1"), "Done."], "no file out.json"),
+        ("Fix area.", [py("def area(): pass"), "Done."], "area is defined only in memory"),
+    ],
+)
+def test_a_doubtful_answer_is_sent_back_once(codeact, coached, task, script, doubt):
+    assert coached(task, *script, "I stand by it.").stdout == "I stand by it.\n"
+    assert doubt in codeact.model.last_told()
+
+
+def test_false_is_no_empty_result(coached):
+    assert coached("Is Rome in sales.csv?", py("final_answer(False)")).stdout.lower() == "false\n"
+
+
+def test_code_that_keeps_failing_leaves_the_context_and_stays_in_the_log(codeact, coached):
+    wrong = py("total = stubborn_name + 1")
+    done = coached("Sum sales.csv.", wrong, wrong, py("final_answer(3)"))
+    assert (done.stdout, "starts afresh" in done.stderr) == ("3\n", True)
+    codeact.run("Yes.", task="Sure?", flags=[*COACHED, "-c"])
+    for request in codeact.model.requests[2:]:
+        assert "NameError" in said_in(request)
+        assert "stubborn_name + 1" not in said_in(request)
+    assert "stubborn_name + 1" in codeact("sessions", "show").stdout
+
+
+def test_a_fresh_start_keeps_what_the_user_said_meanwhile():
+    conversation = Conversation()
+    failed = Replied(1, "bad code", Usage())
+    said = Told("Use euros.", by_user=True)
+    for event in (Asked("Sum."), failed, said, Told("Again."), failed, Retracted(2, "Afresh.")):
+        conversation.apply(event)
+    assert [m.text for m in conversation.messages()] == ["Sum.\n\nAfresh.\n\nUse euros."]
+
+
+def test_requests_grow_only_at_the_end_so_that_a_slow_model_reads_each_part_once(codeact, coached):
+    coached("Sum sales.csv.", bash("echo 3"), "3")
+    first, second = (request["messages"] for request in codeact.model.requests)
+    assert second[: len(first)] == first
+
+
+def test_the_likest_example_comes_last():
+    chosen = examples.most_like("How many distinct users are in auth.log?", "text")
+    assert "different" in chosen[-1].task
+
+
+@pytest.mark.parametrize("topic", [topic for topic in TOPICS if topic != "tools"])
+def test_every_example_does_what_it_shows(codeact, topic):
+    shown = examples.on_topic(topic)
+    tasks = [{"id": n, "task": each.task, "files": each.files} for n, each in enumerate(shown)]
+    (codeact.workspace / "tasks.jsonl").write_text("\n".join(map(json.dumps, tasks)))
+    codeact.model.script += [reply for each in shown for reply in each.turns[::2]]
+    assert codeact("batch", "tasks.jsonl", "-o", "out.jsonl", "--jobs", 1).returncode == 0
+    told = (text_of(request["messages"][-1]) for request in codeact.model.requests)
+    for example in shown:
+        assert next(told).endswith(example.task)
+        for output in example.turns[1::2]:
+            really = next(told)
+            assert [line for line in output.splitlines() if line not in really] == []
+    assert list(told) == []
