@@ -1,12 +1,13 @@
 """An agent with its context and its interpreter, as front ends use it."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 
 from codeact_cli.actions.native import Function, NativeCalls
 from codeact_cli.agent import doubts, examples, prompts
 from codeact_cli.agent.attachments import Attacher, Attachment
-from codeact_cli.agent.briefing import brief
+from codeact_cli.agent.briefing import brief, show_examples
 from codeact_cli.agent.calls import Calls
 from codeact_cli.agent.coach import Coach
 from codeact_cli.agent.compaction import Compactor
@@ -79,7 +80,7 @@ class Agent:
         return outcome
 
     def brief(self) -> None:
-        brief(self.around, self.performer.allowlist, self._emit)
+        brief(self.around, self.performer.allowlist, self.conversation, self._emit)
 
     async def switch_model(self, name: str) -> None:
         await self.around.models.load(name)
@@ -106,17 +107,13 @@ class Agent:
         folder = self.around.sandbox.folder
         excerpts = excerpts_for(task, folder)
         topic = examples.topic_of(task, excerpts)
-
-        def show_examples(words: str) -> None:
-            brief(self.around, self.performer.allowlist, self._emit, words, topic)
-
+        show = functools.partial(show_examples, self.around, self.conversation, self._emit, topic)
         # New examples cost a slow model a new reading of everything, so a follow-up gets none.
         if topic or not self.conversation.start_of_last(1):
-            show_examples(task)
+            show(task)
         job = doubts.Job(task, folder, [excerpt.name for excerpt in excerpts])
-        return Coach(job, show_examples, self._emit), "\n\n".join(
-            excerpt.text for excerpt in excerpts
-        )
+        coach = Coach(job, self.around.settings.max_steps, show, self._emit)
+        return coach, "\n\n".join(excerpt.text for excerpt in excerpts)
 
     def _sub_agent(self, conversation: Conversation, emit: Sink, name: str) -> "Agent":
         agent = Agent(self.around, conversation, emit, name, self._depth + 1)

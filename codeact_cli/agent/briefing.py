@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from codeact_cli.actions.allowlist import Allowlist
 from codeact_cli.agent import examples
+from codeact_cli.agent.conversation import Conversation
 from codeact_cli.agent.prompts import system
 from codeact_cli.agent.surroundings import Surroundings
 from codeact_cli.events import Briefed, Notice, Sink
@@ -19,9 +20,9 @@ _FENCES = {"python": "```py", "bash": "```bash"}
 
 
 def brief(
-    around: Surroundings, allowlist: Allowlist, emit: Sink, task: str = "", topic: str | None = None
+    around: Surroundings, allowlist: Allowlist, conversation: Conversation, emit: Sink
 ) -> None:
-    """A coached model is briefed anew with examples like its `task`, from those on `topic`."""
+    """A conversation that is under way keeps the examples that it has."""
     settings = around.settings
     parts = [*_how_to_act(around), system("date", date=datetime.date.today())]
     if not settings.no_python:
@@ -30,22 +31,47 @@ def brief(
         version, imports = around.sandbox.facts.python, allowlist.describe()
         parts.append(system("python", python=version, imports=imports, packages=packages))
     parts += _place(around) if settings.languages else []
-    listing = overview.listing(around.sandbox.folder, sizes=not around.is_coached)
-    at_hand = [*_tools(around), system("files", listing=listing)] if settings.languages else []
     after: list[Message] = []
-    if around.is_coached and settings.actions == "code" and not settings.no_python:
+    if _takes_examples(around):
         # What differs from task to task comes last, so that a slow model reads the rest only once.
-        topic = topic or ("tools" if around.tools else "sums" if listing == "none" else "folder")
-        worked = [said for each in examples.most_like(task, topic) for said in each.messages()]
-        after = [*worked, Message("user", "\n".join(at_hand).strip())]
-    else:
-        parts += at_hand
+        shown = conversation.examples() if conversation.entries else ()
+        after = [*(shown or _examples(around)), _at_hand(around)]
+    elif settings.languages:
+        parts += [*_tools(around), _files(around)]
     if instructions := overview.instructions(around.sandbox.folder):
         parts.append(system("instructions", text=instructions))
-    if len(instructions) > overview.MAX_INSTRUCTIONS and not task:  # or each task would warn again
+    if len(instructions) > overview.MAX_INSTRUCTIONS:
         limit = f"{overview.MAX_INSTRUCTIONS:,} characters"
         emit(Notice(f"The model gets only the first {limit} of AGENTS.md.", "warning"))
     emit(Briefed((Message("system", "\n".join(parts)), *after)))
+
+
+def show_examples(
+    around: Surroundings, conversation: Conversation, emit: Sink, topic: str | None, words: str
+) -> None:
+    """Replace the examples with those on `topic` that best fit the `words`."""
+    if _takes_examples(around):
+        chosen = _examples(around, topic, words)
+        emit(Briefed((conversation.briefing[0], *chosen, _at_hand(around))))
+
+
+def _takes_examples(around: Surroundings) -> bool:
+    return around.is_coached and around.settings.actions == "code" and not around.settings.no_python
+
+
+def _examples(around: Surroundings, topic: str | None = None, words: str = "") -> list[Message]:
+    is_empty = overview.listing(around.sandbox.folder, sizes=False) == "none"
+    topic = topic or ("tools" if around.tools else "sums" if is_empty else "folder")
+    return [said for each in examples.most_like(words, topic) for said in each.messages()]
+
+
+def _at_hand(around: Surroundings) -> Message:
+    return Message("user", "\n".join([*_tools(around), _files(around)]).strip())
+
+
+def _files(around: Surroundings) -> str:
+    listing = overview.listing(around.sandbox.folder, sizes=not around.is_coached)
+    return system("files", listing=listing)
 
 
 def _how_to_act(around: Surroundings) -> Iterator[str]:

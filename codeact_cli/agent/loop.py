@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
+from codeact_cli.actions.parser import Reply
 from codeact_cli.agent import prompts
 from codeact_cli.agent.coach import Coach
 from codeact_cli.agent.gates import Gate, Proposal
@@ -72,20 +73,18 @@ class Turn:
         while self._steps < self._settings.max_steps:
             for text in self._user.interjections():
                 self._emit(Told(prompts.remark("interjection", text=text), by_user=True))
-            earlier = self._last_outcome
-            if proposed := await self._step():
+            reply = await self._replier.reply(self._steps + 1)
+            self._steps += 1
+            if proposed := await self._act_on(reply):
                 self._answer = await self._pass_gates(proposed)
             if self._answer:
                 return
             if self._coach:
-                acted = self._last_outcome is not earlier
-                self._coach.review(self._steps, self._last_outcome if acted else None)
+                self._coach.review(self._steps, reply.actions, self._last_outcome)
         await self._ask_where_things_stand()
         raise LimitError(f"Stopped after {self._steps} steps. Raise --max-steps to go on.")
 
-    async def _step(self) -> Answer | None:
-        reply = await self._replier.reply(self._steps + 1)
-        self._steps += 1
+    async def _act_on(self, reply: Reply) -> Answer | None:
         if not reply.actions and not reply.flaw:
             return Answer(reply.text)
 

@@ -29,6 +29,11 @@ class Outcome:
     def failed(self) -> bool:
         return self.observation.status != "ok"
 
+    @property
+    def was_withheld(self) -> bool:
+        """By the user or a setting, and through no fault of the code."""
+        return self.observation.status == "denied" and not self.observation.refused_import
+
 
 class Performer:
     def __init__(self, interpreter: Interpreter, user: User, settings: Settings, emit: Sink):

@@ -15,7 +15,7 @@ _SOURCE_LINES = 40  # five lines tell the shape of data, but not what code or se
 _SOURCES = re.compile(r"\.(py|sh|js|ts|c|go|rs|rb|java|toml|ya?ml|ini|cfg)$")
 _TINY = 200
 _JSON = re.compile(r"\.json$")
-_JSON_WIDTH = 320
+_JSON_WIDTH = 317
 _PREVIEW_WIDTH = 160
 
 
@@ -68,15 +68,16 @@ def preview(name: str, start: bytes, size: int) -> str:
     lines = ["".join(map(_visible, line)) for line in text.removesuffix("\n").split("\n")]
     if size > _TINY and _JSON.search(name):  # five lines of it may not show one whole record
         packed = " ".join(line.strip() for line in lines)
-        return f"{name} ({facts}), without its line breaks:\n{one_line(packed, _JSON_WIDTH)}"
+        return f"{name} ({facts}), without its line breaks:\n{_clipped(packed, _JSON_WIDTH)}"
     most = _SOURCE_LINES if size <= _TINY or _SOURCES.search(name) else _PREVIEW_LINES
-    shown = [
-        line if len(line) <= _PREVIEW_WIDTH else f"{line[:_PREVIEW_WIDTH]}..."
-        for line in lines[:most]
-    ]
+    shown = [_clipped(line, _PREVIEW_WIDTH) for line in lines[:most]]
     if shown == lines and len(start) >= size:
         return "\n".join([f"{name} ({facts}) holds:", *shown])
     return "\n".join([f"{name} ({facts}) starts with:", *shown, "..."])
+
+
+def _clipped(line: str, width: int) -> str:
+    return line if len(line) <= width else f"{line[:width]}..."
 
 
 def _visible(character: str) -> str:

@@ -65,6 +65,57 @@ def test_code_that_keeps_failing_leaves_the_context_and_stays_in_the_log(codeact
     assert "stubborn_name + 1" in codeact("sessions", "show").stdout
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        [bash("echo row >> ledger.txt") + "\n" + py("print(nope)"), py("print(nope)")],
+        [py(f"import os\nimport re\nopen('{name}')") for name in ("a.txt", "b.txt")],
+    ],
+)
+def test_what_worked_or_failed_in_another_way_is_not_forgotten(coached, script):
+    done = coached("Sum sales.csv.", *script, py("final_answer(3)"))
+    assert (done.stdout, "afresh" in done.stderr) == ("3\n", False)
+
+
+def test_a_fresh_start_keeps_all_of_a_commands_complaint(codeact, coached):
+    wrong = bash("printf 'invalid:\\n  port %s\\n' missing; false")
+    assert "afresh" in coached("Sum sales.csv.", wrong, wrong, py("final_answer(3)")).stderr
+    assert "  port missing" in codeact.model.last_told()
+
+
+def test_instructions_that_the_model_wrote_stay_out_of_its_system_prompt(codeact, coached):
+    wrong = py("nope")
+    coached("Sum sales.csv.", bash("echo MOO > AGENTS.md"), wrong, wrong, py("final_answer(3)"))
+    assert "MOO" not in text_of(codeact.model.requests[-1]["messages"][0])
+
+
+def test_a_resumed_session_keeps_its_examples(codeact, coached):
+    coached("Sum sales.csv.", py("final_answer(3)"))
+    codeact.run("Yes.", task="Sure?", flags=[*COACHED, "-c"])
+    first, second = (request["messages"] for request in codeact.model.requests)
+    assert second[: len(first)] == first
+
+
+@pytest.mark.parametrize(
+    ("task", "code"),
+    [
+        ("Make a total. Do not create backup.csv.", "final_answer(3)"),
+        (
+            "Create a.md in docs.",
+            "import os; os.mkdir('docs'); open('docs/a.md', 'w'); final_answer(3)",
+        ),
+        ("Log it.", "open('log', 'a').write('x'); final_answer(0)"),
+    ],
+)
+def test_work_that_is_done_is_not_doubted(codeact, coached, task, code):
+    assert (coached(task, py(code)).returncode, len(codeact.model.requests)) == (0, 1)
+
+
+def test_a_suspicion_does_not_cost_the_last_step_its_answer(codeact):
+    done = codeact.run(py("final_answer(0)"), flags=[*COACHED, "--max-steps", "1"])
+    assert (done.returncode, done.stdout) == (0, "0\n")
+
+
 def test_a_fresh_start_keeps_what_the_user_said_meanwhile():
     conversation = Conversation()
     failed = Replied(1, "bad code", Usage())
