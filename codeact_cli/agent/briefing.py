@@ -60,8 +60,11 @@ def _takes_examples(around: Surroundings) -> bool:
 
 
 def _examples(around: Surroundings, topic: str | None = None, words: str = "") -> list[Message]:
-    is_empty = overview.listing(around.sandbox.folder, sizes=False) == "none"
-    topic = topic or ("tools" if around.tools else "sums" if is_empty else "folder")
+    if not topic and around.tools:
+        topic = "tools"
+    elif not topic:
+        is_empty = overview.listing(around.sandbox.folder, sizes=False) == "none"
+        topic = examples.topic_without_files(words) if is_empty else "folder"
     return [said for each in examples.most_like(words, topic) for said in each.messages()]
 
 

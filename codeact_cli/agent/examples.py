@@ -15,7 +15,9 @@ from codeact_cli.workspace import mentions
 from codeact_cli.workspace.excerpts import Excerpt
 
 _LEAST, _MOST = 2, 3
-_WITHOUT_FILES = ("sums", "tools")
+_WITHOUT_FILES = ("stories", "sums", "tools")
+_STORY = re.compile(r"[^?]*\.\s[^?]*\?")  # statements, and then a question
+_STORY_READ = 1000
 _ABOUT_FILES = re.compile(r"\b(files?|folders?|directory)\b|\w\.[a-z]{2,5}\b")
 _TOPICS = {".py": "code", ".csv": "table", ".tsv": "table", ".json": "json", ".jsonl": "json"}
 
@@ -63,6 +65,11 @@ def topic_of(task: str, excerpts: Sequence[Excerpt]) -> str | None:
     # Short modules are rewritten whole, which would wreck one that the model has seen only part of.
     is_long = topic == "code" and not all(excerpt.is_whole for excerpt in excerpts)
     return "long_code" if is_long else topic
+
+
+def topic_without_files(task: str) -> str:
+    is_story = _STORY.match(task[:_STORY_READ]) and any(map(str.isdigit, task))
+    return "stories" if is_story else "sums"
 
 
 def most_like(task: str, topic: str) -> list[Example]:

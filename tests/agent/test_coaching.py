@@ -131,6 +131,11 @@ def test_requests_grow_only_at_the_end_so_that_a_slow_model_reads_each_part_once
     assert second[: len(first)] == first
 
 
+def test_only_a_word_problem_is_worked_in_words():
+    assert examples.topic_without_files("Ann has 3 cats. Bo has twice that. How many?") == "stories"
+    assert examples.topic_without_files("What is 2 ** 99? Be exact. Can you?") == "sums"
+
+
 def test_the_likest_example_comes_last():
     chosen = examples.most_like("How many distinct users are in auth.log?", "text")
     assert "different" in chosen[-1].task
