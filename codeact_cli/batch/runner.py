@@ -1,6 +1,7 @@
 """Runs tasks side by side, each in a sandbox and a workspace of its own."""
 
 import contextlib
+import ctypes
 import dataclasses
 import gc
 import re
@@ -43,7 +44,7 @@ class Runner:
                     self.exit_status = 3
                     return
                 record(await self._attempt(task))
-                gc.collect()  # a session is a web of cycles, and large, so they would pile up
+                _release_memory()
 
         async with contextlib.AsyncExitStack() as cleanup:
             self._commons = Commons(self._settings, self._emit, cleanup)
@@ -123,3 +124,10 @@ async def _grade(task: Task, result: Result, agent: Agent) -> bool:
         return False
     answer = result.answer if result.status == "answered" else None
     return task.expect is None or bool(answer and matches(task.expect, answer.text, task.task))
+
+
+def _release_memory() -> None:
+    gc.collect()  # a session is a web of cycles, and large, so they would pile up
+    # glibc keeps what each thread has freed, and that adds up. Other libcs lack this call.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
