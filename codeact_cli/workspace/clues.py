@@ -10,6 +10,8 @@ CLUE_BYTES = 64 * 1024
 _MOST = 3
 _TASK_READ = 2000
 _GLUED = re.compile(r"([A-Za-z_]{1,40}=|)(\d{1,20}(?:\.\d{1,9})?)([A-Za-z%]{0,9})")
+_TOTALLED = re.compile(r"(?:how many|total number of) (\w+)")
+_NOT_A_TOTAL = re.compile(r"\b(average|mean|median|different|distinct|which|who|each|per)\b")
 _DELIMITERS = ",;\t|"
 _JSON_TEXT = re.compile(r'"([^"\\\n]{1,40})"\s*:\s*"([^"\\\n]{1,40})"')
 _WORD = re.compile(r"[\w/]+(?:[.:-]\w+)*")
@@ -26,6 +28,7 @@ def clues(name: str, start: bytes, task: str) -> list[str]:
     if name.endswith((".csv", ".tsv")):
         delimiter = max(_DELIMITERS, key=text.partition("\n")[0].count)
         how = [f"Read it with sep={json.dumps(delimiter)}."] if delimiter != "," else []
+        how += _columns_to_add_up(_cells(text, delimiter), task.lower())
         values = _mentioned(_cells(text, delimiter), task)
     elif name.endswith((".json", ".jsonl")):
         how, values = [], _mentioned(_JSON_TEXT.findall(text), task)
@@ -49,6 +52,13 @@ def _cells(text: str, delimiter: str) -> Iterator[tuple[str, str]]:
     header = next(rows, [])
     for row in rows:
         yield from zip(header, row, strict=False)
+
+
+def _columns_to_add_up(cells: Iterable[tuple[str, str]], task: str) -> list[str]:
+    """Asked how many there are of what a column counts, a weak model counts the rows."""
+    asked = [] if _NOT_A_TOTAL.search(task) else _TOTALLED.findall(task)
+    columns = {key: None for key, value in cells if key.lower() in asked and value.isdigit()}
+    return [f'Add up the column "{column}" with .sum().' for column in columns]
 
 
 def _mentioned(fields: Iterable[tuple[str, str]], task: str) -> list[str]:

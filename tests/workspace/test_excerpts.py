@@ -40,6 +40,20 @@ def test_clues_spell_things_as_the_file_does(name, content, task, expected):
     assert clue.endswith(expected)
 
 
+@pytest.mark.parametrize(
+    ("task", "is_a_total"),
+    [
+        ("How many beds are there?", True),
+        ("Give the total number of beds.", True),
+        ("How many wards have over 3 beds?", False),
+        ("How many beds are there on average?", False),
+    ],
+)
+def test_a_column_of_amounts_is_to_be_added_up_when_the_task_asks_how_many(task, is_a_total):
+    expected = ['Add up the column "Beds" with .sum().'] if is_a_total else []
+    assert clues("a.csv", b"Wards,Beds\nEast,4\n", task) == expected
+
+
 @pytest.mark.parametrize("name", ["a.csv", "a.json", "a.log"])
 def test_any_bytes_give_short_printable_clues(name):
     chance = random.Random(1)
