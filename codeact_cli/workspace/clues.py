@@ -28,8 +28,9 @@ def clues(name: str, start: bytes, task: str) -> list[str]:
     if name.endswith((".csv", ".tsv")):
         delimiter = max(_DELIMITERS, key=text.partition("\n")[0].count)
         how = [f"Read it with sep={json.dumps(delimiter)}."] if delimiter != "," else []
-        how += _columns_to_add_up(_cells(text, delimiter), task.lower())
-        values = _mentioned(_cells(text, delimiter), task)
+        cells = list(_cells(text, delimiter))
+        how += _columns_to_add_up(cells, task.lower())
+        values = _mentioned(cells, task)
     elif name.endswith((".json", ".jsonl")):
         how, values = [], _mentioned(_JSON_TEXT.findall(text), task)
     elif name.endswith(".log"):
