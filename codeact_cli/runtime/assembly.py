@@ -71,6 +71,8 @@ async def assemble(
     )
     sandbox.window = lambda: model().window
     max_output = config.sandbox.max_output or usual_size(sandbox.window())
+    for notice in site.held_notices:
+        emit(notice)
     emit(SessionStarted(id, model().name, sandbox.backend.name, max_output))
     for port in config.sandbox.publish:
         await site.ports.publish(port)

@@ -9,7 +9,7 @@ from codeact_cli.config.hooks import HookCommand
 from codeact_cli.config.sections import Config, WorkspaceConfig
 from codeact_cli.core.bus import EventBus, for_user
 from codeact_cli.core.errors import UsageError
-from codeact_cli.core.events import Equipped, Sink
+from codeact_cli.core.events import Equipped, Event, Sink
 from codeact_cli.core.threads import in_thread
 from codeact_cli.environment.environment import Environment
 from codeact_cli.model.choice import choose_name
@@ -35,6 +35,7 @@ class Site:
     ports: Ports
     hook_commands: Sequence[HookCommand]  # the user's
     is_resumed: bool
+    held_notices: Sequence[Event]  # as drawing the first one would delay the sandbox's start
 
 
 @contextlib.asynccontextmanager
@@ -53,7 +54,8 @@ async def open_site(
             cleanup.callback(log.close)
             bus.subscribe(for_user(log.record))
         copy = await _find_copy(log, config, emit)
-        config = config.with_values(model=await choose_name(config.model, emit))
+        held: list[Event] = []
+        config = config.with_values(model=await choose_name(config.model, held.append))
         if copy:
             config = config.with_values(copy=True)
 
@@ -66,7 +68,8 @@ async def open_site(
         cleanup.push_async_callback(environment.close)
         ports = cleanup.enter_context(contextlib.closing(Ports(sandbox, emit)))
         sandbox.on_server = ports.mention if user.can_publish else None
-        yield Site(config, log, copy, sandbox, environment, ports, hook_commands, bool(stored))
+        is_resumed = bool(stored)
+        yield Site(config, log, copy, sandbox, environment, ports, hook_commands, is_resumed, held)
 
 
 def _open_log(stored: store.Stored | None, id: str, config: Config, emit: Sink) -> SessionLog:

@@ -137,6 +137,15 @@ def test_a_key_chooses_the_model(codeact):
     assert codeact.model.headers[0]["Authorization"] == "Bearer sk-test"
 
 
+def test_telling_of_the_choice_does_not_hold_up_the_sandbox(codeact):
+    codeact.unset_model()
+    codeact.environment.update(OPENAI_API_KEY="sk-test", OPENAI_BASE_URL=codeact.model.url)
+    codeact.run("hi")  # a first start may have something to announce
+    codeact.environment["PYTHONPROFILEIMPORTTIME"] = "1"
+    loaded = [line.rpartition("|")[2].strip() for line in codeact.run("hi").stderr.splitlines()]
+    assert loaded.index("codeact_cli.sandbox.engine") < loaded.index("rich.console")
+
+
 def test_a_running_ollama_comes_next_and_is_coached(codeact):
     codeact.unset_model()
     codeact.model.ollama_models = ["nomic-embed-text", "chatty", "tiny-coder"]
