@@ -7,6 +7,9 @@ import threading
 
 import xllamacpp
 
+_FROM_EARLIER_TEXT = xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE
+_TOKENS_GUESSED = 16  # on a processor, a longer guess that is wrong costs too much
+
 
 def _exit_with_parent() -> None:
     sys.stdin.read()
@@ -24,6 +27,9 @@ def main() -> None:
     parameters.model.path = path
     parameters.n_ctx = window * slots
     parameters.n_parallel = slots
+    # Much of an agent's reply copies earlier text, and checking a guess is quicker than writing.
+    parameters.speculative.types = [_FROM_EARLIER_TEXT]
+    parameters.speculative.ngram_simple.size_m = _TOKENS_GUESSED
     parameters.api_keys = [key]  # without one, any web page could use the server
     parameters.hostnames = ["127.0.0.1"]
     parameters.ui = False
