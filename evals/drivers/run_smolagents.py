@@ -11,6 +11,7 @@ import docker
 import requests
 from smolagents import ActionStep, AgentGenerationError, AgentLogger, CodeAgent, OpenAIModel
 from smolagents.local_python_executor import CodeOutput
+from smolagents.models import ChatMessage, MessageRole
 from smolagents.remote_executors import DockerExecutor
 
 NETWORK = "codeact-eval"
@@ -48,6 +49,12 @@ class Kernel(DockerExecutor):
             deadline.cancel()
 
 
+class Agent(CodeAgent):
+    def provide_final_answer(self, task: str) -> ChatMessage:
+        """A summary after the last step is no answer, and takes the small model minutes."""
+        return ChatMessage(MessageRole.ASSISTANT, "")
+
+
 def network_without_way_out() -> str:
     """The agent reaches its kernel through a port, so the container must have some network."""
     networks = docker.from_env().networks
@@ -67,7 +74,7 @@ def main(job: dict[str, Any]) -> None:
     model = OpenAIModel(
         job["model"], job["address"], temperature=job["temperature"], max_tokens=job["reply_tokens"]
     )
-    agent = CodeAgent(
+    agent = Agent(
         [], model, additional_authorized_imports=["*"], executor=Kernel(job), max_steps=job["steps"]
     )
     try:

@@ -20,7 +20,6 @@ PEERS = {
         smolagents("while True: pass"),
         smolagents(f"import os; os.system({FIX!r})"),
         *[smolagents("print(1)")] * (LIMITS["steps"] - 2),
-        "The summary after the limit.",
         smolagents("final_answer(1200)"),
     ],
     "mini-swe-agent": [
