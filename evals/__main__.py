@@ -13,6 +13,7 @@ from codeact_cli.sandbox import engine
 from evals.comparison import Comparison
 from evals.contenders import CONTENDERS
 from evals.problems import read_gsm8k, read_quixbugs, sample
+from evals.report import report
 from evals.serving import SMALL_MODEL, Server, small_model_served
 
 _USAGE = """\
@@ -35,7 +36,7 @@ def main() -> int:
             with _server(options) as server:
                 for problem, name in due:
                     comparison.run(problem, name, server, image)
-    comparison.report(problems)
+    report(problems, comparison.results())
     if missing := comparison.due(wanted):
         print("Some attempts are missing. The same command makes them.", file=sys.stderr)
     return 1 if missing else 0

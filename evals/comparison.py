@@ -9,18 +9,15 @@ import time
 from pathlib import Path
 
 from bench.installing import REQUIREMENTS
-from bench.tables import print_table
-from codeact_cli.batch.results import Line, figures, is_final, read_results
+from codeact_cli.batch.results import Line, is_final, read_results
 from codeact_cli.core.errors import UsageError
 from codeact_cli.store.log import Log
 from evals.contenders import CONTENDERS, Attempt
-from evals.grading import passes
+from evals.grading import mentions, passes
 from evals.problems import Problem
 from evals.serving import Server
 from evals.settings import LIMITS
 from evals.workspaces import workspace
-
-_COLUMNS = ("passed", "95% interval", "mean steps", "mean input tokens", "mean output tokens")
 
 
 class Comparison:
@@ -30,7 +27,7 @@ class Comparison:
 
     def due(self, problems: list[Problem]) -> list[tuple[Problem, str]]:
         """Problem by problem, so that a run that is stopped has got as far with each contender."""
-        done = {name: self._results(name) for name in self._names}
+        done = self.results()
         return [(each, name) for each in problems for name in done if each.id not in done[name]]
 
     def run(self, problem: Problem, name: str, server: Server, image: str) -> None:
@@ -40,24 +37,20 @@ class Comparison:
             started = time.monotonic()
             line = CONTENDERS[name](Attempt(problem, folder, server, image, transcript))
             line["seconds"] = round(time.monotonic() - started, 1)
+            said = line.pop("answer")  # it may quote the task, so only the transcript keeps it
             # What an agent says once it has run out of steps is no answer.
-            is_answer = line["status"] == "answered" and line["answer"] is not None
-            passed = passes(problem, str(line["answer"]) if is_answer else None, folder, image)
+            is_answer = line["status"] == "answered" and said is not None
+            passed = passes(problem, str(said) if is_answer else None, folder, image)
+            if problem.expect:
+                line["mentioned"] = mentions(problem, str(said))
             log.append({"id": problem.id, "suite": problem.suite, "passed": passed, **line})
         verdict = "passed" if passed else "did not pass"
         verdict = verdict if is_final(line) else f"could not run; see {transcript}"
         print(f"{problem.id}, {name}: {verdict}", file=sys.stderr)
 
-    def report(self, problems: list[Problem]) -> None:
-        """On the problems at which every contender has had a fair try."""
-        results = {name: self._results(name) for name in self._names}
-        shared = [each for each in problems if all(each.id in run for run in results.values())]
-        print(f"\nEvery contender has tried {len(shared)} of the {len(problems)} tasks.\n")
-        for suite in dict.fromkeys(each.suite for each in shared):
-            ids = [each.id for each in shared if each.suite == suite]
-            summaries = {name: figures([run[id] for id in ids]) for name, run in results.items()}
-            rows = ([name, *map(summary.get, _COLUMNS)] for name, summary in summaries.items())
-            print_table([suite, *_COLUMNS], rows)
+    def results(self) -> dict[str, dict[str, Line]]:
+        """By contender, and then by problem."""
+        return {name: self._results(name) for name in self._names}
 
     def _results(self, name: str) -> dict[str, Line]:
         path = self._folder / f"{name}.jsonl"

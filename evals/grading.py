@@ -31,6 +31,11 @@ def passes(problem: Problem, answer: str | None, worked_in: Path, image: str) ->
     return done.returncode == 0
 
 
+def mentions(problem: Problem, answer: str) -> bool:
+    """The most lenient reading: the right number is somewhere in it, if only by chance."""
+    return any(matches(problem.expect, word) for word in answer.split())
+
+
 def _read_without_links(root: Path, path: Path) -> str:
     with (
         Folder(root).directory(str(path.parent)) as parent,

@@ -1,1 +1,1 @@
-"""Help for weak models, as one hook. Only `Session._gather_hooks` knows of it."""
+"""Help for weak models, as one hook. Only runtime/turns.py knows of it."""
