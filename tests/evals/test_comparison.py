@@ -6,8 +6,11 @@ import sys
 import pytest
 
 from bench.installing import sandbox_image
+from codeact_cli.batch.results import read_results
+from evals.contenders import CONTENDERS
 from evals.grading import passes
 from evals.problems import Problem, read_gsm8k, read_quixbugs, sample
+from evals.report import report
 from evals.settings import BUGS, LIMITS, WORD_PROBLEMS
 from evals.workspaces import workspace
 from tests.evals.conftest import CORRECT, FIX, PROGRAM, ROOT, rows_of
@@ -43,6 +46,15 @@ def test_an_attempt_that_runs_out_of_steps_counts(engine, evaluate):
     assert rows_of(done, "codeact-uncoached")[0][::2] == ["1/1 (100%)", "5.0", "60"]
 
 
+@pytest.mark.parametrize(
+    ("answer", "count"), [("40 * 30 = **1,200**, or 100 dozen.", 1), ("12000", 0)]
+)
+def test_a_right_number_among_others_fails_and_is_counted_apart(engine, evaluate, answer, count):
+    done = evaluate("I give up.", answer, flags="--only codeact-uncoached")
+    _bug, (passed, *_, mentioned) = rows_of(done, "codeact-uncoached")
+    assert (passed, mentioned) == ("0/1 (0%)", f"{count}/1")
+
+
 def test_only_the_program_itself_is_graded(engine, clone):
     (bug,), image = read_quixbugs(clone), sandbox_image()
     with workspace({**bug.files, bug.tests: "def test_nothing(): pass"}) as folder:
@@ -68,6 +80,18 @@ def test_both_forms_of_gsm8k_give_the_same_problems(tmp_path):
     (tmp_path / "published.jsonl").write_text(f"{published}\n" * 50)
     (tmp_path / "batch.jsonl").write_text(f"{batch}\n" * 40)
     assert read_gsm8k(tmp_path / "published.jsonl") == read_gsm8k(tmp_path / "batch.jsonl")
+
+
+def test_the_manual_has_the_figures_of_the_kept_results(capsys):
+    folder, page = ROOT / "evals/results", (ROOT / "docs/evaluation.md").read_text()
+    runs = {name: read_results(folder / f"{name}.jsonl") for name in CONTENDERS}
+    problems = [Problem(line["suite"], id, "") for id, line in runs["codeact-coached"].items()]
+    for names in (list(runs)[:2], runs):
+        report(problems, {name: runs[name] for name in names})
+    printed = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
+    assert printed == [
+        line for line in page.split("## Results")[1].splitlines() if line[:2] == "| "
+    ]
 
 
 def test_results_of_other_settings_are_not_mixed_in(evaluate):
