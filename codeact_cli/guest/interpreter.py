@@ -82,6 +82,7 @@ class Interpreter:
         report = Report("interrupted")
         try:
             if request.language == "bash":
+                await self.python.wait_for_spare()
                 work = self._bash.run(request.code, capture)
                 report = await self._on_the_clock(self._bash, work, request, channel)
             else:

@@ -18,6 +18,7 @@ from .environment import ShellState
 from .processes import Children, Report, describe_exit, send_signal
 
 _TIME_TO_CLOSE_FILES = 10
+_TIME_TO_FORK = 1
 _REVIVED = (
     "Variables are as they were before this action. Threads, connections and handles "
     "to child processes did not survive: make them again."
@@ -46,6 +47,7 @@ class Python:
         self._worker = 0
         self._spare = 0
         self._hearing_of_spare: asyncio.Future[None] | None = None
+        self._parks_early = False  # or else only once the next request has come
         self._older_processes: set[int] = set()
         self._offspring: list[int] = []
         self._starting: asyncio.Future[None] | None = None
@@ -70,6 +72,11 @@ class Python:
         await asyncio.wait([self.warm_up()])
         self._offspring = []
         self._older_processes = processes.running()
+
+    async def wait_for_spare(self) -> None:
+        """The worker reports before it forks, and until then its death would cost the variables."""
+        if self._parks_early and self._hearing_of_spare:
+            await asyncio.wait([self._hearing_of_spare], timeout=_TIME_TO_FORK)
 
     async def run(self, request: dict[str, Any], capture: Capture | None = None) -> Report:
         if not self._holds_variables and self._program != self._wanted_program():
@@ -118,7 +125,7 @@ class Python:
         self, report: dict[str, Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         if report["pid"] == self._worker:
-            self._spare = 0
+            self._spare, self._parks_early = 0, report["parks_early"]
             self._hearing_of_spare = asyncio.ensure_future(self._hear_of_spare(reader))
             self._news.put_nowait(_Result(report["result"], writer))
 
@@ -159,7 +166,7 @@ class Python:
 
     async def _revive_spare(self) -> bool:
         if self._hearing_of_spare:
-            await asyncio.wait([self._hearing_of_spare], timeout=1)
+            await asyncio.wait([self._hearing_of_spare], timeout=_TIME_TO_FORK)
         if not self._spare or not send_signal(self._spare, signal.SIGUSR1):
             return False
         return await self._adopt(self._spare)

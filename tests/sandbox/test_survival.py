@@ -58,9 +58,16 @@ async def test_a_worker_killed_between_actions_is_revived(box):
     assert (await box.prints("kept")).endswith("make them again.\n7")
 
 
+async def test_bash_waits_for_a_spare_that_is_slow_to_fork(box):
+    slow_fork = "import os, time; os.register_at_fork(before=lambda: time.sleep(0.3))"
+    worker = await box.prints(f"{slow_fork}; kept = 7; os.getpid()")
+    await box.bash(f"kill -9 {worker}; sleep 0.2")
+    assert (await box.prints("kept")).endswith("make them again.\n7")
+
+
 async def test_if_its_spare_is_killed_too_the_loss_is_told(box):
     await box.prints("1")
-    await box.bash("sleep 0.2; pkill -9 codeact-worker; sleep 0.2")
+    await box.bash("pkill -9 codeact-worker; sleep 0.2")
     seen = await box.py("print('ran')")
     assert "variables and imports are gone" in seen.output
     assert await box.prints("1 + 1") == "2"

@@ -96,10 +96,11 @@ class Worker:
     def serve(self) -> NoReturn:
         result: dict[str, Any] = {}
         while True:
-            with self._caller.connect(
-                {"op": "report", "pid": os.getpid(), "result": result}
-            ) as line:
-                request = self._await_request(line)
+            # While the model writes, unless a thread could still change what the spare must keep.
+            early = len(sys._current_frames()) == 1
+            report = {"op": "report", "pid": os.getpid(), "result": result, "parks_early": early}
+            with self._caller.connect(report) as line:
+                request = self._await_request(line, early)
             if request is None:
                 self._namespace.forget_connections()
                 result = {}
@@ -108,10 +109,8 @@ class Worker:
             result = self._carry_out(request)
             self._spare.dismiss()
 
-    def _await_request(self, line: socket.socket) -> dict[str, Any] | None:
+    def _await_request(self, line: socket.socket, early: bool) -> dict[str, Any] | None:
         """Park a spare too. Return None in that spare, should it be revived."""
-        # While the model writes, unless a thread could still change what the spare must keep.
-        early = len(sys._current_frames()) == 1
         text = b"" if early else read_all(line)
         if not early:
             self._namespace.files.flush()  # or the spare would write the same again
