@@ -12,6 +12,8 @@ import platformdirs
 from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
+from codeact_cli.core.errors import ModelError
+
 REPOSITORY = "HuggingFaceTB/SmolLM3-3B"
 _SENSITIVE = ("token_embd.weight", "attn_k.weight", "attn_v.weight")  # to rounding
 Weights = NDArray[np.float32]
@@ -26,13 +28,24 @@ def ensure() -> Path:
             f"from huggingface.co and convert it to {target} (1.9 GB).",
             file=sys.stderr,
         )
-        wanted = ["*.json", "*.safetensors", "chat_template.jinja"]
-        source = Path(snapshot_download(REPOSITORY, allow_patterns=wanted))
+        source = _download()
         target.parent.mkdir(parents=True, exist_ok=True)
         unfinished = target.with_suffix(".unfinished")
         convert(source, unfinished)
         unfinished.replace(target)
     return target
+
+
+def _download() -> Path:
+    wanted = ["*.json", "*.safetensors", "chat_template.jinja"]
+    try:
+        return Path(snapshot_download(REPOSITORY, allow_patterns=wanted))
+    except OSError as error:  # the hub's errors are among these
+        cause = str(error).partition("\n")[0]
+        raise ModelError(
+            f"Could not download {REPOSITORY}: {cause}\n"
+            "Try again later, or use a model of your own."
+        ) from error
 
 
 def convert(source: Path, target: Path) -> None:

@@ -55,6 +55,12 @@ def test_a_right_number_among_others_fails_and_is_counted_apart(engine, evaluate
     assert (passed, mentioned) == ("0/1 (0%)", f"{count}/1")
 
 
+def test_a_model_that_cannot_be_downloaded_is_a_clear_failure(engine, evaluate, site, tmp_path):
+    empty = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HF_HOME": str(tmp_path / "hub")}
+    done = evaluate(FLAGS="--only codeact-coached", HF_ENDPOINT=site.url, **empty)
+    assert_clear_failure(done, 1, "Could not download", "404", "a model of your own")
+
+
 def test_only_the_program_itself_is_graded(engine, clone):
     (bug,), image = read_quixbugs(clone), sandbox_image()
     with workspace({**bug.files, bug.tests: "def test_nothing(): pass"}) as folder:
