@@ -13,6 +13,7 @@ from huggingface_hub import snapshot_download
 from numpy.typing import NDArray
 
 from codeact_cli.core.errors import ModelError
+from codeact_cli.core.text import one_line
 
 REPOSITORY = "HuggingFaceTB/SmolLM3-3B"
 _SENSITIVE = ("token_embd.weight", "attn_k.weight", "attn_v.weight")  # to rounding
@@ -40,10 +41,9 @@ def _download() -> Path:
     wanted = ["*.json", "*.safetensors", "chat_template.jinja"]
     try:
         return Path(snapshot_download(REPOSITORY, allow_patterns=wanted))
-    except OSError as error:  # the hub's errors are among these
-        cause = str(error).partition("\n")[0]
+    except Exception as error:  # the hub's errors have no common base
         raise ModelError(
-            f"Could not download {REPOSITORY}: {cause}\n"
+            f"Could not download {REPOSITORY}: {one_line(str(error), 200)}\n"
             "Try again later, or use a model of your own."
         ) from error
 
