@@ -8,13 +8,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from codeact_cli.actions import patches
-from codeact_cli.core.records import Action, Language, ToolCall
+from codeact_cli.core.records import RUNNER_NAMES, Action, Language, ToolCall
 
 _RUNNERS = {
     "python": "Run Python, and see what it prints. Variables last from call to call.",
     "bash": "Run bash, and see what it prints.",
 }
 _CODE = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
+_RESERVED = (*RUNNER_NAMES, *RUNNER_NAMES.values())
 _LONGEST_NAME = 64
 
 
@@ -26,11 +27,12 @@ class Function(NamedTuple):
 
 class NativeCalls:
     def __init__(self, languages: Sequence[Language], tools: Sequence[Function]) -> None:
-        self._languages = {str(language): language for language in languages}
+        # Models also call a language by its bare name, out of habit.
+        self._languages = {name: each for each in languages for name in (each, RUNNER_NAMES[each])}
         self._tools: dict[str, Function] = {}
         for tool in tools:
-            self._tools[_offered_name(tool.name, {*self._tools, *self._languages})] = tool
-        offered = [Function(language, _RUNNERS[language], _CODE) for language in languages]
+            self._tools[_offered_name(tool.name, {*self._tools, *_RESERVED})] = tool
+        offered = [Function(RUNNER_NAMES[each], _RUNNERS[each], _CODE) for each in languages]
         offered += [tool._replace(name=name) for name, tool in self._tools.items()]
         self.definitions = [function._asdict() for function in offered]
 
@@ -64,7 +66,7 @@ def is_written_call(text: str, offered: Iterable[str] = ()) -> bool:
         return False
     match written[0] if isinstance(written, list) and written else written:
         case {"name": str(name), "arguments": _} | {"name": str(name), "parameters": dict()}:
-            return name in (*_RUNNERS, "shell", *patches.NAMES, *offered)
+            return name in (*_RESERVED, "shell", *patches.NAMES, *offered)
     return False
 
 

@@ -14,6 +14,8 @@ ContextPart = Literal["reasoning", "old_images", "new_images", "output", "failed
 CommitPermission = Literal["yes", "always", "no"]
 Ending = Literal["answered", "limit", "failed", "interrupted"]
 STDIN = "stdin"
+# The native function that runs each language. OpenAI reserves the name `python`.
+RUNNER_NAMES = {"python": "run_python", "bash": "run_bash"}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 
 from codeact_cli.core.errors import ModelError
 from codeact_cli.core.events import Notice, Sink
-from codeact_cli.core.records import Message, ToolCall, Usage
+from codeact_cli.core.records import RUNNER_NAMES, Message, ToolCall, Usage
 from codeact_cli.core.threads import in_thread
 from codeact_cli.model import catalog, failures
 from codeact_cli.model.completion import Completion
@@ -285,7 +285,8 @@ def _without_calls(message: Message) -> Message:
 
 
 def _valid(call: ToolCall) -> ToolCall:
-    """Arguments that are not a JSON object would be refused in every later request."""
+    """A reserved name, or arguments that are no JSON object, would spoil every later request."""
+    call = dataclasses.replace(call, name=RUNNER_NAMES.get(call.name, call.name))
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(json.loads(call.arguments), dict):
             return call

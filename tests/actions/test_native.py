@@ -20,3 +20,9 @@ def test_a_call_written_as_plain_json_is_told_from_an_answer():
     assert all(is_written_call(text, ["get_time"]) for text in (call, f"```json\n[{call}]\n```"))
     assert is_written_call('{"name": "bash", "parameters": {"code": "ls"}}')
     assert not any(map(is_written_call, [call, '{"name": "python"}', "[]", "It is 3."]))
+
+
+def test_no_tool_takes_a_name_that_stands_for_a_language():
+    names = ["python", "bash", "run_python", "run_bash"]
+    native = NativeCalls([], [Function(name, "", {}) for name in names])
+    assert {definition["name"] for definition in native.definitions}.isdisjoint(names)

@@ -163,7 +163,10 @@ def test_native_calls_are_answered_one_by_one(codeact, tools):
         codeact.run(*script, flags=[*tools, "--actions", "tools", "--no-python"]).stdout == "done\n"
     )
     request = codeact.model.requests[-1]
-    assert [each["function"]["name"] for each in request["tools"]][:2] == ["bash", "secret_length"]
+    assert [each["function"]["name"] for each in request["tools"]][:2] == [
+        "run_bash",
+        "secret_length",
+    ]
     results = [
         (m["tool_call_id"], m["content"]) for m in request["messages"] if m["role"] == "tool"
     ]
@@ -196,3 +199,15 @@ def test_the_orders_example_keeps_the_rows_out_of_the_context(codeact):
     expected = sum(n * 37 % 1000 > 990 for n in range(0, 10_000, 3))
     assert codeact.model.last_told().endswith(f"\n{expected}")
     assert len(codeact.model.everything_told()) < 3000
+
+
+def test_a_call_by_the_languages_own_name_runs_and_goes_back_under_the_offered_one(codeact):
+    flags = ["--actions", "tools"]
+    calls = [("python", {"code": "x = 6"}), ("run_python", {"code": "print(x * 7)"})]
+    codeact.run(Say(calls=calls), "done", flags=flags)
+    assert codeact.model.last_told().endswith("\n42")
+    assert codeact.run("again", flags=[*flags, "-c"]).stdout == "again\n"
+    request = codeact.model.requests[-1]
+    assert [each["function"]["name"] for each in request["tools"]] == ["run_python", "run_bash"]
+    sent = [call for message in request["messages"] for call in message.get("tool_calls", [])]
+    assert [call["function"]["name"] for call in sent] == ["run_python", "run_python"]
