@@ -27,6 +27,11 @@ or start Ollama and run `ollama pull qwen2.5-coder`,
 or install the `local` extra and pass -m {RECOMMENDED_LOCAL}"""
 # litellm's providers that are addressed by --api-base, and so are missing from the catalog.
 _SELF_HOSTED = ("hosted_vllm", "litellm_proxy", "lm_studio", "llamafile")
+# How the names start of litellm's providers that sign in by themselves, whatever key they get.
+_SIGN_IN = (
+    *("bedrock", "chatgpt", "gdc", "gigachat", "github_copilot", "microsoft_365_copilot"),
+    *("oci", "sagemaker", "sap", "vertex_ai", "watsonx"),
+)
 
 
 async def choose_name(config: ModelConfig, emit: Sink) -> str:
@@ -92,6 +97,12 @@ def locate(config: ModelConfig, warn: Sink) -> tuple[Endpoint, ModelConfig]:
         raise UsageError(f"The model {model} is unknown. {_remedy_for_unknown(model, config)}")
     endpoint = _endpoint(config, provider, model, may_read_key=not (is_named and config.api_base))
     endpoint = _without_stray_key(endpoint, config, warn)
+    if not endpoint.may_read_key and provider.startswith(_SIGN_IN):
+        raise UsageError(
+            f"{endpoint.name} would send your login to {endpoint.address}, but an address from "
+            f"config.toml gets it only beside a top-level model. Use -m {provider}/{model} "
+            "with --api-base."
+        )
     service = endpoint.service
     if service.key_variables and endpoint.is_official and not (endpoint.key or service.is_local):
         variables = " or ".join(service.key_variables)
@@ -117,12 +128,15 @@ def _without_stray_key(endpoint: Endpoint, config: ModelConfig, warn: Sink) -> E
     """An address that names no provider is taken for OpenAI-compatible, and gets no other's key."""
     is_lone = config.lone_address and config.api_base == config.lone_address
     is_theirs = endpoint.provider == "openai" or endpoint.is_official or endpoint.service.is_local
-    if not is_lone or is_theirs or config.api_key_file or not endpoint.key:
+    if not is_lone or is_theirs or endpoint.provider in _SELF_HOSTED or config.api_key_file:
+        return endpoint
+    if not endpoint.key and endpoint.service is not ANY_OTHER:  # litellm finds its keys itself
         return endpoint
     said = f"The api-base in config.toml is not given for {endpoint.provider}/"
     remedy = "Put the model that it serves beside it, or pass --api-base."
-    warn(Notice(f"{said}, so {endpoint.key_source} is not sent to it. {remedy}", "warning"))
-    return dataclasses.replace(endpoint, key="", key_source="")
+    key = endpoint.key_source or "that provider's key"
+    warn(Notice(f"{said}, so {key} is not sent to it. {remedy}", "warning"))
+    return dataclasses.replace(endpoint, key="", key_source="", may_read_key=False)
 
 
 def _split(name: str, address: str | None) -> tuple[str | None, str]:
@@ -180,17 +194,20 @@ def _endpoint(
     service = PROVIDERS.get(provider, ANY_OTHER)
     address = config.api_base or os.getenv(_first_set(service.address_variables), service.address)
     address, source, text = address.rstrip("/"), "", ""
+    may_read_key = may_read_key or address == service.address or bool(config.api_key_file)
     if config.api_key_file:
         source, text = str(config.api_key_file), read_user_file(config.api_key_file)
         if not text.strip():
             raise UsageError(f"{source} is empty. Put the API key in it.")
-    elif may_read_key or address == service.address:
+    elif may_read_key:
         source = _first_set(service.key_variables)
         text = os.getenv(source, "")
     if not ((key := text.strip()).isascii() and key.isprintable()):
         raise UsageError(f"{source} must hold the API key alone, on one line.")
     conceal(key)
-    return Endpoint(config.model or "", provider, model, service, address, key, source)
+    return Endpoint(
+        config.model or "", provider, model, service, address, key, source, may_read_key
+    )
 
 
 def _first_set(variables: Iterable[str]) -> str:

@@ -145,6 +145,8 @@ def _rejected(endpoint: Endpoint, status: int, body: str, said: str) -> ModelErr
         suspects: tuple[ContextPart, ...] = ("new_images", "failed_turn", "output")
         return RefusedRequestError(said, "Reword the task, or try another model.", suspects)
     if status in (401, 403) or _BAD_KEY.search(body):
+        if not endpoint.may_read_key:
+            return ModelError(f"{said}. No key was sent. Give this address an api-key-file.")
         source = endpoint.key_source or "".join(endpoint.service.key_variables[:1])
         source = source or f"{endpoint.provider.upper() or 'PROVIDER'}_API_KEY"
         is_missing = endpoint.service.key_variables and not endpoint.key

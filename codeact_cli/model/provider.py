@@ -40,6 +40,7 @@ class Endpoint:
     address: str
     key: str = field(default="", repr=False)
     key_source: str = ""  # a variable or a file
+    may_read_key: bool = True  # False if the provider's variables are not meant for this address
     window: int | None = None
     row: Json = field(default_factory=dict)  # of the catalog
 

@@ -1,7 +1,10 @@
 import pytest
 
+from codeact_cli.agent.limits import Budget
+from codeact_cli.agent.reading import whole_text
 from codeact_cli.config.sources import load_config
 from codeact_cli.core.errors import UsageError
+from codeact_cli.core.records import Message
 from codeact_cli.model import choice
 from tests.harness import assert_clear_failure
 from tests.model.conftest import CLAUDE
@@ -174,3 +177,28 @@ def test_a_missing_key_or_provider_is_a_usage_error(codeact):
     codeact.unset_model()
     assert_clear_failure(codeact.run(flags=["-m", "claude-sonnet-5-5"]), 2, "ANTHROPIC_API_KEY")
     assert_clear_failure(codeact.run(flags=["-m", "mystery"]), 2, "--api-base")
+
+
+@pytest.mark.parametrize(
+    ("toml", "flags", "is_sent"),
+    [
+        ('api-base = "URL"', {"model": "groq/m"}, False),
+        ('[models.own]\nmodel = "groq/m"\napi-base = "URL"', {"model": "own"}, False),
+        ('model = "groq/m"\napi-base = "URL"', {}, True),
+    ],
+)
+async def test_litellm_sends_its_keys_only_where_the_others_go(
+    configured, model, monkeypatch, toml, flags, is_sent
+):
+    monkeypatch.setenv("GROQ_API_KEY", "key-of-groq")
+    model.script.append("hi")
+    config = configured(toml.replace("URL", f"{model.url}/v1"), **flags)
+    async with choice.open_model(config, print) as opened:
+        await whole_text(opened, [Message("user", "Hello.")], Budget(), print)
+    assert ("key-of-" in str(model.headers[0])) == is_sent
+
+
+def test_a_login_that_cannot_be_held_back_is_refused(configured):
+    with pytest.raises(UsageError, match="would send your login"):
+        reached(configured(f'api-base = "{SERVER}"', model="vertex_ai/m"))
+    assert reached(configured("", model="vertex_ai/m", api_base=SERVER))[0] == SERVER

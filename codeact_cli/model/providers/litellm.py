@@ -53,7 +53,8 @@ class LiteLLM(Provider):
         arguments = {
             "model": "/".join(filter(None, [endpoint.provider, endpoint.model])),
             "api_base": endpoint.address or None,
-            "api_key": endpoint.key or None,
+            # Without a key, litellm would take one from the environment.
+            "api_key": endpoint.key or (None if endpoint.may_read_key else "none"),
             "max_retries": 0,  # ours are visible
             "timeout": 3600,
             **encode_chat(endpoint, request),
