@@ -2,19 +2,37 @@
 
 import itertools
 import os
+import shlex
 import sys
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
+import typer.core
 import typer.main
 
 from codeact_cli import __version__
 from codeact_cli.cli import sessions
 from codeact_cli.cli.options import all_flags, leave_unchecked, plain_config, with_options
 
+
+class _Commands(typer.core.TyperGroup):
+    def resolve_command(self, context: Any, arguments: list[str]) -> Any:
+        """Words that name no command are usually a task."""
+        if arguments[0] not in self.commands and not context.resilient_parsing:
+            import difflib
+
+            task = " ".join(itertools.takewhile(lambda word: not word.startswith("-"), arguments))
+            close = difflib.get_close_matches(arguments[0], self.commands, 1)
+            guess = f" Did you mean {close[0]}?" if close else ""
+            remedy = f"To give a task: codeact run {shlex.quote(task)}"
+            context.fail(f"No such command {arguments[0]!r}.{guess} {remedy}")
+        return super().resolve_command(context, arguments)
+
+
 app = typer.Typer(
+    cls=_Commands,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},

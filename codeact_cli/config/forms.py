@@ -1,10 +1,11 @@
 """The forms that a setting's value can take, whether it comes as text or from TOML."""
 
+import dataclasses
 import json
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ class Form:
     expected: str
     parse: Callable[[Any], Any]
     repeats: bool = False
+    # Makes a path in the value start from a folder, before the value is parsed.
+    anchor: Callable[[Any, Path], Any] = lambda value, _: value
 
 
 def text(metavar: str, pattern: str = r"(?s).+", expected: str = "some text") -> Form:
@@ -47,14 +50,29 @@ def choice(*choices: str) -> Form:
 
 
 def path(metavar: str) -> Form:
-    return Form(metavar, "a path", lambda value: Path(os.path.expanduser(value)).absolute())
+    def parse(value: Any) -> Path:
+        return Path(os.path.expanduser(value)).absolute()
+
+    return Form(metavar, "a path", parse, anchor=anchored)
+
+
+def anchored(value: Any, folder: Path) -> Any:
+    """What is not text stays as it is, for the parser to refuse."""
+    return str(folder / os.path.expanduser(value)) if isinstance(value, str) else value
 
 
 def many(form: Form) -> Form:
     def parse(values: Any) -> tuple[Any, ...]:
-        return tuple(map(form.parse, values if isinstance(values, list | tuple) else [values]))
+        return tuple(map(form.parse, _listed(values)))
 
-    return Form(form.metavar, form.expected, parse, repeats=True)
+    def anchor(values: Any, folder: Path) -> list[Any]:
+        return [form.anchor(each, folder) for each in _listed(values)]
+
+    return Form(form.metavar, form.expected, parse, repeats=True, anchor=anchor)
+
+
+def _listed(values: Any) -> Sequence[Any]:
+    return values if isinstance(values, list | tuple) else [values]
 
 
 def _parse_switch(value: Any) -> bool:
@@ -84,12 +102,19 @@ def _parse_mount(value: Any) -> Shared:
     return Shared(Path(source).resolve(), target, match[3] == "rw")
 
 
+def _anchor_mount(value: Any, folder: Path) -> Any:
+    if not isinstance(value, str):
+        return value
+    source, colon, rest = value.partition(":")
+    return anchored(source, folder) + colon + rest if source else value
+
+
 def _parse_parameters(given: Any) -> tuple[tuple[str, str], ...]:
     """From a table, or from KEY=JSON. Each value stays JSON text, which can be hashed."""
     if isinstance(given, dict):
         return tuple((key, json.dumps(value, allow_nan=False)) for key, value in given.items())
     pairs = []
-    for each in given if isinstance(given, list | tuple) else [given]:
+    for each in _listed(given):
         key, _, value = str(each).partition("=")
         if not re.fullmatch(r"[\w-]+", key):
             raise ValueError
@@ -109,11 +134,27 @@ def _parse_schema(value: Any) -> Path | str:
     """A file, or the schema's own text."""
     if isinstance(value, dict):
         return json.dumps(value)
-    is_inline = isinstance(value, str) and value.lstrip().startswith("{")
-    return value if is_inline else Path(os.path.expanduser(value)).absolute()
+    return value if _is_inline(value) else Path(os.path.expanduser(value)).absolute()
 
 
-SCHEMA = Form("FILE|JSON", "a file, or a JSON object", _parse_schema)
+def _is_inline(schema: Any) -> bool:
+    return isinstance(schema, str) and schema.lstrip().startswith("{")
+
+
+def _anchor_schema(value: Any, folder: Path) -> Any:
+    return value if _is_inline(value) else anchored(value, folder)
+
+
+SCHEMA = Form("FILE|JSON", "a file, or a JSON object", _parse_schema, anchor=_anchor_schema)
+
+
+def _anchor_package(value: Any, folder: Path) -> Any:
+    endings = (".txt", ".in", ".toml", ".lock", ".whl", ".tar.gz")
+    is_file = isinstance(value, str) and value.endswith(endings) and "://" not in value
+    return anchored(value, folder) if is_file else value
+
+
+PACKAGE = dataclasses.replace(text("PACKAGE_OR_FILE"), anchor=_anchor_package)
 
 
 class Port(NamedTuple):
@@ -133,6 +174,7 @@ MOUNT = Form(
     "PATH[:TARGET][:rw]",
     "a path that exists, with an absolute target if any, as in data:/data:rw",
     _parse_mount,
+    anchor=_anchor_mount,
 )
 HOST = Form("HOST[:PORT]", "a host, such as example.com or localhost:8000", HostRule.parse)
 VARIABLE = text("NAME[=VALUE]", r"(?s)[A-Za-z_]\w*(=.*)?", "NAME or NAME=VALUE")

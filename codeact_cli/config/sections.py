@@ -18,6 +18,7 @@ from codeact_cli.config.forms import (
     MEMORY,
     MODULE,
     MOUNT,
+    PACKAGE,
     PARAMETERS,
     PORT,
     SCHEMA,
@@ -164,7 +165,7 @@ class WorkspaceConfig:
     api_key_file: Path | None = None
     mcp_config: tuple[Path, ...] = ()
     tools: tuple[Path, ...] = ()
-    hook_files: tuple[Path, ...] = ()  # those that name hooks, and those that hooks run on the host
+    hook_files: tuple[Path, ...] = ()  # what hooks and MCP servers read and run on the host
 
 
 @dataclass(frozen=True)
@@ -187,7 +188,7 @@ class SandboxConfig:
         "The Kubernetes namespace. Without it, that of the current context.")
     runtime_class: str | None = _option("Sandbox", text("NAME"), None,
         "The Kubernetes runtime class, such as gvisor.")
-    with_: tuple[str, ...] = _option("Sandbox", many(text("PACKAGE_OR_FILE")), (),
+    with_: tuple[str, ...] = _option("Sandbox", many(PACKAGE), (),
         "Install a Python package, a requirements.txt or a pyproject.toml.", name="with")
     setup: str | None = _option("Sandbox", text("CMD"), None,
         "Run this once beforehand, with network, and cache what it installs.")
@@ -253,6 +254,7 @@ class HooksConfig:
     hooks: tuple[Path, ...] = _option("Tools", many(path("FILE.json")), (),
         "Run this file's hooks, written as for Claude Code, Codex or Gemini CLI.")
     hook_tables: tuple[dict[str, Any], ...] = ()  # those in config.toml
+    hooks_are_named: bool = False  # for this run, and not in config.toml or a variable
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from codeact_cli.config.forms import PARAMETERS
+from codeact_cli.config.forms import PARAMETERS, anchored
 from codeact_cli.config.models import overlaid
 from codeact_cli.config.sections import Config, ModelConfig, Option, options
 from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.spelling import real_path
+
+_PREFIX = "CODEACT_"
+_OTHER_VARIABLES = ("HOME", "PROJECT_DIR", "PYTHON", "SERVE_TOKEN", "STDIN")  # these are no options
 
 
 def load_config(flags: Mapping[str, Any]) -> Config:
@@ -28,19 +31,32 @@ def load_config(flags: Mapping[str, Any]) -> Config:
     model = ModelConfig(named=tuple(_named_models(config.pop("models", {}))))
     values = dict(_from_table(config))
     model = overlaid(model, values)
+    beside = home.config_file().parent
+    folders = [(real_path(anchored(path, beside)), section) for path, section in sections.items()]
     # Outer folders first, so that the nearest section wins. All are read, to report mistakes.
-    for path, section in sorted(sections.items(), key=lambda item: len(item[0])):
+    for folder, section in sorted(folders, key=lambda item: len(item[0].parts)):
         overrides = dict(_from_table(section))
-        if workspace.is_relative_to(real_path(os.path.expanduser(path))):
+        if workspace.is_relative_to(folder):
             tables = values.get("hook_tables", ()) + overrides.get("hook_tables", ())
             values.update(overrides, hook_tables=tables)  # a folder's hooks add to the general ones
             model = overlaid(model, overrides)
     model = overlaid(overlaid(model, variables, insists=True), flagged, insists=True)
     values.update(chosen, workspace=workspace, workspace_is_named="workspace" in chosen)
+    values.update(hooks_are_named="hooks" in flagged)
     loaded = dataclasses.replace(Config().with_values(**values), model=model)
     if not loaded.agent.languages and loaded.agent.actions == "code":
         raise UsageError("With neither Python nor bash the model cannot act. Add --actions tools.")
+    if loaded.sandbox.copy:
+        refuse_commits_in_a_copy(loaded)
     return loaded
+
+
+def refuse_commits_in_a_copy(config: Config) -> None:
+    if config.workspace.git_commit:
+        raise UsageError(
+            "With --copy, the commits of --git-commit would never reach your repository. "
+            "Drop one of the two, or set CODEACT_GIT_COMMIT=0 if it is in config.toml."
+        )
 
 
 def _existing_folder(path: Path) -> Path:
@@ -57,12 +73,28 @@ def _from_flags(flags: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _from_environment() -> Iterator[tuple[str, Any]]:
-    for field, option in options().items():
-        variable = "CODEACT_" + option.name.upper().replace("-", "_")
+    fields = {option.name.upper().replace("-", "_"): field for field, option in options().items()}
+    _refuse_mistyped_variables([*fields, *_OTHER_VARIABLES])
+    for name, field in fields.items():
+        variable, option = _PREFIX + name, options()[field]
         if value := os.environ.get(variable):
             is_list = option.form.repeats and option.form is not PARAMETERS  # JSON has commas
             values = [part.strip() for part in value.split(",")] if is_list else value
             yield field, _parse(option, values, variable)
+
+
+def _refuse_mistyped_variables(known: list[str]) -> None:
+    """A name that is like none of codeact's belongs to somebody else, such as the user's script."""
+    for variable, value in os.environ.items():
+        name = variable.removeprefix(_PREFIX)
+        if name == variable or not value or name in known or name.startswith("INPUT_"):
+            continue
+        import difflib
+
+        if close := difflib.get_close_matches(name.upper(), known, 1, cutoff=0.75):
+            raise UsageError(
+                f"{variable} is an unknown variable. Did you mean {_PREFIX}{close[0]}?"
+            )
 
 
 def _from_table(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -74,8 +106,6 @@ def _from_table(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         if key == "hooks" and isinstance(value, dict):
             yield "hook_tables", (value,)
             continue
-        if key == "hooks":  # a relative path would let each workspace bring its own
-            value = [_beside_config(each) for each in (value if type(value) is list else [value])]
         if key.replace("_", "-") not in by_name:
             import difflib
 
@@ -83,11 +113,9 @@ def _from_table(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             remedy = f"Did you mean {close[0]}?" if close else "See `codeact run --help`."
             raise UsageError(f"{home.config_file()} has an unknown setting, {key}. {remedy}")
         field, option = by_name[key.replace("_", "-")]
+        # A path that started from the working directory would let each workspace bring its own.
+        value = option.form.anchor(value, home.config_file().parent)
         yield field, _parse(option, value, f"{key} in {home.config_file()}")
-
-
-def _beside_config(path: Any) -> Any:
-    return str(home.config_file().parent / os.path.expanduser(path)) if type(path) is str else path
 
 
 def _named_models(tables: Any) -> Iterator[tuple[str, tuple[tuple[str, Any], ...]]]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from codeact_cli.core.errors import SandboxError
+from codeact_cli.core.errors import SandboxError, UsageError
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -20,9 +20,7 @@ def data_folder() -> Path:
 
 def cache_folder() -> Path:
     """For what can be made again. It is shared by every CODEACT_HOME."""
-    import platformdirs
-
-    return platformdirs.user_cache_path("codeact")
+    return _platform_folder("user_cache_path")
 
 
 @contextlib.contextmanager
@@ -46,10 +44,17 @@ def write_cached(name: str, text: str) -> None:
 
 def _folder(platform_default: str) -> Path:
     if home := os.environ.get("CODEACT_HOME"):
-        return Path(home).expanduser().absolute()
+        return Path(os.path.expanduser(home)).absolute()
+    return _platform_folder(platform_default)
+
+
+def _platform_folder(kind: str) -> Path:
     import platformdirs
 
-    return Path(getattr(platformdirs, platform_default)("codeact"))
+    with contextlib.suppress(RuntimeError):  # its older versions leave a ~ in the path instead
+        if (folder := Path(getattr(platformdirs, kind)("codeact"))).parts[0] != "~":
+            return folder
+    raise UsageError("This user has no home folder. Set HOME to a folder that you can write to.")
 
 
 def private_folder(folder: Path) -> Path:
