@@ -8,14 +8,24 @@ from codeact_cli.agent import prompts
 from codeact_cli.agent.conversation import Entry
 from codeact_cli.agent.user import User
 from codeact_cli.core.events import Asked
-from codeact_cli.core.records import Action, Answer, Message, Outcome
-from codeact_cli.core.text import listed
+from codeact_cli.core.records import Action, Answer, Message, Observation, Outcome
+from codeact_cli.core.text import listed, one_line
 from codeact_cli.sandbox.interpreter import Interpreter
+
+_CANNOT_START = ("Exit status 126.", "Exit status 127.")
 
 
 @dataclass(frozen=True)
 class Rejection:
     reason: str  # for the model
+    cause: str = ""  # for the user, if the fault may lie with what they set up, with a remedy
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """Code that a program has put in place of the model's. The model's rules still hold for it."""
+
+    action: Action
 
 
 @dataclass(frozen=True)
@@ -39,8 +49,17 @@ class Hook:
         """Whether the model may have what the user has typed in mid-turn."""
         return True
 
-    async def before_action(self, action: Action) -> Action | Rejection:
+    async def before_action(self, action: Action) -> Action | Rewrite | Rejection:
+        """Another action that is returned as it is counts as the user's own."""
         return action
+
+    def screens_output(self, action: Action) -> bool:
+        """Whether the model may see this action's output only after `screen_output`."""
+        return False
+
+    async def screen_output(self, outcome: Outcome) -> Rejection | None:
+        """The reason of a rejection takes the place of the output."""
+        return None
 
     async def after_action(self, outcome: Outcome) -> None:
         """Follows each of a reply's actions that ran. What it changes counts as the action's."""
@@ -98,4 +117,13 @@ class Check(Hook):
         reason = prompts.remark("check_failed", command=self._command, output=output)
         if names := listed(self._interpreter.exported, 20):
             reason += "\n" + prompts.remark("check_lacks_variables", names=names)
-        return Rejection(reason)
+        return Rejection(reason, self._cause(outcome.observation))
+
+    def _cause(self, seen: Observation) -> str:
+        """Even a command that cannot start goes back to the model, whose task may be to make it."""
+        printed = seen.output.removesuffix(seen.note).strip()
+        said = one_line((printed or seen.note).rpartition("\n")[2], 200).rstrip(".")
+        check = f"--check `{one_line(self._command, 80)}`"
+        if seen.note.startswith(_CANNOT_START):
+            return f"{check} cannot start: {said}. Correct it, or install it with --with."
+        return f"{check} fails: {said}. Correct it if it is wrong, or add a hint to the task."

@@ -6,9 +6,11 @@ from collections import Counter
 from codeact_cli.agent import prompts
 from codeact_cli.core.errors import LimitError
 from codeact_cli.core.records import Outcome, Usage
+from codeact_cli.core.text import one_line
 
 _WARN_AT = 2
 _STOP_AT = 4
+_HELP_THE_MODEL = "Give the model a hint in the task, or choose a stronger one with -m."
 
 
 class Budget:
@@ -45,18 +47,29 @@ class Repeats:
     def __init__(self) -> None:
         self._failures: Counter[int] = Counter()
         self._rejections = 0
+        self._rejected_by = ""  # the cause for the last answer
+        self._refused_by = ""  # the cause for the last action
 
-    def note_rejection(self) -> None:
+    @property
+    def obstacle(self) -> str:
+        """What of the user's own has last stood in the model's way, if anything has."""
+        return self._refused_by or self._rejected_by
+
+    def note_rejection(self, cause: str) -> None:
         self._rejections += 1
+        self._rejected_by = cause
         if self._rejections > _STOP_AT:
             raise LimitError(
                 f"Stopped: {self._rejections} answers in a row did not pass, with no work between. "
-                "Give the model a hint in the task, or choose a stronger one with -m."
+                + (cause or _HELP_THE_MODEL)
             )
 
     def review(self, outcome: Outcome) -> str | None:
         """Return a warning for the model, if one is due. Raise if it has had its warnings."""
         self._rejections = 0
+        self._refused_by = ""
+        if outcome.was_withheld:
+            self._refused_by = f"The model was told: {one_line(outcome.observation.output, 300)}"
         if not outcome.failed:
             self._failures.clear()  # something has changed, so trying again makes sense
             return None
@@ -65,9 +78,11 @@ class Repeats:
         failure = hash((outcome.action, symptom))
         self._failures[failure] += 1
         count = self._failures[failure]
+        if count >= _STOP_AT and self._refused_by:
+            raise LimitError(f"Stopped: an action was refused {count} times. {self._refused_by}")
         if count >= _STOP_AT:
             raise LimitError(
                 f"Stopped: the model repeated the same failing action {count} times. "
-                "Give it a hint in the task, or choose a stronger model with -m."
+                + _HELP_THE_MODEL
             )
         return prompts.remark("repeating", count=count) if count >= _WARN_AT else None

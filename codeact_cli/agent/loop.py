@@ -19,8 +19,6 @@ from codeact_cli.core.events import Asked, Notice, Replied, ReplyStarted, Sink, 
 from codeact_cli.core.records import Answer, Outcome, Result, Usage
 from codeact_cli.core.text import counted
 
-_MORE_STEPS = "Raise --max-steps to go on."
-
 # Gives the runner for code that must not change the workspace.
 Planning = Callable[[], contextlib.AbstractAsyncContextManager[ActionRunner]]
 
@@ -98,7 +96,7 @@ class Turn:
             self.steps += 1
             for hook in self._hooks:
                 await hook.after_step(Step(self.steps, reply.actions, self._last_outcome))
-        raise LimitError(f"No plan after {counted(self.steps, 'step')}. {_MORE_STEPS}")
+        raise LimitError(self._out_of_steps("No plan"))
 
     async def _work(self) -> None:
         while await self._may_take_step():
@@ -115,7 +113,11 @@ class Turn:
             for hook in self._hooks:
                 await hook.after_step(step)
         await self._ask_where_things_stand()
-        raise LimitError(f"Stopped after {counted(self.steps, 'step')}. {_MORE_STEPS}")
+        raise LimitError(self._out_of_steps("Stopped"))
+
+    def _out_of_steps(self, start: str) -> str:
+        said = f"{start} after {counted(self.steps, 'step')}. Raise --max-steps to go on."
+        return f"{said} {self._repeats.obstacle}".rstrip()
 
     async def _may_take_step(self) -> bool:
         if self.steps >= self._most_steps and await self._user.go_on(self.steps):
@@ -142,7 +144,7 @@ class Turn:
             if isinstance(verdict, Rejection):
                 self._emit(Told(verdict.reason))
                 self._emit(Notice(f"Sent back: {verdict.reason.splitlines()[0]}"))
-                self._repeats.note_rejection()
+                self._repeats.note_rejection(verdict.cause)
                 return None
             answer = verdict
         return answer

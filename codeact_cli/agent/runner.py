@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from codeact_cli.actions.allowlist import Allowlist
 from codeact_cli.agent import prompts
-from codeact_cli.agent.hooks import Hook, Rejection
+from codeact_cli.agent.hooks import Hook, Rejection, Rewrite
 from codeact_cli.agent.user import User
 from codeact_cli.core.events import ActionStarted, Notice, Observed, Origin, Printed, Sink, Told
 from codeact_cli.core.records import Action, Language, Observation, Outcome
@@ -73,6 +74,7 @@ class ActionRunner:
         """If cancelled, stop the action and still record what it did."""
         interpreter, stop = interpreter or self._interpreter, asyncio.Event()
         policy = self._allowlist.policy() if origin == "model" else None
+        screens = [hook for hook in hooks if hook.screens_output(action)]
         await interpreter.sandbox.ready()
         if problems := await self._prepare(action):
             self._emit(Told(prompts.remark("environment", problems="\n".join(problems))))
@@ -83,15 +85,15 @@ class ActionRunner:
             )
             try:
                 observation = await asyncio.shield(running)
+                outcome = await _screened(Outcome(action, observation, interpreter.answer), screens)
             except asyncio.CancelledError:
                 stop.set()
                 observation = _INTERRUPTED
                 with contextlib.suppress(TimeoutError, asyncio.CancelledError):
                     observation = await asyncio.wait_for(running, _TIME_TO_STOP)
-                self._emit(Observed(step, observation, origin))
+                self._emit(Observed(step, _INTERRUPTED if screens else observation, origin))
                 raise
-            self._emit(Observed(step, observation, origin))
-            outcome = Outcome(action, observation, interpreter.answer)
+            self._emit(Observed(step, outcome.observation, origin))
             for hook in hooks if observation.has_run else ():
                 await hook.after_action(outcome)
         if missing := re.search(r"ModuleNotFoundError: No module named '(\w+)", observation.output):
@@ -101,10 +103,15 @@ class ActionRunner:
         return outcome
 
     async def _run_if_allowed(self, step: int, action: Action) -> Outcome:
-        allowed = await self._screen(action)
+        allowed = await self._allowed(action)
         if isinstance(allowed, Rejection):
             return self._deny(step, action, allowed.reason)
-        if allowed != action:
+        if isinstance(allowed, Rewrite):
+            action = allowed.action
+            self._emit(
+                Told(prompts.remark("rewritten", language=action.language, code=action.code))
+            )
+        elif allowed != action:
             self._emit(Told(prompts.remark("edited", language=action.language, code=allowed.code)))
             return await self.run(step, allowed, "user", hooks=self._hooks)
 
@@ -119,21 +126,33 @@ class ActionRunner:
             outcome = await self.run(step, action, hooks=self._hooks)
         return outcome
 
-    async def _screen(self, action: Action) -> Action | Rejection:
+    async def _allowed(self, action: Action) -> Action | Rewrite | Rejection:
         if action.language not in (*self._languages, "tool"):
             return Rejection(prompts.remark("language_off", language=action.language))
+        allowed: Action | Rewrite = action
         for hook in self._hooks:
             verdict = await hook.before_action(action)
             if isinstance(verdict, Rejection):
                 return verdict
-            action = verdict
-        return action
+            if verdict != action:
+                allowed = verdict
+                action = verdict.action if isinstance(verdict, Rewrite) else verdict
+        return allowed
 
     def _deny(self, step: int, action: Action, reason: str) -> Outcome:
         observation = Observation("denied", reason, note=reason, has_run=False)
         self._emit(ActionStarted(step, action))
         self._emit(Observed(step, observation))
         return Outcome(action, observation)
+
+
+async def _screened(outcome: Outcome, hooks: Sequence[Hook]) -> Outcome:
+    for hook in hooks if outcome.observation.has_run else ():
+        if rejection := await hook.screen_output(outcome):
+            reason = rejection.reason
+            seen = dataclasses.replace(outcome.observation, output=reason, note=reason, images=())
+            return dataclasses.replace(outcome, observation=seen)
+    return outcome
 
 
 def _about_links(output: str, workspace: Path) -> str | None:

@@ -1,14 +1,15 @@
 """Reads the user's hooks, written as Claude Code, Codex and Gemini CLI have them."""
 
-import fnmatch
 import json
 import math
 import re
+import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from codeact_cli.config import hook_conditions
 from codeact_cli.config.sections import HooksConfig
 from codeact_cli.config.sources import read_user_file
 from codeact_cli.core import home
@@ -25,10 +26,10 @@ _GEMINIS_EVENTS = {
 }
 GEMINIS_TOOLS = {"Bash": "run_shell_command", "Edit": "replace", "Write": "write_file"}
 _CODEXS_TOOLS = {"Edit": "apply_patch", "Write": "apply_patch"}
-_SECONDS = 60
+_SECONDS = 600
 _SECONDS_AT_THE_END = 10
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_CONDITION = re.compile(r"(\w+)(?:\((.*)\))?", re.DOTALL)
+_PLACEHOLDER = re.compile(r"(\$\{(?:CODEACT|CLAUDE|GEMINI)_PROJECT_DIR\})")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class HookCommand:
     in_sandbox: bool
     in_background: bool
     problem: str  # why it never runs
+    file: Path = field(compare=False)  # in which it is written
     imports: tuple[str, ...] = ()  # the folders from which its scripts may import
 
     def __str__(self) -> str:
@@ -63,13 +65,16 @@ class HookCommand:
         wants_files = self.matches("Edit") or self.matches("Write")
         return self.event == "PostToolUse" and wants_files and not is_general
 
+    @property
+    def screens_output(self) -> bool:
+        """When Gemini's AfterTool objects, its reason takes the place of the output."""
+        return self.written_event == "AfterTool" and not self.in_background
+
     def admits(self, tool: str, text: str) -> bool:
         """Whether its condition holds for this code, or for this file's path."""
-        if not (condition := _CONDITION.fullmatch(self.condition)):
+        if not (named := hook_conditions.tool_in(self.condition)):
             return True
-        pattern = (condition[2] or "*").replace(":*", "*").replace("**/", "*")
-        parts = [text, *map(str.strip, re.split(r"[;&|()`\n]", text))]
-        return condition[1] == tool and any(fnmatch.fnmatchcase(part, pattern) for part in parts)
+        return _is_named(tool, named) and hook_conditions.holds(self.condition, tool, text)
 
 
 def load_hooks(config: HooksConfig) -> list[HookCommand]:
@@ -104,7 +109,7 @@ def _hooks(table: Mapping[str, Any], path: Path) -> Iterator[HookCommand]:
             continue
         where = f"{one_line(event, 40)} in {path}"
         for matcher, entry in _entries(groups, where):
-            hook = _hook(event, matcher, entry, 0.001 if is_geminis else 1, where)
+            hook = _hook(event, matcher, entry, 0.001 if is_geminis else 1, path, where)
             if not (isinstance(disabled, list) and (hook.name or hook.command) in disabled):
                 yield hook
 
@@ -128,12 +133,19 @@ def _entries(groups: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _hook(
-    written: str, matcher: str, entry: dict[str, Any], unit: float, where: str
+    written: str, matcher: str, entry: dict[str, Any], unit: float, path: Path, where: str
 ) -> HookCommand:
     event = _GEMINIS_EVENTS.get(written, written)
     kind, command = _field(entry, "type", "command", where), _field(entry, "command", "", where)
     if kind == "command" and (not command.strip() or "\0" in command):
         raise UsageError(f"A hook of {where} has no command. Give it one.")
+    name = _field(entry, "name", "", where) or ("" if command else kind)
+    if (arguments := entry.get("args")) is not None:
+        if type(arguments) is not list or any(type(a) is not str or "\0" in a for a in arguments):
+            raise UsageError(f"`args` of {where} must be a list of texts.")
+        name = name or " ".join([command, *arguments])
+        command = " ".join(["exec", *map(_as_one_word, [command, *arguments])])
+    condition = _field(entry, "if", "", where).strip()
     usual = _SECONDS_AT_THE_END if event == "SessionEnd" else _SECONDS
     seconds = _field(entry, "timeout", usual / unit, where) * unit
     if not 0 < seconds < math.inf:
@@ -144,12 +156,20 @@ def _hook(
         matcher if event in (*_ON_ACTIONS, "SessionStart", "SessionEnd") else "",
         command,
         seconds,
-        name=_field(entry, "name", "", where) or ("" if command else kind),
-        condition=_field(entry, "if", "", where),
+        name=name,
+        condition=condition,
         in_sandbox=_field(entry, "sandbox", False, where),
         in_background=_field(entry, "async", False, where),
-        problem=_problem(event, kind, matcher),
+        problem=_problem(event, kind, matcher, condition),
+        file=path,
     )
+
+
+def _as_one_word(argument: str) -> str:
+    """A shell leaves it as it is, except that it fills in the project's folder."""
+    pieces = filter(None, _PLACEHOLDER.split(argument))
+    quoted = (f'"{each}"' if _PLACEHOLDER.fullmatch(each) else shlex.quote(each) for each in pieces)
+    return "".join(quoted) or "''"
 
 
 def _field(table: dict[str, Any], key: str, default: Any, where: str) -> Any:
@@ -161,7 +181,7 @@ def _field(table: dict[str, Any], key: str, default: Any, where: str) -> Any:
     return value
 
 
-def _problem(event: str, kind: str, matcher: str) -> str:
+def _problem(event: str, kind: str, matcher: str, condition: str) -> str:
     if event not in _EVENTS:
         return "codeact has no such event"
     if kind != "command":
@@ -171,7 +191,15 @@ def _problem(event: str, kind: str, matcher: str) -> str:
         return (
             f"{matcher.removeprefix('^(?:').removesuffix(')$')} matches none of {', '.join(tools)}"
         )
+    named = hook_conditions.tool_in(condition)
+    if named and not (event in _ON_ACTIONS and any(_is_named(tool, named) for tool in tools)):
+        return f"`if` is about {named}, which this event never has"
     return ""
+
+
+def _is_named(tool: str, named: str) -> bool:
+    """A condition on Edit covers new files too, as in Claude Code."""
+    return _matches(f"^{named}$", tool) or (named, tool) == ("Edit", "Write")
 
 
 def _matches(matcher: str, subject: str) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from codeact_cli.agent.conversation import Entry
-from codeact_cli.agent.hooks import Hook, Rejection, Step, with_demand
+from codeact_cli.agent.hooks import Hook, Rejection, Rewrite, Step, with_demand
 from codeact_cli.agent.prompts import remark
 from codeact_cli.config.hooks import GEMINIS_TOOLS, HookCommand
 from codeact_cli.core.errors import BlockedError, SandboxError
@@ -37,7 +37,7 @@ class _Verdict:
     message: str = ""  # for the user
     stop_reason: str = ""
     asks_user: bool = False
-    new_code: str = ""
+    new_codes: tuple[str, ...] = ()  # Python's is given under two names, and either may be changed
 
 
 class UserHooks(Hook):
@@ -59,7 +59,8 @@ class UserHooks(Hook):
         self._untold: list[str] = []  # what the hooks gave as the session started
         self._prompt = ""
         self._has_sent_back = False  # in this turn
-        self._last_objected_to = False  # the last action
+        self._screened: list[_Verdict] = []  # on the output of the action in hand
+        self._last_objections: list[_Verdict] = []  # to the last action
         self._tracker: Tracker | None = None
         self._background: set[asyncio.Task[_Verdict]] = set()
 
@@ -107,29 +108,46 @@ class UserHooks(Hook):
             return False
         return True
 
-    async def before_action(self, action: Action) -> Action | Rejection:
+    async def before_action(self, action: Action) -> Action | Rewrite | Rejection:
         tool = _tool_of(action)
         verdicts = await self._fire("PreToolUse", tool, _about(action), action.code)
         self._heed(verdicts)
         if objections := _objections(verdicts, "hook_blocked"):
             return Rejection(objections)
-        for verdict in verdicts:
-            action = dataclasses.replace(action, code=verdict.new_code or action.code)
+        codes = [
+            code for each in verdicts for code in each.new_codes if code and code != action.code
+        ]
+        action = dataclasses.replace(action, code=codes[-1]) if codes else action
+        allowed: Action | Rewrite = Rewrite(action) if codes else action
         asking = [verdict for verdict in verdicts if verdict.asks_user]
         if asking and not self._resources.needs_approval():  # or it is asked anyway
             approved = await self._resources.user.approve(action)
             if isinstance(approved, str):
                 reason = f"{asking[0].message} {approved}".strip()
                 return Rejection(remark("refused", reason=reason).strip())
-            action = approved
+            allowed = allowed if approved == action else approved
         await self._changed_files()  # which are somebody else's work
-        return action
+        return allowed
+
+    def screens_output(self, action: Action) -> bool:
+        return any(hook.screens_output for hook in self._commands)
+
+    async def screen_output(self, outcome: Outcome) -> Rejection | None:
+        action, facts = outcome.action, _about_outcome(outcome)
+        screens = [hook for hook in self._commands if hook.screens_output]
+        self._screened = await self._fire(
+            "PostToolUse", _tool_of(action), facts, action.code, screens
+        )
+        objections = _objections(self._screened, "hook_withholds")
+        return Rejection(objections) if objections else None
 
     async def after_action(self, outcome: Outcome) -> None:
         action, seen = outcome.action, outcome.observation
-        tool, facts = _tool_of(action), {**_about(action), "tool_response": _response(seen)}
+        tool, facts = _tool_of(action), _about_outcome(outcome)
+        screened, self._screened = self._screened, []
         files = await self._changed_files()
-        verdicts = await self._fire("PostToolUse", tool, facts, action.code)
+        others = [hook for hook in self._commands if not hook.screens_output]
+        verdicts = await self._fire("PostToolUse", tool, facts, action.code, others)
         if outcome.failed:
             failure = {**facts, "error": seen.output}
             verdicts += await self._fire("PostToolUseFailure", tool, failure, action.code)
@@ -137,16 +155,15 @@ class UserHooks(Hook):
             self._warn(f"Hooks hear of {MAX_FILES} of the {len(files):,} files that changed.")
         for tool, path in files[:MAX_FILES]:
             verdicts += await self._fire("PostToolUse", tool, {}, path)
-        objections = _objections(verdicts, "hook_objects")
-        self._last_objected_to = bool(objections)
-        if objections:
+        self._last_objections = [each for each in (*screened, *verdicts) if each.objection]
+        if objections := _objections(verdicts, "hook_objects"):
             self._emit(Told(objections))
             self._warn(one_line(objections, 300))
-        self._heed(verdicts)
+        self._heed([*screened, *verdicts])
 
     async def on_answer(self, answer: Answer, step: Step) -> Answer | Rejection:
-        if step.actions and self._last_objected_to:
-            return Rejection(remark("hook_before_answer"))
+        if step.actions and self._last_objections:
+            return Rejection(remark("hook_before_answer"), _cause(self._last_objections))
         event = "Stop" if self._is_main else "SubagentStop"
         if not any(hook.event == event for hook in self._commands):
             return answer
@@ -158,7 +175,7 @@ class UserHooks(Hook):
         if not objections or any(verdict.stop_reason for verdict in verdicts):
             return answer
         self._has_sent_back = True
-        return Rejection(objections)
+        return Rejection(objections, _cause(verdicts))
 
     async def after_compaction(self, before: Sequence[Entry]) -> None:
         await self.start("compact")
@@ -187,11 +204,16 @@ class UserHooks(Hook):
         ]
 
     async def _fire(
-        self, event: str, subject: str, facts: Mapping[str, Any], text: str = ""
+        self,
+        event: str,
+        subject: str,
+        facts: Mapping[str, Any],
+        text: str = "",
+        among: Sequence[HookCommand] | None = None,
     ) -> list[_Verdict]:
         """`subject` is for the matcher. `text` is the action's code, or the changed file's path."""
         verdicts = []
-        for hook in self._commands:
+        for hook in self._commands if among is None else among:
             is_for_it = hook.watches_files or subject not in ("Edit", "Write")
             if hook.event != event or not is_for_it:
                 continue
@@ -291,7 +313,9 @@ def _verdict_in(answer: dict[str, Any], hook: HookCommand) -> _Verdict:
         message=_text(answer.get("systemMessage")) or (reason if asks else ""),
         stop_reason=(_text(answer.get("stopReason")) or reason or "No reason.") if stops else "",
         asks_user=asks,
-        new_code=code if isinstance(code := changed.get("command"), str) else "",
+        new_codes=tuple(
+            code for code in map(changed.get, ("command", "code")) if type(code) is str
+        ),
     )
 
 
@@ -311,6 +335,12 @@ def _objections(verdicts: Sequence[_Verdict], form: str) -> str:
     return shorten("\n".join(dict.fromkeys(said)), 2 * MAX_TOLD)
 
 
+def _cause(verdicts: Sequence[_Verdict]) -> str:
+    first = next(verdict for verdict in verdicts if verdict.objection)
+    said = one_line(first.objection, 200).rstrip(".")
+    return f"The {first.hook} refuses: {said}. Correct it if it is wrong."
+
+
 def _tool_of(action: Action) -> str:
     return "Bash" if action.language == "bash" else "Python"
 
@@ -318,6 +348,10 @@ def _tool_of(action: Action) -> str:
 def _about(action: Action) -> dict[str, Any]:
     python = {} if action.language == "bash" else {"code": action.code}
     return {"tool_input": {"command": action.code, **python}}
+
+
+def _about_outcome(outcome: Outcome) -> dict[str, Any]:
+    return {**_about(outcome.action), "tool_response": _response(outcome.observation)}
 
 
 def _response(seen: Observation) -> dict[str, Any]:

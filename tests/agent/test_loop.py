@@ -134,3 +134,13 @@ def test_each_retry_after_an_overflow_is_smaller_and_keeps_the_task(codeact):
     assert len(sizes) > 3
     assert sizes == sorted(set(sizes), reverse=True)
     assert all(m[0] == retries[0][0] and "THE TASK" in m[1]["content"] for m in retries)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [("pytset -q", "cannot start: "), ("python3 -m pytset", "No module named pytset")],
+)
+def test_a_check_that_cannot_start_is_named_as_the_cause(codeact, command, cause):
+    done = codeact.run(*["done"] * 5, flags=["-q", "--check", command])
+    assert (done.returncode, "stronger" in done.stderr) == (3, False)
+    assert f"--check `{command}`" in done.stderr and cause in done.stderr

@@ -11,7 +11,7 @@ from codeact_cli.core.errors import BlockedError
 from codeact_cli.runtime.configuring import config_for
 from codeact_cli.runtime.runtime import Runtime
 from tests.harness import assert_clear_failure, eventually, of_type
-from tests.scripted import bash, py
+from tests.scripted import Say, bash, py
 
 
 def on(event, command, matcher="", **more):
@@ -264,3 +264,48 @@ async def test_stopping_a_turn_stops_its_hook(codeact, hooks, options, tmp_path)
         await asyncio.wait([asking])
         with pytest.raises(ProcessLookupError):
             os.kill(int(pid), 0)
+
+
+@pytest.mark.parametrize("in_sandbox", [False, True])
+def test_a_hook_gets_its_args_as_they_are(codeact, hooks, in_sandbox):
+    odd = ["a  b", "$HOME; *", "", "it's"]
+    arguments = ["%s|", *odd, "${CLAUDE_PROJECT_DIR}/x y"]
+    codeact.run(
+        "done", flags=hooks(on("SessionStart", "printf", args=arguments, sandbox=in_sandbox))
+    )
+    root = "/workspace" if in_sandbox else codeact.workspace
+    assert "|".join([*odd, f"{root}/x y|"]) in codeact.model.last_told()
+
+
+@pytest.mark.parametrize("actions", ["code", "tools"])
+@pytest.mark.parametrize(
+    "refusal", [says(decision="deny", reason="Hidden."), "{ echo Hidden. >&2; exit 2; }"]
+)
+def test_output_that_geminis_hook_denies_never_reaches_the_model(codeact, hooks, actions, refusal):
+    flags = [*hooks(on("AfterTool", f"! grep -q 42006 || {refusal}")), "--actions", actions]
+    codes = ["echo $((6 * 7001))", "echo $((6 * 7002))"]
+    calls = [Say(calls=[("run_bash", {"code": code})]) for code in codes]
+    codeact.run(*(map(bash, codes) if actions == "code" else calls), "done", flags=flags)
+    assert codeact.run("again", flags=["-c"]).stdout == "again\n"
+    assert codeact.model.last_told(1).endswith("withholds its output: Hidden.")
+    assert codeact.model.last_told(2).endswith("\n42012")
+    assert not any("\n42006" in codeact.model.everything_told(number) for number in range(4))
+
+
+@pytest.mark.parametrize("field", ["command", "code"])
+def test_code_that_a_hook_rewrites_keeps_to_the_allowlist(codeact, hooks, field):
+    changed = {"command": "1", field: "import ctypes"}
+    flags = hooks(on("PreToolUse", says(hookSpecificOutput={"updatedInput": changed})))
+    (seen,) = of_type(codeact.events(py("1"), "done", flags=flags), "observation")
+    assert seen["status"] == "denied" and "ctypes" in seen["output"]
+
+
+@pytest.mark.parametrize(
+    ("event", "reply", "steps"),
+    [("Stop", "done", 30), ("PreToolUse", bash("true"), 30), ("PreToolUse", bash("true"), 2)],
+)
+def test_a_hook_that_always_refuses_is_named_as_the_cause(codeact, hooks, event, reply, steps):
+    flags = [*hooks(on(event, "echo Never. >&2; exit 2", name="wall")), "--max-steps", steps]
+    done = codeact.run(*[reply] * 5, flags=[*flags, "-q"])
+    assert_clear_failure(done, 3, f"{event} hook `wall`", "Never.")
+    assert "stronger" not in done.stderr

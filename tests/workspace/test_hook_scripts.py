@@ -79,3 +79,34 @@ def test_a_wrong_file_is_refused_with_the_cause(tmp_path, text, complaint):
     (file := tmp_path / "hooks.json").write_text(text)
     with pytest.raises(UsageError, match=complaint):
         guarded_hooks(HooksConfig((file,)), tmp_path, print)
+
+
+@pytest.mark.parametrize(
+    ("code", "holds"),
+    [
+        ("git push", True),
+        ("FOO=bar B='a b' git  push", True),
+        ("if true; then git 'push'>log 2>&1; fi", True),
+        ("sudo -u me timeout 5 /usr/bin/git push -f", True),
+        ("bash -c 'cd a && git push'", True),
+        ("git \\\n push", True),
+        ("git -C app push", True),
+        ("x=$(git push)", True),
+        ("$GIT push", True),
+        ("git $what", True),
+        ("git pushy", False),
+        ("echo git push", False),
+        ("A=$B git log --grep push $x", False),
+    ],
+)
+def test_a_condition_holds_for_all_that_may_be_its_command(tmp_path, code, holds):
+    (hook,), *_ = load(tmp_path, {"PreToolUse": [{"command": "true", "if": "Bash(git push *)"}]})
+    assert (hook.admits("Bash", code), hook.seconds) == (holds, 600)
+
+
+def test_a_condition_on_files_holds_and_one_that_never_can_is_named(tmp_path):
+    conditions = ["Edit(/src/**/*.py)", "Edit(a.py)", "Bash(a)|Bash(b)", "Edit(*.md)", "Read(.env)"]
+    table = {"PostToolUse": [{"command": "true", "if": each} for each in conditions]}
+    hooks, _, (notice,) = load(tmp_path, table)
+    assert [hook.admits("Write", "src/a.py") for hook in hooks] == [True, True, True, False]
+    assert "`if` is about Read" in notice.text
