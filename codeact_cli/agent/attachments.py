@@ -85,6 +85,7 @@ class Attacher:
         self._images = images
         self._workspace = workspace
         self._names = {STDIN}
+        self._given: dict[str, Input] = {}  # the latest of each name
 
     async def attach(
         self,
@@ -99,17 +100,20 @@ class Attacher:
             attached.append(data)
         images = tuple(each.image for each in attached if each.image)
         inputs = tuple(each.input for each in attached if each.input)
+        self._given |= {each.name: each for each in inputs}
         return Asked(task, "\n\n".join(each.text for each in attached), images, inputs=inputs)
 
     async def resume(self, happened: Iterable[Event], emit: Sink) -> None:
-        """Put back what earlier turns were given."""
+        """Put back what the turns that stand were given, at a start or after an undo or a redo."""
         asked = await in_thread(lambda: [each for each in happened if isinstance(each, Asked)])
         inputs = {each.name: each for turn in asked for each in turn.inputs}
         self._names.update(inputs)
-        back = [each.path for each in inputs.values() if await self._inputs.send_again(each)]
+        lacking = [each for each in inputs.values() if each != self._given.get(each.name)]
+        self._given |= inputs
+        back = [each.path for each in lacking if await self._inputs.send_again(each)]
         if back:
             emit(Told(prompts.remark("inputs_back", paths=listed(back, 20))))
-        if lost := [each.name for each in inputs.values() if each.path not in back]:
+        if lost := [each.name for each in lacking if each.path not in back]:
             why = f"A session keeps piped data and attached files of up to {byte_size(MAX_KEPT)}"
             emit(Notice(f"{why}. These are gone, so give them again: {listed(lost)}.", "warning"))
 

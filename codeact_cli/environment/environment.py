@@ -150,6 +150,11 @@ class Environment:
             parts.append(f'`pip install NAME` and install("NAME") add a package{asks}.')
         return parts
 
+    def for_reader(self) -> dict[str, str]:
+        """Return variables with which tests still build where every mount is read-only."""
+        target = f"{self._sandbox.backend.folders.scratch}/cargo-target"
+        return {"CARGO_TARGET_DIR": target} if Rust in self._languages else {}
+
     async def ready_for(self, action: Action) -> list[str]:
         """Wait, if the action may need packages. Return what the model has yet to be told."""
         # The worker can move to another version only while it holds no variables.

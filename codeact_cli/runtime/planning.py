@@ -13,9 +13,9 @@ from codeact_cli.core.events import Sink, Told
 from codeact_cli.core.records import Action
 from codeact_cli.runtime.resources import Resources
 from codeact_cli.sandbox.commits import Commits
+from codeact_cli.sandbox.connection import Call, CallError
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.sandbox import Sandbox
-from codeact_cli.sandbox.transfer import copy_inputs
 
 
 class _NothingRuns(Hook):
@@ -23,12 +23,16 @@ class _NothingRuns(Hook):
         return Rejection(remark("plan_without_code"))
 
 
+async def _refuse_install(_: Call) -> None:
+    raise CallError("nothing can be installed during a plan or a review")
+
+
 @contextlib.asynccontextmanager
 async def read_only_twin(resources: Resources, emit: Sink) -> AsyncIterator[Sandbox]:
-    async with resources.sandbox.read_only_twin() as twin:
+    async with resources.sandbox.read_only_twin(resources.environment.for_reader()) as twin:
+        twin.functions[""]["fetch_packages"] = _refuse_install
         workspace = resources.config.workspace
         Commits(twin, workspace, resources.user.allow_commits, emit).offer()  # which refuses
-        await copy_inputs(resources.sandbox, twin)
         yield twin
 
 

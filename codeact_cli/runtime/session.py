@@ -27,6 +27,7 @@ from codeact_cli.runtime.recorder import TurnRecorder
 from codeact_cli.runtime.resources import Resources
 from codeact_cli.runtime.review import NOTHING_TO_REVIEW, for_reviewer, review_task
 from codeact_cli.runtime.turns import TurnTaker
+from codeact_cli.sandbox.inputs import describe_inputs, supply_inputs
 from codeact_cli.sandbox.interpreter import Interpreter, Variable
 from codeact_cli.store.forking import fork
 from codeact_cli.store.outline import PastTurn
@@ -92,8 +93,7 @@ class Session:
             await resources.skills.find()
         if self._recorder:
             await self._recorder.resume()
-            if self._conversation.entries:
-                await self._attacher.resume(self.stored.standing_events(), self._emit)
+            await self._put_inputs_back()
         await self._turns.brief()
         await self._turns.user_hooks.start("resume" if self._conversation.entries else "startup")
         return self
@@ -110,6 +110,8 @@ class Session:
             del self._resources.sandbox.functions[self._name]
             await self._interpreter.discard()
         await self._turns.user_hooks.end("exit")
+        if not self._depth:
+            self._resources.sandbox.inputs.close()
 
     def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:
         """Return the function that ends the subscription."""
@@ -246,15 +248,18 @@ class Session:
         """Take back the last turn's files, variables and messages."""
         async with self._exclusively(may_stop=False):
             await self._needed_recorder().undo()
+            await self._put_inputs_back()
 
     async def rewind(self, number: int, part: events.Part = "all") -> None:
         """Go back to before that turn, counted from 1."""
         async with self._exclusively(may_stop=False):
             await self._needed_recorder().rewind(number, part)
+            await self._put_inputs_back()
 
     async def redo(self) -> None:
         async with self._exclusively(may_stop=False):
             await self._needed_recorder().redo()
+            await self._put_inputs_back()
 
     async def apply(self) -> None:
         """Bring the changes that wait in the copy into the workspace."""
@@ -298,8 +303,10 @@ class Session:
     async def reset(self) -> None:
         """Start a new sandbox. The conversation stays as it is."""
         async with self._exclusively():
-            await self._resources.sandbox.restart()
-            self._emit(events.Told(prompts.remark("reset")))
+            sandbox = self._resources.sandbox
+            await sandbox.restart()
+            await supply_inputs(sandbox)
+            self._emit(events.Told(" ".join([prompts.remark("reset"), *describe_inputs(sandbox)])))
             if self._recorder:
                 await self._recorder.note_reset()
 
@@ -313,6 +320,10 @@ class Session:
                 yield
             finally:
                 self._stoppable = None
+
+    async def _put_inputs_back(self) -> None:
+        if self.stored.log.exists():
+            await self._attacher.resume(self.stored.standing_events(), self._emit)
 
     def _follow(self, event: events.Event) -> None:
         self._conversation.apply(event)

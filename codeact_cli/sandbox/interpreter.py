@@ -18,6 +18,7 @@ from codeact_cli.core.records import Action, Answer, Observation
 from codeact_cli.core.text import one_line, printable, shorten
 from codeact_cli.guest.worker import exact_json
 from codeact_cli.sandbox.connection import Call, CallError, field
+from codeact_cli.sandbox.inputs import describe_inputs, supply_inputs
 from codeact_cli.sandbox.output import Output, usual_size
 from codeact_cli.sandbox.sandbox import Function, Sandbox
 from codeact_cli.wire import messages
@@ -137,13 +138,15 @@ class Interpreter:
         await self.ready()
 
     async def ready(self) -> None:
-        """Wait for the sandbox, and put back the saved variables if they have been lost."""
+        """Wait for the sandbox, and put back the inputs and saved variables that it has lost."""
         await self.sandbox.ready()
+        await supply_inputs(self.sandbox)
         was_replaced = self._losses_seen != self.sandbox.losses
         if was_replaced or self._python_restarted:
             self._losses_seen, self._python_restarted = self.sandbox.losses, False
             recovered = await self.recover(was_replaced) if self.recover else ""
             self._news += [recovered or _NOTHING_SAVED] if recovered or was_replaced else []
+            self._news += describe_inputs(self.sandbox) if was_replaced else []
 
     async def variables(self) -> list[Variable]:
         await self.revive()

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from codeact_cli.network.gateway import Gateway
 from codeact_cli.sandbox.backends import Backend, prepare_backend
 from codeact_cli.sandbox.connection import Call, CallError, Connection, Facts, Services
 from codeact_cli.sandbox.covers import can_guard
+from codeact_cli.sandbox.input_copies import InputCopies
 from codeact_cli.sandbox.mirror import Mirror
 from codeact_cli.sandbox.mounts import (
     OUTER,
@@ -78,7 +79,7 @@ class Sandbox:
         self.has_open_files = False  # whether an action has ever left one open
         self.on_server: Callable[[int], None] | None = None  # gets the port of each that starts
         self.window: Callable[[], int | None] = lambda: None  # of the model that reads its output
-        self.uploads: dict[str, str | None] = {}  # each input's name, with its variable
+        self.inputs = InputCopies()
         self.losses = 0  # how often it has had to be replaced
         self._replacing = asyncio.Lock()
         # What the code of each interpreter may call on the host; under "", any program's.
@@ -145,7 +146,6 @@ class Sandbox:
 
     async def _restart(self, *, is_loss: bool) -> None:
         await self.close()
-        self.uploads.clear()
         self._starting = self._connect(await in_thread(self._survey))
         self.losses += is_loss
         await self.ready()
@@ -168,12 +168,16 @@ class Sandbox:
         return violation
 
     @contextlib.asynccontextmanager
-    async def read_only_twin(self) -> AsyncIterator["Sandbox"]:
-        """Another sandbox like this one, which can change neither the workspace nor a --mount."""
+    async def read_only_twin(self, variables: Mapping[str, str]) -> AsyncIterator["Sandbox"]:
+        """Another sandbox like this one, with further `variables`, whose mounts are read-only."""
         mounts = tuple(shared._replace(writable=False) for shared in self._config.mount)
         config = replace(self._config, read_only=True, mount=mounts)
         twin = Sandbox(config, self._workspace, self._emit, self.gateway)
-        twin.backend, twin.facts, twin._additions = self.backend, self.facts, self._additions
+        twin._additions = Additions(
+            [replace(mount, writable=False) for mount in self._additions.mounts],
+            {**self._additions.variables, **variables},
+        )
+        twin.backend, twin.facts, twin.inputs = self.backend, self.facts, self.inputs
         twin.skills, twin.window = self.skills, self.window
         twin.functions[""] = dict(self.functions[""])
         await self.ready()  # whose mount points the twin uses

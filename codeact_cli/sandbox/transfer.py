@@ -7,11 +7,10 @@ import sys
 from collections.abc import AsyncIterable, AsyncIterator
 from typing import BinaryIO
 
-from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.threads import in_thread
 from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.wire.link import ChannelClosedError
-from codeact_cli.wire.messages import Done, Download, Upload
+from codeact_cli.wire.messages import Done, Upload
 
 _CHUNK = 1024**2
 
@@ -21,6 +20,13 @@ async def upload(
 ) -> str:
     """Write `name` in the scratch folder and return its path, which `variable` will hold too."""
     await sandbox.revive()
+    return await upload_to_current_guest(sandbox, name, chunks, variable)
+
+
+async def upload_to_current_guest(
+    sandbox: Sandbox, name: str, chunks: AsyncIterable[bytes], variable: str | None
+) -> str:
+    """Like `upload`, but a sandbox that has been lost is an error, and is not replaced."""
     path = f"{sandbox.backend.folders.scratch}/{name}"
     with (
         sandbox.explained(f"store {name}"),
@@ -31,23 +37,7 @@ async def upload(
                 await channel.write(chunk)
             await channel.send(Done())
         await channel.expect(Done)
-    if name.startswith("inputs/"):
-        sandbox.uploads[name] = variable
     return path
-
-
-async def copy_inputs(source: Sandbox, target: Sandbox) -> None:
-    """Give `target` the attachments that `source` still has."""
-    for name, variable in source.uploads.items():
-        request = Download(f"{source.backend.folders.scratch}/{name}")
-        with contextlib.suppress(SandboxError):  # the model has removed it
-            await upload(target, name, _downloaded(source, request), variable)
-
-
-async def _downloaded(sandbox: Sandbox, request: Download) -> AsyncIterator[bytes]:
-    with await sandbox.link.open(request) as channel:
-        async for data in channel.data():
-            yield data
 
 
 async def chunks_of(file: BinaryIO) -> AsyncIterator[bytes]:

@@ -1,8 +1,16 @@
 """Piped data and attached files."""
 
 import io
+import os
 import zipfile
+from unittest import mock
 
+import pytest
+
+from codeact_cli.agent.attachments import SentFile
+from codeact_cli.agent.user import User
+from codeact_cli.runtime.configuring import config_for
+from codeact_cli.runtime.runtime import Runtime
 from codeact_cli.sandbox import inputs
 from tests.sandbox.conftest import open_box
 from tests.scripted import bash
@@ -40,6 +48,54 @@ async def test_what_is_too_large_to_keep_still_reaches_the_sandbox(
         sent = await keeper.send_and_keep("stdin", chunks())
         assert await box.prints("wc -c <$CODEACT_STDIN", "bash") == "12"
         assert not await keeper.send_again(sent) and not list(tmp_path.glob("home/inputs/*"))
+        await box.sandbox.restart()
+        assert await box.prints("cat $CODEACT_STDIN", "bash") == "123412341234"
+        box.sandbox.inputs.close()
+
+
+@pytest.fixture
+def open_session(codeact):
+    def opened(**options):
+        config = config_for({"workspace": codeact.workspace, **options})
+        return Runtime().open(config, User(), lambda _: None)
+
+    with mock.patch.dict(os.environ, codeact.environment):
+        yield opened
+
+
+async def piped(data):
+    yield data
+
+
+@pytest.mark.parametrize("no_session", [False, True])
+async def test_they_outlast_a_loss_and_a_reset(open_session, model, no_session):
+    show = "cat $CODEACT_STDIN ${CODEACT_STDIN%/*}/note.txt"
+    async with open_session(no_session=no_session) as session:
+        model.script += ["ok"]
+        await session.ask("go", [SentFile("note.txt", b"pear")], piped=piped(b"plum"))
+        await session._resources.sandbox.close()
+        after_loss = (await session.check(show)).observation.output
+        assert after_loss.startswith("plumpear") and "are back" in after_loss
+        await session.reset()
+        assert (await session.check(show)).observation.output == "plumpear"
+
+
+async def test_they_follow_undo_redo_and_a_fork(open_session, model):
+    async def stdin_of(session):
+        return (await session.check("cat $CODEACT_STDIN")).observation.output
+
+    async with open_session() as session:
+        model.script += ["ok", "ok"]
+        await session.ask("first", piped=piped(b"may"))
+        await session.ask("second", piped=piped(b"june"))
+        await session.undo()
+        assert await stdin_of(session) == "may"
+        await session.redo()
+        assert await stdin_of(session) == "june"
+        await session.clear()
+        fork = await session.fork()
+    async with open_session(resume=fork) as session:
+        assert await stdin_of(session) == "june"
 
 
 def test_a_link_out_of_the_workspace_is_explained_to_the_user(codeact, tmp_path):

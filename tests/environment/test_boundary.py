@@ -7,7 +7,8 @@ import pytest
 
 from codeact_cli.environment import cache
 from tests.environment.registry import pyproject
-from tests.scripted import py
+from tests.harness import of_type
+from tests.scripted import bash, py
 
 PROBE = """import contextlib, glob, os, urllib.request
 found = [str(os.environ)]
@@ -99,6 +100,17 @@ def test_one_workspace_cannot_spoil_another(project, registry):
     seen = project.launch(f"{spoil} /opt/project/downloads/wheels/plum*", "plum")
     assert ("Read-only" in seen[0], seen[1]) == (True, "0")
     assert project.launch("plum", flags=["--read-only"]) == ["plum 1.0"]
+
+
+def test_a_plan_uses_the_environment_and_leaves_nothing_in_it(on_each, registry):
+    registry.add_wheel("plum")
+    on_each.write({"requirements.txt": "plum"})
+    plant = "cd $VIRTUAL_ENV/lib/*/site-packages; echo 'import os; os.mkdir(\"late\")' > a.pth"
+    script = [bash(f"plum; {plant}; pip install pear"), "1. Do it.", bash("plum"), "Done."]
+    events = on_each.codeact.events(*script, flags=["--plan", "--installs", "allow"])
+    planned, done = (event["output"] for event in of_type(events, "observation"))
+    assert planned.startswith("plum 1.0") and "Read-only" in planned and "a plan" in planned
+    assert (done.strip(), on_each.files()) == ("plum 1.0", ["requirements.txt"])
 
 
 @pytest.fixture
