@@ -17,7 +17,7 @@ from codeact_cli.acp.settings import Settings
 from codeact_cli.config.sections import Config
 from codeact_cli.core import events
 from codeact_cli.core.bus import for_user
-from codeact_cli.core.errors import BlockedError, CodeactError, UsageError
+from codeact_cli.core.errors import BlockedError, CodeactError, PartialError, UsageError
 from codeact_cli.core.records import Result
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
@@ -116,6 +116,8 @@ class Thread:
         job.result()
         if result and result.status == "failed":
             raise CodeactError(result.reason)
+        if result and self._held.unsaved:
+            raise PartialError(self._held.unsaved.text)
         if result and result.status == "limit":
             return schema.PromptResponse(stop_reason="max_turn_requests")
         return schema.PromptResponse(stop_reason="end_turn")

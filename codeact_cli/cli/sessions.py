@@ -1,5 +1,6 @@
 """The commands on stored sessions, which need no model."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -69,14 +70,19 @@ def export(
         Literal["md", "html", "ipynb", "py"] | None,
         typer.Option("--format", help="Without it, the suffix of FILE decides, or else md."),
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite FILE if it exists.")] = False,
     workspace: Workspace = None,
 ) -> None:
     """Write a session as Markdown, a web page, a Jupyter notebook, or a script of its actions."""
     from codeact_cli.export import export_to, render
+    from codeact_cli.terminal.sessions import confirm
 
     stored = _find(context, session, workspace)
     if output:
-        export_to(output, stored, kind)
+        if not force and os.path.isfile(output):
+            confirm(f"{output} exists.", "Overwrite it?", "Choose another name")
+            force = True
+        export_to(output, stored, kind, overwrite=force)
     else:
         sys.stdout.buffer.write(render(stored, kind or "md"))
 
@@ -109,7 +115,7 @@ def replay(
 def remove(
     sessions: Annotated[list[str], typer.Argument(metavar="ID...")],
     force: Annotated[
-        bool, typer.Option("--force", "-f", help="Even if a copy has work that is not applied.")
+        bool, typer.Option("--force", "-f", help="Even if it has the only copy of some work.")
     ] = False,
 ) -> None:
     """Remove sessions, with the copies of files and variables that only they need."""

@@ -9,6 +9,16 @@ class ModelError(CodeactError):
     """The model or its provider failed."""
 
 
+class PartialError(CodeactError):
+    """A part of the work was done and stands, and the rest was left out."""
+
+    exit_status = 5
+
+
+class ClashError(CodeactError):
+    """The user's edits and the model's cannot both be honoured, so nothing was changed."""
+
+
 class UsageError(CodeactError):
     """An option, a setting or an input file is wrong."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from codeact_cli.core.records import (
     Action,
@@ -289,6 +289,19 @@ class FilesChanged(Transient):
 class Notice(Transient):
     text: str
     level: Literal["info", "warning", "error"] = "info"
+
+
+@dataclass(frozen=True)
+class Unsaved(Notice):
+    """The work that has just ended is not all on the disk. For a turn, it follows `Finished`."""
+
+    level: Literal["info", "warning", "error"] = "error"
+
+    def amend(self, result: dict[str, Any]) -> dict[str, Any]:
+        """Return the public form of the turn's result, corrected."""
+        if result["status"] == "answered":
+            return {**result, "status": "partial", "reason": self.text}
+        return {**result, "reason": f"{result['reason'] or ''} {self.text}".lstrip()}
 
 
 @dataclass(frozen=True)

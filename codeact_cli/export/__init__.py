@@ -18,15 +18,18 @@ def render(stored: Stored, kind: str) -> bytes:
     return _FORMATS[kind](document_of(stored)).encode(errors="replace")
 
 
-def export_to(path: Path, stored: Stored, kind: str | None = None) -> None:
+def export_to(path: Path, stored: Stored, kind: str | None = None, overwrite: bool = False) -> None:
     if (kind := kind or path.suffix[1:].lower() or "md") not in _FORMATS:
         raise UsageError(f"{path.name} names no format. End it in .md, .html, .ipynb or .py.")
     document = render(stored, kind)
     try:
-        # The sandbox may have left a symlink under that name.
-        with open(
-            path, "wb", opener=lambda p, flags: os.open(p, flags | os.O_NOFOLLOW, 0o666)
-        ) as file:
+        is_stream = path.is_fifo() or path.is_char_device()  # which has nothing to lose
+        with open(path, "wb" if overwrite or is_stream else "xb", opener=_not_following) as file:
             file.write(document)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another name.") from None
+
+
+def _not_following(path: str, flags: int) -> int:
+    """The sandbox may have left a symlink under that name."""
+    return os.open(path, flags | os.O_NOFOLLOW, 0o666)

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from codeact_cli.agent.user import User
 from codeact_cli.config.sections import Config
-from codeact_cli.core.bus import Subscriber
+from codeact_cli.core import events
+from codeact_cli.core.bus import MAIN_AGENT, Envelope, Subscriber
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.threads import in_thread, uninterrupted
 from codeact_cli.runtime.runtime import Runtime
@@ -37,6 +38,7 @@ class HeldSession:
         self.opened: Session | None = None
         self.job: asyncio.Task[Any] | None = None
         self.is_closed = False
+        self.unsaved: events.Unsaved | None = None  # since the last turn ended
         self._runtime = runtime
         self._configure = configure
         self._user = user
@@ -48,8 +50,8 @@ class HeldSession:
 
     @property
     def is_idle(self) -> bool:
-        """Whether it has a sandbox, and no use for it."""
-        return bool(self.opened and not self.job)
+        """Whether it has a sandbox, and no use for it. Resting would lose what is unsaved."""
+        return bool(self.opened and not self.job and not self.unsaved)
 
     async def session(self) -> Session:
         """Open it, if need be. After a failure, the next call tries again."""
@@ -105,9 +107,16 @@ class HeldSession:
             config = await in_thread(self._configure)
             resume = self.id if store.with_id(self.id) else None
             config = config.with_values(resume=resume, continue_=False)
-            opening = self._runtime.open(config, self._user, self._subscriber, id=self.id)
+            opening = self._runtime.open(config, self._user, self._watch, id=self.id)
             self.opened = await self._cleanup.enter_async_context(opening)
             return self.opened
+
+    def _watch(self, envelope: Envelope) -> None:
+        if isinstance(envelope.event, events.Unsaved):
+            self.unsaved = envelope.event
+        elif isinstance(envelope.event, events.Finished) and envelope.agent == MAIN_AGENT:
+            self.unsaved = None
+        self._subscriber(envelope)
 
 
 def _mark_as_seen(task: asyncio.Task[Any]) -> None:

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from codeact_cli.agent import prompts
 from codeact_cli.agent.conversation import Conversation
 from codeact_cli.config.sections import Config
-from codeact_cli.core import events
+from codeact_cli.core import events, home
 from codeact_cli.core.debug import explained
-from codeact_cli.core.errors import SandboxError, UsageError
+from codeact_cli.core.errors import PartialError, SandboxError, UsageError
 from codeact_cli.core.events import Notice, Sink, Told
 from codeact_cli.core.text import counted, listed
 from codeact_cli.core.threads import in_thread, uninterrupted
@@ -52,6 +52,7 @@ class TurnRecorder:
         self._has_checkpoint = False
         self._has_acted = False
         self._mentioned: set[str] = set()
+        self._unsaved: dict[str, OSError] = {}  # the parts of the turn that the disk refused
 
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
@@ -66,6 +67,7 @@ class TurnRecorder:
             self._starting = in_thread(self._checkpoints.start_turn, self._sandbox.folder.hidden)
             self._starting.add_done_callback(lambda taken: taken.cancelled() or taken.exception())
         self._is_in_turn, self._has_checkpoint, self._has_acted = True, False, False
+        self._unsaved.clear()
         try:
             yield
         finally:
@@ -74,6 +76,7 @@ class TurnRecorder:
                 if self._has_acted:
                     await self._save_variables()
                 await uninterrupted(in_thread(self._end_turn))
+            self._report_unsaved()
 
     @contextlib.asynccontextmanager
     async def action(self) -> AsyncIterator[None]:
@@ -144,7 +147,9 @@ class TurnRecorder:
 
     async def note_reset(self) -> None:
         if self._log.history.state:
+            self._unsaved.clear()
             await self._save_variables()
+            self._report_unsaved()
 
     def close(self) -> None:
         in_thread(self._checkpoints.close)  # the kernel takes a while to let go of its watches
@@ -152,21 +157,29 @@ class TurnRecorder:
     async def _move(self, move: Callable[[SessionLog, Sink], None]) -> None:
         """If it stops halfway, the conversation and the variables follow as far as it came."""
         history = self._log.history
-        before = history.turns
+        before, partial, left = history.turns, None, ""
         try:
             await in_thread(move, self._log, self._emit)
+        except PartialError as error:  # it came to its end, so the model must still be told
+            partial = error
         finally:
             await self._replay()
             if any(turn.acted for turn in set(before) ^ set(history.turns)):
-                await self._put_variables_back()
+                left = await self._put_variables_back()
         for remark in await in_thread(list, self._how_files_differ()):
             self._emit(Told(remark))
+        if partial:
+            raise partial
+        if left:
+            raise PartialError("That is only partly done, since some variables were not put back.")
 
-    async def _put_variables_back(self) -> None:
+    async def _put_variables_back(self) -> str:
+        """Return those that were left, in words."""
         history, unsaved = self._log.history, "all of them, as that state was not saved"
         if left := await self._restore(history.state) if history.state_is_current else unsaved:
             self._warn(f"These variables could not be put back, and are left: {left}.")
             self._emit(Told(prompts.remark("variables_left", names=left)))
+        return left
 
     def _how_files_differ(self) -> Iterator[str]:
         """From what the conversation says of them, just after a rewind or a fork. Blocks."""
@@ -186,6 +199,7 @@ class TurnRecorder:
             uncovered = await asyncio.shield(self._starting)
         except OSError as error:
             self._warn(f"Undo will not cover this turn's files: no checkpoint ({error.strerror}).")
+            self._unsaved["the checkpoint for undo"] = error
         else:
             self._has_checkpoint = True
             if new := [name for name in uncovered if name not in self._mentioned]:
@@ -220,9 +234,19 @@ class TurnRecorder:
             self._warn(f"An action's changes could not be recorded for undo: {error.strerror}.")
 
     def _end_turn(self) -> None:
-        with contextlib.suppress(OSError):  # which the log has reported
-            if late := as_files(self._checkpoints.end_turn(self._has_checkpoint)):
-                self._emit(Notice(f"The turn also changed {describe(late)}."))
+        try:
+            late = as_files(self._checkpoints.end_turn(self._has_checkpoint))
+        except OSError as error:
+            self._unsaved["the record of the turn"] = error
+            return
+        if late:
+            self._emit(Notice(f"The turn also changed {describe(late)}."))
+
+    def _report_unsaved(self) -> None:
+        if error := next(iter(self._unsaved.values()), None):
+            what = " and ".join(self._unsaved)
+            cause = f"Could not save {what} in {home.data_folder()}: {error.strerror}."
+            self._emit(events.Unsaved(f"{cause} Mend that, or work with --no-session."))
 
     async def _save_variables(self) -> None:
         try:
@@ -230,7 +254,7 @@ class TurnRecorder:
         except SandboxError as error:
             self._warn(str(error))
         except OSError as error:
-            self._warn(f"Could not save variables: {error.strerror}.")
+            self._unsaved["the variables"] = error
         else:
             self._emit(events.Saved(state))
 

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
+from codeact_cli.core.events import Unsaved
 from codeact_cli.core.threads import in_thread
 from codeact_cli.store.log import Log, read_records
 
@@ -43,6 +44,19 @@ class Journal:
         self._count(event)
         self._wake_readers()
 
+    def append_result(self, result: Event) -> Event:
+        """Return the result as clients get it, which says so if the disk refused the events."""
+        try:
+            self._log.append(result)
+        except OSError as error:
+            self._log.unwritten.pop()
+            cause = f"Could not save the turn's events in {self._path.parent}: {error.strerror}."
+            self.append(result := Unsaved(cause).amend(result))
+        else:
+            self._count(result)
+            self._wake_readers()
+        return result
+
     def close(self, *, forget: bool) -> None:
         if self.is_closed:
             return
@@ -58,13 +72,19 @@ class Journal:
         It ends when `is_last` says so of the id that it has reached, or the journal is closed.
         """
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
-            await in_thread(collections.deque, itertools.islice(file, after + 1), 0)
+            place = min(after, self._last_written)  # the id of the last event read from the file
+            await in_thread(collections.deque, itertools.islice(file, place + 1), 0)
             while not is_last(after):
                 news, events = self._news, []
-                for line in file.readlines(_BATCH):
-                    if not is_last(after):
-                        events.append(_framed(after := after + 1, line))
-                if events:
+                lines = file.readlines(_BATCH)
+                numbered = enumerate(lines, place + 1)
+                if not lines:  # what a full disk keeps back is sent from memory
+                    numbered = enumerate(self._log.unwritten, self._last_written + 1)
+                place += len(lines)
+                for id, line in numbered:
+                    if id > after and not is_last(after):
+                        events.append(_framed(after := id, line))
+                if events or lines:
                     yield b"".join(events)
                     await asyncio.sleep(0)  # a long replay must let others through
                 elif self.is_closed:
@@ -73,6 +93,10 @@ class Journal:
                     with contextlib.suppress(OSError):
                         self._log.append()  # what a full disk has kept back
                     yield b": ping\n\n"
+
+    @property
+    def _last_written(self) -> int:
+        return self.last_id - len(self._log.unwritten)
 
     def _count(self, event: Event) -> None:
         self.last_id += 1

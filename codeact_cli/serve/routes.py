@@ -17,7 +17,14 @@ from codeact_cli import __version__
 from codeact_cli.agent.attachments import SentFile
 from codeact_cli.agent.schema import Schema
 from codeact_cli.core.debug import explained
-from codeact_cli.core.errors import CodeactError, ModelError, SandboxError, UsageError
+from codeact_cli.core.errors import (
+    ClashError,
+    CodeactError,
+    ModelError,
+    PartialError,
+    SandboxError,
+    UsageError,
+)
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.runtime.holding import BusyError
@@ -34,7 +41,7 @@ _REFUSALS: dict[int | str, str] = {
     401: "The token is missing or wrong.",
     403: "The Host, the Origin or a path is not the server's own.",
     404: "There is no such session, or no such question.",
-    409: "The session is busy, or has nothing of the kind to do.",
+    409: "The session is busy or has nothing to do, or the work clashes or is only partly done.",
     413: TOO_LARGE,
     429: "The server has all the sessions that --max-sessions allows.",
     503: "No sandbox or no model could be had, or the server is stopping.",
@@ -206,9 +213,13 @@ async def show_document(request: Request) -> dict[str, Any]:
 
 async def _change(session: ServedSession, work: Callable[[Session], Awaitable[None]]) -> Any:
     try:
-        return {"notices": await session.change(work)}
-    except UsageError as error:
-        raise HTTPException(409, str(error)) from None
+        await session.change(work)
+    except CodeactError as error:
+        outcome = "partial" if isinstance(error, PartialError) else "failed"
+        is_conflict = isinstance(error, UsageError | ClashError | PartialError)
+        body = {"error": str(error), "outcome": outcome, "notices": session.take_notices()}
+        return Json(body, 409 if is_conflict else _status_of(error))
+    return {"outcome": "whole", "notices": session.take_notices()}
 
 
 def _attached(body: shapes.NewTurn, workspace: Path) -> list[Path | SentFile]:
@@ -244,8 +255,11 @@ async def _refuse(request: Request, error: Exception) -> Response:
         if error.status_code == 405:  # the framework would name only the path's first route
             response.headers["Allow"] = ", ".join(_methods_of(request.scope["path"]))
         return response
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
-    return refusal(status, str(explained(error)))
+    return refusal(_status_of(error), str(explained(error)))
+
+
+def _status_of(error: Exception) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
 
 
 def _methods_of(path: str) -> list[str]:

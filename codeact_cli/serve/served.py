@@ -14,7 +14,7 @@ from codeact_cli.agent.hooks import Hook
 from codeact_cli.config.sections import Config
 from codeact_cli.core import events
 from codeact_cli.core.bus import for_user
-from codeact_cli.core.errors import BlockedError, UsageError
+from codeact_cli.core.errors import BlockedError, PartialError, UsageError
 from codeact_cli.core.public import public_form, result_fields
 from codeact_cli.core.records import Result
 from codeact_cli.core.threads import in_thread
@@ -37,14 +37,10 @@ _CUT_OFF = Result("interrupted", reason="The server was killed during this turn.
 class Turn:
     after: int  # the id of the event before its first
     last_id: int | None = None
-    result: Result = field(default_factory=lambda: Result("interrupted"))
+    result_event: Event = field(default_factory=lambda: _result_event(Result("interrupted")))
     refusal: BaseException | None = None  # why it never began
     is_decided: asyncio.Event = field(default_factory=asyncio.Event)  # whether it begins
     is_over: asyncio.Event = field(default_factory=asyncio.Event)
-
-    @property
-    def result_event(self) -> Event:
-        return _result_event(self.result)
 
 
 class ServedSession:
@@ -89,9 +85,15 @@ class ServedSession:
             raise turn.refusal
         return turn
 
-    async def change(self, work: Callable[[Session], Awaitable[None]]) -> list[str]:
-        """Do something between turns, and return the notices that no client has had yet."""
+    async def change(self, work: Callable[[Session], Awaitable[None]]) -> None:
+        """Do something between turns."""
+        earlier = self.held.unsaved
         await self._do(work)
+        if self.held.unsaved and self.held.unsaved is not earlier:
+            raise PartialError(self.held.unsaved.text)
+
+    def take_notices(self) -> list[str]:
+        """Return those that no client has had yet."""
         untold = [self._untold.popleft() for _ in tuple(self._untold)]
         self._untold.extend(event for event in untold if event["type"] != "notice")
         return [event["text"] for event in untold if event["type"] == "notice"]
@@ -124,7 +126,9 @@ class ServedSession:
             self._begin(self._turn)
         elif self._turn and isinstance(event, events.Finished):
             self._begin(self._turn)
-            self._turn.result = event.result
+            self._turn.result_event = _result_event(event.result)
+        elif self._turn and isinstance(event, events.Unsaved):
+            self._turn.result_event = event.amend(self._turn.result_event)
         elif isinstance(event, events.SessionStarted):
             self._heading = public_form(event) or {}
         elif public := public_form(event) or _streamed_form(event):
@@ -144,17 +148,17 @@ class ServedSession:
                 self.journal.append(self._untold.popleft())
 
     def _end(self, turn: Turn, job: asyncio.Task[Result]) -> None:
-        """The result waits until now, so that a client who has it knows that the turn is saved."""
+        """The result waits until now, so that it can say whether the turn is saved."""
         self._turn, self.last_used = None, time.monotonic()
         failure = None if job.cancelled() else job.exception()
         if isinstance(failure, BlockedError):  # a result, as in `codeact run`
-            turn.result = Result.of(failure)
+            turn.result_event = _result_event(Result.of(failure))
         elif failure and not turn.is_decided.is_set():
             turn.refusal = failure
             turn.is_decided.set()
             return
         self._begin(turn)
-        self.journal.append(turn.result_event)
+        turn.result_event = self.journal.append_result(turn.result_event)
         turn.last_id = self.journal.last_id
         turn.is_over.set()
 

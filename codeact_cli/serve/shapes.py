@@ -78,7 +78,7 @@ class Result(BaseModel):
     """The `result` event of `--json`."""
 
     type: Literal["result"]
-    status: Ending
+    status: Ending | Literal["partial"]
     answer: Any
     steps: int
     input_tokens: int
@@ -98,8 +98,11 @@ class Diff(BaseModel):
 
 
 class Notices(BaseModel):
+    outcome: Literal["whole"]
     notices: list[str] = Field(description="What was done, as the REPL would say it.")
 
 
 class Error(BaseModel):
     error: str = Field(description="The cause and the remedy.")
+    outcome: Literal["partial", "failed"] | None = Field(None, description="For undo and the like.")
+    notices: list[str] = Field([], description="What an undo or the like did before it ended.")

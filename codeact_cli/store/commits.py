@@ -76,8 +76,14 @@ class Branches:
         return stamps
 
 
-def move_commits(workspace: Path, moves: Sequence[Committed], forwards: bool, emit: Sink) -> None:
-    """Doing so twice is harmless. The commits stay in git's own log of where a branch has been."""
+def move_commits(
+    workspace: Path, moves: Sequence[Committed], forwards: bool, emit: Sink
+) -> list[str]:
+    """Return what was left, in words. Doing so twice is harmless.
+
+    The commits stay in git's own log of where a branch has been.
+    """
+    left = []
     found = repository.nearest(workspace) if moves else None
     for move in moves if forwards else reversed(moves):
         branch = move.ref.removeprefix("refs/heads/")
@@ -89,8 +95,10 @@ def move_commits(workspace: Path, moves: Sequence[Committed], forwards: bool, em
             _move_branch(found, move, forwards)
         except GitError as error:
             emit(Notice(f"Left {what}: {error}.", "warning"))
+            left.append(what)
         else:
             emit(Notice(f"{'Brought' if forwards else 'Took'} back {what}."))
+    return left
 
 
 def _move_branch(target: Repository, move: Committed, forwards: bool) -> None:

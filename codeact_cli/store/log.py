@@ -22,21 +22,24 @@ class Log:
         status = os.fstat(self._file)
         self.last_alive = status.st_mtime  # of the writer before this one
         self._size = status.st_size
-        self._unwritten = b""
+        self.unwritten: list[bytes] = []  # the lines that wait for room on the disk
+        self._missing_line_end = b""
         if self._size and os.pread(self._file, 1, self._size - 1) != b"\n":
             self._mend_last_line(path)
 
     def append(self, *records: dict[str, Any]) -> None:
         """If this fails, as on a full disk, the records go out with the next ones."""
-        self._unwritten += "".join(f"{exact_json.dumps(each)}\n" for each in records).encode()
+        self.unwritten += (f"{exact_json.dumps(each)}\n".encode() for each in records)
+        data = self._missing_line_end + b"".join(self.unwritten)
         try:
             written = 0
-            while written < len(self._unwritten):
-                written += os.write(self._file, self._unwritten[written:])
+            while written < len(data):
+                written += os.write(self._file, data[written:])
         except OSError:
             os.ftruncate(self._file, self._size)
             raise
-        self._size, self._unwritten = self._size + written, b""
+        self._size += written
+        self.unwritten, self._missing_line_end = [], b""
 
     def sync(self) -> None:
         os.fsync(self._file)
@@ -57,7 +60,7 @@ class Log:
             self._size -= len(last)
             os.ftruncate(self._file, self._size)
         else:
-            self._unwritten = b"\n"
+            self._missing_line_end = b"\n"
 
 
 def read_records(path: Path) -> Iterator[Any]:

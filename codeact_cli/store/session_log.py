@@ -106,11 +106,13 @@ class SessionLog:
         try:
             self._write()
         except OSError as error:
-            if not was_behind:
-                warning = (
-                    f"The session cannot be saved in {home.data_folder()}: {error.strerror}. "
-                    "Work goes on, and is saved as soon as that is mended."
-                )
+            warning = (
+                f"The session cannot be saved in {home.data_folder()}: {error.strerror}. "
+                "Work goes on, and is saved as soon as that is mended."
+            )
+            if isinstance(event, events.Cleared):  # it comes between turns, so no turn reports it
+                self._notify(events.Unsaved(warning))
+            elif not was_behind:
                 self._notify(events.Notice(warning, "warning"))
 
     def open(self) -> Log:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from codeact_cli.core import events
-from codeact_cli.core.errors import CodeactError, UsageError
+from codeact_cli.core.errors import ClashError, CodeactError, PartialError, UsageError
 from codeact_cli.core.text import counted, listed, one_line
 from codeact_cli.store.commits import move_commits
 from codeact_cli.store.history import History, Turn
@@ -15,7 +15,7 @@ from codeact_cli.workspace.applying import carry_out
 from codeact_cli.workspace.changes import Change, as_files, describe, from_rows, net
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.objects import Objects
-from codeact_cli.workspace.planning import HOLDS_OTHERS, Plan, plan
+from codeact_cli.workspace.planning import HOLDS_OTHERS, Plan, inspect, plan
 
 
 def changes_of(turn: Turn, objects: Objects) -> list[Change]:
@@ -49,9 +49,13 @@ def beyond_undo(changes: list[Change]) -> list[Change]:
 
 
 def undo_turn(log: SessionLog, emit: events.Sink, part: events.Part = "all") -> None:
-    """Take back the last turn of which that part stands. Like the next two, it blocks."""
-    if not _finish_undo(log, emit):
-        _move_turn(log, emit, "undo", part, time.time_ns())
+    """Take back the last turn of which that part stands.
+
+    Like the next two, it blocks, and raises PartialError at its end if it left something out.
+    """
+    unfinished = _unfinished_undo(log)
+    part = unfinished.part if unfinished else part
+    require_whole("undo", _move_turn(log, emit, "undo", part, time.time_ns()))
 
 
 def rewind(log: SessionLog, emit: events.Sink, first: Turn, part: events.Part = "all") -> None:
@@ -60,22 +64,32 @@ def rewind(log: SessionLog, emit: events.Sink, first: Turn, part: events.Part = 
     for reach in history.back_to(first, part):
         if reach.files:
             changes_of(reach.turn, log.objects)  # if it is pruned, refuse now and not halfway
-    was_cut_short = _finish_undo(log, emit)
-    when = history.undone_at if was_cut_short else time.time_ns()
+    missed, when = [], time.time_ns()
+    if unfinished := _unfinished_undo(log):
+        missed += _move_turn(log, emit, "undo", unfinished.part, when)
     for _ in history.back_to(first, part):
-        _move_turn(log, emit, "undo", part, when)
+        missed += _move_turn(log, emit, "undo", part, when)
     if part == "files" and first.origin:
         emit(_inherited(first))
+        missed.append("the files of the turns before the fork")
     elif history.undone_at != when:
         emit(events.Notice("The files of those turns have been taken back already."))
+    require_whole("undo", missed)
 
 
 def redo(log: SessionLog, emit: events.Sink) -> None:
     """Bring back all that the last undo or rewind took."""
     when = log.history.undone_at
-    _move_turn(log, emit, "redo", "all", time.time_ns())
+    missed = _move_turn(log, emit, "redo", "all", time.time_ns())
     while when and log.history.undone_at == when:
-        _move_turn(log, emit, "redo", "all", time.time_ns())
+        missed += _move_turn(log, emit, "redo", "all", time.time_ns())
+    require_whole("redo", missed)
+
+
+def require_whole(kind: events.MoveKind, missed: list[str]) -> None:
+    if missed:
+        what = listed(list(dict.fromkeys(missed)), 20)
+        raise PartialError(f"The {kind} is only partly done. It left out {what}.")
 
 
 def numbered(stored: Stored, history: History, number: int) -> Turn:
@@ -98,26 +112,45 @@ def left_by_moves(log: SessionLog) -> list[str]:
     return [path for path, why in left.items() if why != HOLDS_OTHERS]
 
 
+def only_copies(stored: Stored) -> list[str]:
+    """The paths of the files that its undos replaced or removed, and that have not come back."""
+    log = SessionLog.read_only(stored)
+    replaced: set[tuple[str, str]] = set()  # each path with a content that it had
+    for move in log.history.kept:
+        if not (isinstance(move, events.Moving) and log.objects.has(move.plan)):
+            continue
+        steps = read_plan(move.plan, log.objects).steps
+        if move.kind == "undo":
+            replaced |= {(s.path, s.old.content) for s in steps if s.old and s.old.is_file}
+        returned = {step.new.content for step in steps if step.new}
+        replaced = {(path, content) for path, content in replaced if content not in returned}
+
+    def is_only_copy(path: str, content: str) -> bool:
+        current, _ = inspect(Folder(stored.workspace), path)
+        return log.objects.has(content) and not (current and current.content == content)
+
+    return sorted({path for path, content in replaced if is_only_copy(path, content)})
+
+
 def _inherited(turn: Turn) -> events.Notice:
     where = f"“{one_line(turn.title, 60)}” ran before the fork, in session {turn.origin}"
     return events.Notice(f"{where}, so what it did to the files stays.")
 
 
-def _finish_undo(log: SessionLog, emit: events.Sink) -> bool:
-    """Return whether there was one that had been cut short."""
-    if not (move := log.history.unfinished_move) or move.kind != "undo":
-        return False
-    _move_turn(log, emit, "undo", move.part, time.time_ns())
-    return True
+def _unfinished_undo(log: SessionLog) -> events.Moving | None:
+    move = log.history.unfinished_move
+    return move if move and move.kind == "undo" else None
 
 
 def _move_turn(
     log: SessionLog, emit: events.Sink, kind: events.MoveKind, part: events.Part, when: int
-) -> None:
+) -> list[str]:
+    """Return what was left out, in words."""
     history, forwards = log.history, kind == "redo"
     if not (reach := history.to_redo if forwards else history.to_undo(part)):
         raise UsageError(f"There is no turn to {kind}.")
     turn, name, done = reach.turn, "", Plan()
+    missed: list[str] = []
 
     def changes() -> list[Change]:
         own = undoable(changes_of(turn, log.objects))
@@ -132,7 +165,7 @@ def _move_turn(
     with finishing(kind):
         if reach.files:
             name, done = move_files(log, kind, log.folder, changes, emit, part)
-            move_commits(log.stored.workspace, turn.commits, forwards, emit)
+            missed = done.missed + move_commits(log.stored.workspace, turn.commits, forwards, emit)
         emit(events.Redone(name, when) if forwards else events.Undone(name, when, part))
         log.sync()
     only = "" if reach.conversation else "the files of "
@@ -144,6 +177,8 @@ def _move_turn(
         emit(_inherited(turn))
     if reach.files and (turn.is_unrecorded or (turn.acted and not turn.checkpoint)):
         emit(events.Notice("Not all its changes to files were recorded.", "warning"))
+        missed.append("the changes that were not recorded")
+    return missed
 
 
 def move_files(
@@ -153,6 +188,7 @@ def move_files(
     changes: Callable[[], list[Change]],
     emit: events.Sink,
     part: events.Part = "all",
+    stops_at_clash: bool = False,
 ) -> tuple[str, Plan]:
     """Return the stored plan's name and its outcome. A move that was cut short is finished instead.
 
@@ -162,6 +198,8 @@ def move_files(
         name, planned = unfinished.plan, read_plan(unfinished.plan, log.objects)
     else:
         planned = plan(changes(), folder, log.objects)
+        if stops_at_clash and planned.clashes:
+            raise ClashError("; ".join(_by_reason(planned.clashes)))
         name = log.objects.add_json(vars(planned))
         log.objects.sync()
         emit(events.Moving(name, kind, time.time_ns(), part))
@@ -197,9 +235,14 @@ def report(what_was_done: str, name: str, done: Plan, emit: events.Sink) -> None
         emit(events.Notice(f"What it replaced or removed is kept: codeact recover {name[:8]}"))
     around = {path.rpartition("/")[0] for path in done.left}
     left = {p: why for p, why in done.left.items() if not (why == HOLDS_OTHERS and p in around)}
+    for group in _by_reason(left):
+        emit(events.Notice(f"Left, as {group}.", "warning"))
+
+
+def _by_reason(left: dict[str, str]) -> Iterator[str]:
     for reason in dict.fromkeys(left.values()):
         paths = [path for path, why in left.items() if why == reason]
-        emit(events.Notice(f"Left, as {reason}: {listed(paths, 20)}.", "warning"))
+        yield f"{reason}: {listed(paths, 20)}"
 
 
 def _reversed(changes: list[Change]) -> list[Change]:

@@ -6,13 +6,13 @@ from typing import Literal
 
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import events, home
-from codeact_cli.core.errors import UsageError
+from codeact_cli.core.errors import ClashError, UsageError
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import Stored
-from codeact_cli.store.undoing import changes_of, finishing, move_files, report
+from codeact_cli.store.undoing import changes_of, finishing, move_files, report, require_whole
 from codeact_cli.workspace.changes import Change, as_files, by_path, describe, from_rows, net
 from codeact_cli.workspace.copying import copy_tree, remove_tree
-from codeact_cli.workspace.diffs import unified
+from codeact_cli.workspace.diffs import diffed, unified
 from codeact_cli.workspace.folder import Folder, is_within
 from codeact_cli.workspace.planning import Plan, inspect
 from codeact_cli.workspace.survey import survey
@@ -61,19 +61,27 @@ class WorkingCopy:
         return [change._replace(zone="ignored") if change.zone else change for change in changes]
 
     def apply(self) -> None:
+        """A clash with the user's own edits stops it before it writes anything."""
         guarded = self._copied.protected
         with finishing("apply"):
             pending = self.pending()
             refused = {c.path: "it is protected" for c in pending if is_within(c.path, guarded)}
             allowed = [change for change in pending if change.path not in refused]
-            name, done = self._move("apply", allowed, self.folder, self._original)
+            try:
+                name, done = self._move("apply", allowed, self.folder, self._original)
+            except ClashError as clash:
+                raise ClashError(
+                    f"Nothing was applied, as {clash}. Make each the same in the workspace and "
+                    f"in the copy, which is in {self.folder.root}, and apply again."
+                ) from None
             done.left.update(refused)
-            base = self._base()
-            base.advance(change for change in pending if change.path not in done.left)
+            base, missed = self._base(), set(done.missed)
+            base.advance(change for change in pending if change.path not in missed)
             self._rebase(base, guarded)
         report("Applied the copy", name, done, self._emit)
-        if done.left:
+        if missed:
             self._emit(events.Notice(f"The copy is in {self.folder.root}."))
+        require_whole("apply", done.missed)
 
     def discard(self) -> None:
         with finishing("discard"):
@@ -81,6 +89,7 @@ class WorkingCopy:
             name, done = self._move("discard", backwards, self._original, self.folder)
             self._rebase(self._base(), self._copied.protected)
         report("Reset the copy", name, done, self._emit)
+        require_whole("discard", done.missed)
 
     def _move(
         self, kind: events.MoveKind, changes: list[Change], source: Folder, target: Folder
@@ -96,7 +105,9 @@ class WorkingCopy:
             self._rebase(self._base(), self._copied.protected)
             _, rest = move_files(self._log, kind, target, lambda: changes, self._emit)
             return name, Plan(first.steps + rest.steps, rest.left)
-        return move_files(self._log, kind, target, lambda: changes, self._emit)
+        return move_files(
+            self._log, kind, target, lambda: changes, self._emit, stops_at_clash=kind == "apply"
+        )
 
     def _with_digests(self, changes: list[Change]) -> list[Change]:
         """A large file is known by its digest too, since it is compared with the user's own."""
@@ -123,6 +134,10 @@ class WorkingCopy:
 
 
 def session_diff(log: SessionLog, extent: Extent) -> Iterator[str]:
+    yield from unified(session_changes(log, extent), log.objects)
+
+
+def session_changes(log: SessionLog, extent: Extent) -> list[Change]:
     """On a copy, all that waits to be applied takes the place of a turn's changes. Blocks.
 
     The whole session's diff has a file more than once if somebody else edited it between turns.
@@ -132,13 +147,12 @@ def session_diff(log: SessionLog, extent: Extent) -> Iterator[str]:
         inherited = history.forked and history.forked.unapplied
         every = from_rows(objects.read_json(inherited)) if inherited else []
         every += [change for turn in history.in_files for change in changes_of(turn, objects)]
-        yield from unified((c for chain in by_path(every).values() for c in chain), objects)
-    elif history.copied:
-        yield from unified(WorkingCopy(log, lambda _: None).pending(), objects)
-    else:
-        turns = reversed(history.in_files[-1:] if extent == "last_turn" else history.in_files)
-        diffs = (list(unified(net(changes_of(turn, objects)), objects)) for turn in turns)
-        yield from next(filter(None, diffs), ())
+        return [change for chain in by_path(every).values() for change in chain]
+    if history.copied:
+        return WorkingCopy(log, lambda _: None).pending()
+    turns = reversed(history.in_files[-1:] if extent == "last_turn" else history.in_files)
+    of_turns = (net(changes_of(turn, objects)) for turn in turns)
+    return next((changes for changes in of_turns if any(diffed(changes))), [])
 
 
 def unapplied(stored: Stored) -> str:

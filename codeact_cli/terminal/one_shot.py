@@ -11,7 +11,7 @@ from codeact_cli.agent.user import User
 from codeact_cli.config.sections import Config
 from codeact_cli.core.bus import for_user
 from codeact_cli.core.debug import explained
-from codeact_cli.core.errors import UsageError
+from codeact_cli.core.errors import PartialError, UsageError
 from codeact_cli.core.events import Finished, Notice, Sink
 from codeact_cli.core.records import Result
 from codeact_cli.core.streams import reserve_stdout
@@ -43,7 +43,11 @@ async def run_task(argument: str | None, flags: Mapping[str, Any]) -> int:
         if not output.result:
             output(Finished(Result("interrupted")))
         raise
-    return result.exit_status or int(output.failed_to_write)
+    finally:
+        output.end()
+    if result.exit_status or output.failed_to_write:
+        return result.exit_status or 1
+    return PartialError.exit_status if output.unsaved else 0
 
 
 async def _run(argument: str | None, config: Config, output: RunOutput) -> Result:
@@ -57,6 +61,7 @@ async def _run(argument: str | None, config: Config, output: RunOutput) -> Resul
     has_data = reads_stdin and argument not in (None, "-") and _is_piped()
     async with Runtime().open(config, user, for_user(output)) as session:
         result = await session.ask(task, files, piped=_read_data(output) if has_data else None)
+        output.end()
         if session.status.is_on_copy:
             output.offer_copy(await session.diff(), session.status.id)
         return result

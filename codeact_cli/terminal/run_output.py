@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TextIO
 
 from codeact_cli.core import events
-from codeact_cli.core.public import public_form
+from codeact_cli.core.public import public_form, result_fields
 from codeact_cli.core.records import Result
 from codeact_cli.core.text import printable
 from codeact_cli.guest.worker import exact_json
@@ -25,6 +25,7 @@ class RunOutput:
         self._stdout = stdout
         self.result: Result | None = None
         self.failed_to_write = False
+        self.unsaved: events.Unsaved | None = None
 
     @functools.cached_property
     def screen(self) -> "StreamScreen":
@@ -39,10 +40,13 @@ class RunOutput:
         return Transcript(self.screen, shows_answer=False)
 
     def __call__(self, event: events.Event) -> None:
-        if self._json:
+        if self._json and not (self.result or isinstance(event, events.Finished)):
             self._json(event)
         if isinstance(event, events.Finished):
             self._finish(event)
+        elif isinstance(event, events.Unsaved):
+            self.unsaved = event
+            self.transcript.say(event.text, "red")
         elif isinstance(event, events.Replied) and event.step == 0 and (self._quiet or self._json):
             self._show_plan(event.text)
         elif self._quiet:
@@ -51,6 +55,12 @@ class RunOutput:
             isinstance(event, events.Notice | events.Working) and not self._is_afterword(event)
         ):
             self.transcript(event)
+
+    def end(self) -> None:
+        """Print the result of --json, which has waited to say whether the turn is saved."""
+        if self._json and self.result:
+            line = {"type": "result", **result_fields(self.result)}
+            self._json.print(self.unsaved.amend(line) if self.unsaved else line)
 
     def _is_afterword(self, event: events.Event) -> bool:
         return bool(self.result) and getattr(event, "level", "info") == "info"
@@ -100,7 +110,11 @@ class JsonLines:
         self._ended = False
 
     def __call__(self, event: events.Event) -> None:
-        if self._ended or not (line := public_form(event)):
+        if line := public_form(event):
+            self.print(line)
+
+    def print(self, line: dict[str, Any]) -> None:
+        if self._ended:
             return
         lines = [line]
         if self._held is not None:

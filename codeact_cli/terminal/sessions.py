@@ -7,15 +7,19 @@ from pathlib import Path
 
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import events
-from codeact_cli.core.errors import UsageError
+from codeact_cli.core.errors import PartialError, UsageError
 from codeact_cli.core.text import counted, listed, one_line, printable
 from codeact_cli.store import pruning, shelf, store, timeline
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import Stored
-from codeact_cli.store.working_copy import WorkingCopy, session_diff, unapplied
+from codeact_cli.store.undoing import only_copies
+from codeact_cli.store.working_copy import WorkingCopy, session_changes, unapplied
 from codeact_cli.terminal.diffs import coloured
 from codeact_cli.terminal.layout import minute
 from codeact_cli.terminal.screen import PlainConsole
+from codeact_cli.workspace.diffs import unified
+from codeact_cli.workspace.folder import Folder
+from codeact_cli.workspace.patches import Patch
 
 
 def session_rows(sessions: Iterable[Stored], title_size: int = 60) -> list[tuple[str, ...]]:
@@ -36,11 +40,17 @@ def show_diff(config: WorkspaceConfig, reference: str | None, whole: bool) -> No
     else:
         lack = "no turn to show"
         stored = timeline.newest(config.workspace, lambda h: bool(h.in_files or h.copied), lack)
-    lines = session_diff(timeline.for_reading(stored, _warn), "session" if whole else "last_turn")
+    log = timeline.for_reading(stored, _warn)
+    changes = session_changes(log, "session" if whole else "last_turn")
     if sys.stdout.isatty():
-        PlainConsole(sys.stdout, soft_wrap=True).print(coloured(list(lines)))
-    else:  # exactly, so that `patch` can take it
-        sys.stdout.buffer.writelines(os.fsencode(f"{line}\n") for line in lines)
+        lines = list(unified(changes, log.objects))
+        PlainConsole(sys.stdout, soft_wrap=True).print(coloured(lines))
+        return
+    patch = Patch(stored.workspace, log.objects, [log.folder, Folder(stored.workspace)])
+    sys.stdout.buffer.writelines(os.fsencode(f"{line}\n") for line in patch.lines(changes))
+    if patch.incomplete:
+        lacking = listed(patch.incomplete, 20)
+        raise PartialError(f"The patch lacks these files, as no copy of them is kept: {lacking}.")
 
 
 def settle_copy(config: WorkspaceConfig, reference: str | None, *, keep: bool) -> None:
@@ -72,9 +82,10 @@ def recover(reference: str, folder: Path | None) -> None:
 
 def remove_sessions(references: list[str], force: bool) -> None:
     sessions = list(dict.fromkeys(map(store.find, references)))
-    for stored in [] if force else sessions:
-        if waiting := unapplied(stored):
-            _confirm(f"Session {stored.id} has work that is not applied: {waiting}.", stored.id)
+    for stored in sessions:
+        SessionLog.check_free(stored)
+        if not force:
+            _confirm_losses(stored)
     for stored in sessions:
         SessionLog.remove(stored)
         print(f"Removed {stored.id}.")
@@ -86,13 +97,24 @@ def say(event: events.Event) -> None:
         print(printable(event.text))
 
 
-def _confirm(problem: str, session: str) -> None:
+def confirm(problem: str, question: str, remedy: str) -> None:
+    """Raise UsageError, unless the user is at a terminal and says yes."""
     if sys.stdin and sys.stdin.isatty():
-        print(f"{problem} Remove it all the same? [y/N] ", end="", file=sys.stderr, flush=True)
+        print(f"{problem} {question} [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() in ("y", "yes"):
             return
-        problem = "Nothing was removed."
-    raise UsageError(f"{problem} Keep it with `codeact apply {session}`, or add --force.")
+        problem = "Nothing was changed."
+    raise UsageError(f"{problem} {remedy}, or add --force.")
+
+
+def _confirm_losses(stored: Stored) -> None:
+    question = "Remove it all the same?"
+    if waiting := unapplied(stored):
+        problem = f"Session {stored.id} has work that is not applied: {waiting}."
+        confirm(problem, question, f"Keep it with `codeact apply {stored.id}`")
+    if stored.format <= store.FORMAT and (paths := only_copies(stored)):
+        problem = f"Session {stored.id} has the only copy of what undo replaced: {listed(paths)}."
+        confirm(problem, question, "Get it back with `codeact recover` first")
 
 
 def _warn(event: events.Event) -> None:

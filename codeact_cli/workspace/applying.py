@@ -12,7 +12,7 @@ from codeact_cli.workspace import writing
 from codeact_cli.workspace.changes import Change, Version
 from codeact_cli.workspace.folder import Folder, is_within, open_regular
 from codeact_cli.workspace.objects import Objects, sync_files
-from codeact_cli.workspace.planning import EDITED, HOLDS_OTHERS, Plan, inspect
+from codeact_cli.workspace.planning import EDITED, FOLDER_IN_THE_WAY, HOLDS_OTHERS, Plan, inspect
 
 _CHUNK = 1024**2
 
@@ -58,7 +58,7 @@ class _Mover:
                 if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY):
                     raise OSError(error.errno, error.strerror, step.path) from None
                 if error.errno == errno.ENOTEMPTY:
-                    self._skip(step, HOLDS_OTHERS)
+                    self._skip(step, FOLDER_IN_THE_WAY if step.new else HOLDS_OTHERS)
                 elif work == self._put:  # for the others, it is not there yet or has gone already
                     self._skip(step, EDITED)
 

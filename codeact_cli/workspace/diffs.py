@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from codeact_cli.core.records import FileChange, FileDiff
 from codeact_cli.workspace.changes import Change, Version, as_files, net
@@ -15,13 +15,33 @@ _CONTEXT = 3
 _FILES_PREVIEWED = 5
 _LINES_PREVIEWED = 60  # shared among those files
 
+# Gives the lines that carry a binary file's contents, or None if they cannot be had.
+BinaryPatch = Callable[[Change], Iterator[str] | None]
 
-def unified(changes: Iterable[Change], objects: Objects) -> Iterator[str]:
+
+def unified(
+    changes: Iterable[Change],
+    objects: Objects,
+    prefix: str = "",
+    binary_patch: BinaryPatch = lambda _: None,
+) -> Iterator[str]:
     """Lines without their ends. Bytes that are not UTF-8 are surrogates, as in `os.fsdecode`."""
+    for change in diffed(changes):
+        if _changes_type(change):
+            # git takes a change between a file and a symlink only as a removal and an addition.
+            parts = [change._replace(new=None), change._replace(old=None)]
+        else:
+            parts = [change]
+        for part in parts:
+            yield from _one_file(part, objects, prefix, binary_patch)
+
+
+def diffed(changes: Iterable[Change]) -> Iterator[Change]:
+    """Those that a diff shows, which knows no folders and no ignored files."""
     for change in changes:
         old, new = (v if v and not v.is_folder else None for v in (change.old, change.new))
         if old != new and not change.zone:
-            yield from _one_file(change.path, old, new, objects)
+            yield Change(change.path, old, new)
 
 
 def previews(
@@ -51,9 +71,16 @@ def text_lines(version: Version | None, objects: Objects) -> list[bytes] | None:
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 
+def _changes_type(change: Change) -> bool:
+    """Whether a file became a symlink, or a symlink a file."""
+    return len({version.is_file for version in change.versions if not version.is_folder}) > 1
+
+
 def _preview(file: FileChange, change: Change, objects: Objects, most: int) -> FileDiff:
     lines = list(unified([change], objects))
     start = next((n for n, line in enumerate(lines) if line.startswith("@@")), len(lines) - 1)
+    if change.new and _changes_type(change):
+        return FileDiff(file, 0, 0, (f"Now a {'file' if change.new.is_file else 'symlink'}",), 0)
     marks = Counter(line[0] for line in lines[start:])
     shown = () if file.change == "deleted" else tuple(lines[start : start + most])
     folded = max(len(lines) - start - most, 0) if shown else 0
@@ -61,8 +88,9 @@ def _preview(file: FileChange, change: Change, objects: Objects, most: int) -> F
 
 
 def _one_file(
-    path: str, old: Version | None, new: Version | None, objects: Objects
+    change: Change, objects: Objects, prefix: str, binary_patch: BinaryPatch
 ) -> Iterator[str]:
+    path, old, new = prefix + change.path, change.old, change.new
     old_name, new_name = _quoted(f"a/{path}"), _quoted(f"b/{path}")
     yield f"diff --git {old_name} {new_name}"
     if old and new and old.mode != new.mode:
@@ -76,9 +104,10 @@ def _one_file(
     names = old_name if old else "/dev/null", new_name if new else "/dev/null"
     before, after = text_lines(old, objects), text_lines(new, objects)
     if before is None or after is None:
-        yield f"Binary files {names[0]} and {names[1]} differ"
+        yield from binary_patch(change) or [f"Binary files {names[0]} and {names[1]} differ"]
     elif before != after:
-        yield from (f"--- {names[0]}", f"+++ {names[1]}")
+        for mark, name in zip(("---", "+++"), names, strict=True):
+            yield f"{mark} {name}\t" if " " in name else f"{mark} {name}"  # the tab ends the name
         for hunk in _hunks(edits(before, after)):
             yield from _hunk_lines(hunk, before, after)
 

@@ -17,10 +17,12 @@ from codeact_cli.workspace.objects import Objects
 
 EDITED = "it has been edited since"
 HOLDS_OTHERS = "it holds other files"
+FOLDER_IN_THE_WAY = "a folder with other files is in its place"
 NO_COPY = "no copy of it was kept"
 _NO_FOLDER = "its folder is gone"
 _HAS_NAMESAKE = "its name differs only in case from that of another"
 _MAY_HOLD = "it may hold what could not be put in place"
+_CLASHES = (EDITED, FOLDER_IN_THE_WAY, _NO_FOLDER, _HAS_NAMESAKE)
 
 
 @dataclass
@@ -28,6 +30,16 @@ class Plan:
     # In order of path. Each goes from the version that is there, and both its versions are stored.
     steps: list[Change] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)  # each path with the reason
+
+    @property
+    def missed(self) -> list[str]:
+        """The work that is left out. A folder that stays for the sake of other files is none."""
+        return [path for path, why in self.left.items() if why != HOLDS_OTHERS]
+
+    @property
+    def clashes(self) -> dict[str, str]:
+        """The paths that are left because of what somebody else did, each with the reason."""
+        return {path: why for path, why in self.left.items() if why in _CLASHES}
 
 
 class _ObstacleError(Exception):
@@ -149,7 +161,7 @@ class _Planner:
         for path in sorted(self._steps, reverse=True):
             _, old, new, *_ = self._steps[path]
             if old and old.is_folder and not (new and new.is_folder) and self._stays_filled(path):
-                self._leave(path, HOLDS_OTHERS)
+                self._leave(path, FOLDER_IN_THE_WAY if new else HOLDS_OTHERS)
         going = {folded(path) for path, step in self._steps.items() if not step.new}
         for path in sorted(self._steps):
             if not self._steps[path].old and folded(path) not in going and self._is_taken(path):

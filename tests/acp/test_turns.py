@@ -172,3 +172,13 @@ async def test_under_copy_a_diff_names_the_copy(editor, codeact):
         assert edit["locations"] == [{"path": str(codeact.home / "sessions" / session / "copy/a")}]
         await editor.command(session, "/apply")
     assert (codeact.workspace / "a").read_text() == "1\n"
+
+
+async def test_a_partial_undo_is_an_error_that_names_what_was_left(editor, codeact):
+    async with editor.running():
+        session = await editor.open()
+        await editor.command(session, "!echo model | tee a b")
+        (codeact.workspace / "a").write_text("mine")
+        with pytest.raises(acp.RequestError, match="It left out a"):
+            await editor.command(session, "/undo")
+    assert [path.name for path in codeact.workspace.iterdir()] == ["a"]

@@ -55,9 +55,11 @@ def test_a_copy_changes_nothing_until_it_is_applied(codeact):
     assert codeact.model.last_told().endswith("new")
 
     (codeact.workspace / "b").write_text("mine\n")
-    assert "edited since: b" in codeact("apply").stdout
+    assert "edited since: b" in codeact("apply").stderr
+    (codeact.workspace / "b").write_text("old\n")
+    assert codeact("apply").returncode == 0
     contents = {path.name: path.read_text().strip() for path in codeact.workspace.iterdir()}
-    assert contents == {"a": "new", "b": "mine", "c": "newer", ".codeactignore": "old"}
+    assert contents == {"a": "new", "b": "new", "c": "newer", ".codeactignore": "old"}
     codeact("apply", "--discard")
     assert codeact("diff").stdout == ""
 

@@ -26,7 +26,8 @@ def test_undo_takes_back_the_turns_commits_and_redo_returns_them(codeact, git, f
 def test_commits_that_something_was_built_on_are_named_and_left(codeact, git, building):
     codeact.run(COMMIT, "ok", flags=["--git-commit"])
     before = git(f"{building}; git rev-parse HEAD")
-    assert "Left 2 commits on main" in codeact("undo").stdout
+    done = codeact("undo")
+    assert (done.returncode, "Left 2 commits on main" in done.stdout) == (5, True)
     assert git("git rev-parse HEAD; cat a") == f"{before}\n1"
 
 

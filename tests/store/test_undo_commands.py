@@ -69,7 +69,7 @@ def test_a_file_from_a_mount_is_named_and_stays(codeact, tmp_path):
     (inbox / "scan").write_text("only")
     done = codeact.run(bash("mv /in/scan ."), "ok", flags=["--mount", f"{inbox}:/in:rw"])
     assert f"cannot bring back 1 file: {inbox}/scan (deleted)" in done.stderr
-    codeact("undo")
+    assert codeact("undo").returncode == 5
     assert files(codeact.workspace) == {"scan": "only"}
 
 

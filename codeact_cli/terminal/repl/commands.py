@@ -11,7 +11,7 @@ from rich.text import Text
 
 from codeact_cli.config.forms import MODULE, PORT
 from codeact_cli.config.sections import EFFORTS
-from codeact_cli.core.errors import UsageError
+from codeact_cli.core.errors import PartialError, UsageError
 from codeact_cli.core.records import Action
 from codeact_cli.core.text import byte_size, one_line
 from codeact_cli.core.threads import in_thread
@@ -270,7 +270,11 @@ async def _rewind(repl: ReplContext, number: str) -> None:
     turns = await (await repl.session()).turns()
     turn = await choosing.turn(repl.keyboard, turns, _turn_number(number))
     if turn and (part := await choosing.part(repl.keyboard, turns[turn.number - 1 :])):
-        await (await _to_the_end(repl)).rewind(turn.number, part)
+        try:
+            await (await _to_the_end(repl)).rewind(turn.number, part)
+        except PartialError:
+            repl.keyboard.offer(as_typed(turn.opening))
+            raise
         repl.keyboard.offer(as_typed(turn.opening))
 
 

@@ -15,7 +15,7 @@ from codeact_cli import __version__
 from codeact_cli.config.sections import Config
 from codeact_cli.core import home
 from codeact_cli.core.debug import explained
-from codeact_cli.core.errors import UsageError
+from codeact_cli.core.errors import PartialError, UsageError
 from codeact_cli.core.records import Action
 from codeact_cli.runtime.configuring import config_for
 from codeact_cli.terminal.dialog import ReplDialog
@@ -103,6 +103,8 @@ class Repl:
                 await self._context.ask(line)
         except NotStartedError:
             pass
+        except PartialError as error:
+            self._transcript.say(str(error), "yellow")
         except Exception as error:  # even a bug in codeact must not cost the user their variables
             self._transcript.say(str(explained(error)), "red")
 
