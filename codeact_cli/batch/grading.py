@@ -3,27 +3,31 @@
 import re
 from decimal import Decimal
 
+from codeact_cli.batch.numerals import in_ascii, plain_numeral
+
 # Digits that are part of a name, as in q3 or v1.2, are no number.
 _NUMBER = re.compile(
-    r"(?<![\w.])(-?)[$€£]?((?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w|\.\d)"
+    r"(?<![\w.])(-?)[$€£]?((?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
+    r"(?:e[-+]?\d{1,4})?)(?!\w|\.\d)",
+    re.I,
 )
 _CHANGES_MEANING = re.compile(r"(\bnot|n't)\s+\W?\d|\d\s+(hundred|thousand|[mb]illion)\b", re.I)
-_NUMERAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")  # but 007 is a name
 _DECORATION = " .!\"'`*"
 
 
 def matches(expected: float | Decimal | str, answer: str, task: str = "") -> bool:
-    if isinstance(expected, str) and not _NUMERAL.fullmatch(expected):
-        return _is_text(_plain(expected), _plain(answer))
+    answer, task = in_ascii(answer), in_ascii(task)
+    if not (numeral := plain_numeral(expected) if isinstance(expected, str) else str(expected)):
+        return _is_text(_plain(in_ascii(str(expected))), _plain(answer))
     if _CHANGES_MEANING.search(answer):
         return False
     given = _numbers(answer)
     given = given - _numbers(task) or given  # a sentence may repeat the question's figures
-    return len(given) == 1 and _is_number(Decimal(str(expected)), given.pop())
+    return len(given) == 1 and _is_number(Decimal(numeral), given.pop())
 
 
 def _numbers(text: str) -> set[Decimal]:
-    found = _NUMBER.findall(re.sub("[−–]", "-", text))
+    found = _NUMBER.findall(text)
     return {Decimal(sign + digits.replace(",", "")) for sign, digits in found}
 
 

@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from codeact_cli.batch.numerals import without_grouping
 from codeact_cli.guest.worker import exact_json
 
 Placed = tuple[str, Any]  # where a record is, with the record or the ValueError in its place
 _DELIMITERS = ",;\t"
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-_WITH_COMMA = re.compile(r"-?(\d+|[1-9]\d{0,2}([. \xa0\u202f]\d{3})+),\d+")
 
 
 def records_in(text: str, suffix: str) -> Iterator[Placed]:
@@ -87,16 +86,6 @@ def _value(name: str, cell: str, delimiter: str) -> Any:
         return int(cell.removesuffix(".0"))
     if name == "files":
         return _parsed(cell)
-    return _number(cell, delimiter) if name == "expect" else cell
-
-
-def _number(cell: str, delimiter: str) -> str:
-    """Spreadsheets part cells with semicolons where the comma is the decimal mark."""
-    if _GROUPED.fullmatch(cell):
-        if delimiter != "," and _WITH_COMMA.fullmatch(cell):
-            choices = f"{cell.replace(',', '')} or {cell.replace(',', '.')}"
-            raise ValueError(f"`expect` is {cell}, which may be either. Write {choices}")
-        return cell.replace(",", "")
-    if delimiter != "," and _WITH_COMMA.fullmatch(cell):
-        return re.sub(r"[^\d,-]", "", cell).replace(",", ".")
+    if name == "expect":  # spreadsheets part cells with semicolons where the comma is decimal
+        return without_grouping(cell, comma_may_be_decimal=delimiter != ",")
     return cell

@@ -15,14 +15,21 @@ from codeact_cli.guest.worker import exact_json
 
 Line = dict[str, Any]
 _NUMBERS = ("steps", "input_tokens", "output_tokens", "cost", "seconds")
-_OURS = ("passed", "status", "answer", "reason", "session", "retry", "fingerprint", "tasks_file")
+_OURS = (
+    *("passed", "status", "answer", "reason", "session", "retry", "fingerprint", "tasks_file"),
+    *("model", "run_options"),
+)
 _Z = 1.96
 _VERDICTS = {True: "pass", False: "FAIL", None: "-"}
 
 
 def read_results(path: Path) -> dict[str, Line]:
     """By id, and without the answers, which may be large."""
-    results = {}
+    return {str(line["id"]): {**line, "answer": None} for _, line in each_result(path)}
+
+
+def each_result(path: Path) -> Iterator[tuple[int, Line]]:
+    """Each with the number of its line."""
     for number, text in _numbered_lines(path):
         try:
             line = exact_json.loads(text)
@@ -34,8 +41,7 @@ def read_results(path: Path) -> dict[str, Line]:
             raise UsageError(
                 f"{path}, line {number}, is not a result. Remove it, or name another file."
             )
-        results[str(line["id"])] = {**line, "answer": None}
-    return results
+        yield number, line
 
 
 def own_fields(task: Task) -> Line:

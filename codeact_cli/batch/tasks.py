@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path, PurePosixPath
 from typing import Any, cast
 
+from codeact_cli.batch.numerals import plain_numeral
 from codeact_cli.batch.records import records_in
 from codeact_cli.config.sources import read_user_file
 from codeact_cli.core.errors import UsageError
@@ -101,6 +102,8 @@ def _task(record: Any, folder: Path) -> Task:
     }
     if unmet := [demand for demand, is_met in demands.items() if not is_met]:
         raise ValueError(unmet[0])
+    if isinstance(expect, str):
+        expect = plain_numeral(expect) or expect
     source = (folder / os.path.expanduser(workspace)).resolve() if workspace else None
     own = {name: value for name, value in record.items() if name not in _FIELDS}
     return Task(cast(Id, id), record["task"], files or {}, source, expect, check, own)

@@ -15,11 +15,12 @@ from codeact_cli.batch.results import (
     grouped,
     is_final,
     own_fields,
-    read_results,
     still_true,
     up_to_date,
 )
 from codeact_cli.batch.runner import Runner
+from codeact_cli.batch.runs import Run, buried, read_runs, run_of
+from codeact_cli.batch.setups import Setup, setup_of
 from codeact_cli.batch.tasks import Task, fingerprints, read_tasks
 from codeact_cli.config.sections import Config, TerminalConfig
 from codeact_cli.core import events
@@ -28,6 +29,7 @@ from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import counted, listed, one_line, printable
 from codeact_cli.core.threads import from_any_thread, in_thread
 from codeact_cli.guest.worker import exact_json
+from codeact_cli.model.choice import choose_name
 from codeact_cli.store.log import Log
 from codeact_cli.terminal.layout import columns
 from codeact_cli.terminal.screen import PlainConsole, StreamScreen
@@ -39,9 +41,13 @@ async def run_batch(source: Path, target: Path, keep: Path | None, config: Confi
     tasks = read_tasks(source)
     if target.exists() and not target.is_file():
         raise UsageError(f"{target} is not a regular file. Name one; --json prints results too.")
-    earlier = read_results(target) if target.exists() else {}
+    runs = await in_thread(read_runs, target) if target.exists() else []
+    notices: list[events.Event] = []
+    config = config.with_values(model=await choose_name(config.model, notices.append))
+    setup = await in_thread(setup_of, config)
+    earlier = run_of(setup, runs) or Run(setup)
     digests = await in_thread(fingerprints, tasks, source)
-    results = still_true(earlier, digests)
+    results = still_true(earlier.results, digests)
     tasks_file = os.path.relpath(source.resolve(), target.resolve().parent)
     due = [
         task for task in tasks if str(task.id) not in results or not is_final(results[str(task.id)])
@@ -52,28 +58,51 @@ async def run_batch(source: Path, target: Path, keep: Path | None, config: Confi
     ):
 
         def record(task: Task, line: Line) -> None:
-            line |= own_fields(task)
+            line |= own_fields(task) | {"model": setup.model, "run_options": setup.options}
             line |= {"fingerprint": digests[str(task.id)], "tasks_file": tasks_file}
-            try:
-                log.append(line)
-            except OSError as error:
-                raise UsageError(
-                    f"Cannot write {target}: {error.strerror}. Free some space."
-                ) from None
+            _append(log, target, line)
             results[str(line["id"])] = {**line, "answer": None}
             display.show_result(line)
 
         runner = Runner(config, keep, from_any_thread(display))
-        if changed := [id for id in earlier if id not in results]:
+        for notice in notices:
+            display(notice)
+        if runs and not earlier.results:
+            whose = _difference(runs[-1].setup, setup)
+            display.say(f"The results in {target} are {whose}, so none is reused.", "yellow")
+        # A reader takes the last line for each id, so that must be this run's.
+        done = {str(task.id) for task in tasks} - {str(task.id) for task in due}
+        _append(log, target, *await in_thread(buried, earlier, done, runs, target))
+        if changed := [id for id in earlier.results if id not in results]:
             display.say(f"These have changed, and are run again: {listed(changed)}.", "yellow")
         if due:
             await runner.run(due, record)
     summary = figures([results[str(task.id)] for task in tasks if str(task.id) in results])
-    display.say(" · ".join(f"{name} {summary[name]}" for name in ("tasks", "passed", "total cost")))
+    shown = (f"{name} {summary[name]}" for name in ("tasks", "passed", "total cost"))
+    display.say(" · ".join([str(setup.model), *shown]))
     if runner.exit_status:
         cause = "--max-cost was reached" if runner.exit_status == 3 else "Some tasks could not run"
         display.say(f"{cause}. Run the same command again to do what is missing.", "red")
     return runner.exit_status
+
+
+def _difference(earlier: Setup, now: Setup) -> str:
+    if earlier.model != now.model:
+        return f"from {earlier.model or 'an unknown model'}"
+    return f"from other options ({listed(_options_that_differ([earlier, now]), 10)})"
+
+
+def _options_that_differ(setups: list[Setup]) -> list[str]:
+    known = [setup.options for setup in setups if setup.options is not None]
+    names = sorted({name for options in known for name in options})
+    return [name for name in names if any(each.get(name) != known[0].get(name) for each in known)]
+
+
+def _append(log: Log, target: Path, *lines: Line) -> None:
+    try:
+        log.append(*lines)
+    except OSError as error:
+        raise UsageError(f"Cannot write {target}: {error.strerror}. Free some space.") from None
 
 
 def _open(target: Path) -> Log:
@@ -130,14 +159,21 @@ class _Display(Progress):
 
 
 def print_report(paths: list[Path], fields: list[str]) -> None:
-    stored = [read_results(path) for path in paths]
-    runs = list(map(up_to_date, stored, paths))
+    names, setups, stored, runs = [], [], [], []
+    for path in paths:
+        in_file = read_runs(path) or [Run(Setup(None, None))]
+        for number, each in enumerate(in_file, 1):
+            names.append(one_line(str(path), 200) + (f" ({number})" if in_file[1:] else ""))
+            setups.append(each.setup)
+            stored.append(each.results)
+            runs.append(up_to_date(each.results, path))
     groupings = {field: grouped(runs, field) for field in fields}
     console = PlainConsole(sys.stdout, width=None if sys.stdout.isatty() else 1000)
-    names, summaries = (
-        [one_line(str(p), 200) for p in paths],
-        [figures(run.values()) for run in runs],
-    )
+    differing = _options_that_differ(setups)
+    summaries = [
+        _described(setup, differing) | figures(run.values())
+        for setup, run in zip(setups, runs, strict=True)
+    ]
     console.print(
         columns([["", *names], *([row, *(s[row] for s in summaries)] for row in summaries[0])])
     )
@@ -155,6 +191,14 @@ def print_report(paths: list[Path], fields: list[str]) -> None:
         console.print("\nThe runs do not hold the same tasks, so compare their figures with care.")
     if rows := [[one_line(id, 80), *verdicts] for id, *verdicts in differences(runs)]:
         console.print("", columns([[f"{len(rows)} differ", *names], *rows]))
+
+
+def _described(setup: Setup, options: list[str]) -> dict[str, str]:
+    rows = {"model": setup.model or "unknown"}
+    for name in options:
+        is_known = setup.options is not None
+        rows[f"--{name}"] = (setup.options or {}).get(name, "default" if is_known else "unknown")
+    return {one_line(name, 60): one_line(str(value), 200) for name, value in rows.items()}
 
 
 def _in_brief(lines: list[Line]) -> str:

@@ -40,6 +40,12 @@ def results(codeact):
         (-3, "\u20133", True),
         (5, "5 million", False),
         (42, "It is not 42", False),
+        ("2.5e-05", "0.000025", True),
+        ("2.5e-05", "0.000035", False),
+        (0.000025, "2.5E-05", True),
+        ("１２", "12", True),
+        (-1.5, "－１．５", True),
+        ("10²", "102", False),
         ("Paris", "**paris**.", True),
         ("Paris", "The capital is Paris.", True),
         ("Paris", "London, Rome or Paris", False),
@@ -145,6 +151,29 @@ def test_tasks_are_read_as_people_save_them(tmp_path, name, encoding):
 
 
 @pytest.mark.parametrize(
+    ("delimiter", "cell", "expect"),
+    [
+        (",", "2.5e-05", "0.000025"),
+        (",", "1.2E+03", "1200"),
+        (";", "2,5E-05", "0.000025"),
+        (",", "－１，２００．５０", "-1200.50"),
+        (",", "٤٢", "42"),
+        (",", "\u22123", "-3"),
+        (",", "+.5", "0.5"),
+        (",", "1\u202f200.5", "1200.5"),
+        (";", "1'200,5", "1200.5"),
+        (",", "007", "007"),
+        (",", "Ｔｏｋｙｏ", "Ｔｏｋｙｏ"),
+    ],
+)
+def test_an_expected_number_is_read_however_it_is_written(tmp_path, delimiter, cell, expect):
+    (path := tmp_path / "tasks.csv").write_text(
+        "id,task,expect\n1,t,".replace(",", delimiter) + cell
+    )
+    assert read_tasks(path)[0].expect == expect
+
+
+@pytest.mark.parametrize(
     ("content", "words"),
     [
         (b"id;task;expect\n1;t;1,200", "line 2: `expect` is 1,200.*1200 or 1.200"),
@@ -182,3 +211,45 @@ def test_own_fields_are_kept_and_a_changed_task_loses_its_verdict(codeact, tmp_p
     codeact.model.requests.clear()
     assert "passed 3/3" in codeact("batch", tasks, "-o", "out.jsonl").stderr
     assert len(codeact.model.requests) == 2
+
+
+def test_a_result_is_reused_only_for_the_same_model_and_options(codeact, tmp_path):
+    tasks = write(tmp_path / "tasks.jsonl", {"id": 1, "task": "t", "expect": 7, "model": "own"})
+    codeact.model.fallback = lambda request: "7" if request["model"] == "good" else "8"
+
+    def batch(model, *flags):
+        codeact.model.requests.clear()
+        done = codeact("batch", tasks, "-o", "out.jsonl", "-m", f"openai/{model}", *flags)
+        last = results(codeact)[1]
+        assert (done.returncode, last["model"], last["task_model"]) == (0, f"openai/{model}", "own")
+        assert f"passed {last['passed']:d}/1" in done.stderr
+        return len(codeact.model.requests), last["passed"]
+
+    assert batch("good") == (1, True)
+    assert batch("bad") == (1, False)
+    assert batch("good", "--jobs", 2, "--max-cost", 9) == (0, True)
+    assert batch("good", "--temperature", 1, "--env", "TOKEN=made-up") == (1, True)
+    assert "made-up" not in (codeact.workspace / "out.jsonl").read_text()
+    report = " ".join(codeact("report", "out.jsonl").stdout.split())
+    assert "model openai/good openai/bad openai/good" in report
+    assert "--temperature default default 1.0" in report
+    assert "passed 1/1 (100%) 0/1 (0%) 1/1 (100%)" in report
+
+
+def test_results_that_name_no_model_are_reused_if_their_sessions_name_this_one(codeact, tmp_path):
+    tasks = write(tmp_path / "tasks.jsonl", {"id": 1, "task": "t", "expect": 7})
+    codeact.model.fallback = lambda _: "7"
+    codeact("batch", tasks, "-o", "out.jsonl")
+    old = {k: v for k, v in results(codeact)[1].items() if k not in ("model", "run_options")}
+
+    def requests(line, *flags):
+        codeact.model.requests.clear()
+        before = write(codeact.workspace / "out.jsonl", line).read_text()
+        assert "1/1" in codeact("report", "out.jsonl").stdout
+        assert codeact("batch", tasks, "-o", "out.jsonl", *flags).returncode == 0
+        assert (codeact.workspace / "out.jsonl").read_text().startswith(before)
+        return len(codeact.model.requests)
+
+    assert requests({**old, "model": "the task's own"}) == 0
+    assert requests(old, "-m", "openai/other") == 1
+    assert requests({**old, "session": None}) == 1
