@@ -99,6 +99,10 @@ def replay(
     call_tools: Annotated[
         bool, typer.Option("--call-tools", help="Call tools again, whatever that does.")
     ] = False,
+    files: Annotated[
+        list[Path] | None,
+        typer.Option("--file", "-f", metavar="FILE", help="Use this in place of an attached file."),
+    ] = None,
     **flags: Any,
 ) -> None:
     """Run a session's actions on a copy of today's files, with no model, and compare the output."""
@@ -108,7 +112,8 @@ def replay(
     stored = _find(context, session, flags["workspace"])
     workspace = flags["workspace"] or context.obj["workspace"] or stored.workspace
     config = plain_config(context, {**flags, "workspace": workspace})
-    raise typer.Exit(run_until_signalled(report_replay(stored, config, keep, call_tools)))
+    paths = [Path(os.path.expanduser(p)).absolute() for p in files or context.obj["file"] or ()]
+    raise typer.Exit(run_until_signalled(report_replay(stored, config, keep, call_tools, paths)))
 
 
 @app.command("rm")

@@ -16,6 +16,7 @@ from codeact_cli.store.store import Stored
 class Request:
     text: str
     inputs: tuple[Input, ...] = ()
+    workspace_files: tuple[str, ...] = ()  # those that were attached
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def _parts_of(happened: Iterable[events.Event]) -> Iterator[Part]:
     for event in happened:
         match event:
             case events.Asked(text):
-                yield Request(text, _inputs(event))
+                yield Request(text, _inputs(event), _workspace_files(event))
             case events.Told(text, True):
                 yield Request(text)
             case events.Replied(text=text):
@@ -100,6 +101,13 @@ def _inputs(asked: events.Asked) -> tuple[Input, ...]:
     """Sessions of version 0.1.0 mention piped data only in their words to the model."""
     piped = re.search(r"(?m)^The piped input, in \$CODEACT_STDIN = (\S+)", asked.attachments)
     return asked.inputs or ((Input(STDIN, piped[1]),) if piped else ())
+
+
+def _workspace_files(asked: events.Asked) -> tuple[str, ...]:
+    """The log names these only in its words to the model."""
+    endings = r" \([\d,]+ bytes| is empty\.$| is .*of [\d,]+ bytes\.$| holds:$"
+    paths = re.findall(rf"(?m)^The attached file ([^/\n].*?)(?:{endings})", asked.attachments)
+    return tuple(path for path in paths if ".." not in Path(path).parts)
 
 
 def _without_actions(reply: str) -> list[ReplyLine]:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from codeact_cli.core.records import STDIN, Action, Answer, Input, Observation
 from codeact_cli.core.text import shorten
 from codeact_cli.core.threads import in_thread
 from codeact_cli.environment.environment import Environment
+from codeact_cli.export.attached import put_in_copy, todays_files
 from codeact_cli.export.failures import what_ran
 from codeact_cli.export.parts import Document, Ending, Request, Run, document_of, without_answer
 from codeact_cli.guest.worker import exact_json
@@ -60,6 +61,7 @@ class Choices:
     piped: AsyncIterator[bytes] | None = None  # in place of the session's own piped data
     keep: Path | None = None  # a new folder for the copy, which is then not removed
     calls_tools: bool = False
+    files: Sequence[Path] = ()  # in place of those that were attached
 
 
 async def replay(
@@ -68,15 +70,19 @@ async def replay(
     choices: Choices,
     emit: Sink,
     report: Callable[[Comparison], None],
-) -> None:
+) -> list[str]:
+    """Return the inputs, such as piped data, for which the session's own copies had to do."""
     document = await in_thread(document_of, stored)
     if not any(isinstance(part, Run) for part in document.parts):
         raise UsageError(f"Session {stored.id} ran no code, so there is nothing to replay.")
+    workspace, old_inputs = config.workspace.workspace, []
+    files = await in_thread(todays_files, document, choices.files, workspace)
     config = config.with_values(max_output=document.started.max_output)
     if (config.sandbox.sandbox, document.started.sandbox) == ("auto", "bubblewrap"):
         config = config.with_values(sandbox="bubblewrap")  # whose programs are not the image's
     async with contextlib.AsyncExitStack() as cleanup:
         copy = await _on_copy(config, choices.keep, cleanup)
+        await in_thread(put_in_copy, files, workspace, copy.workspace.workspace)
         sandbox, environment = await _start(document.equipped, copy, emit, cleanup)
         figures = ImageStore(lambda: home.private_folder(stored.folder / "replayed"))
         interpreter = Interpreter(sandbox, copy.sandbox, images=figures)
@@ -90,13 +96,14 @@ async def replay(
         for part in document.parts:
             if isinstance(part, Request):
                 for each in part.inputs:
-                    await _send(each, inputs, piped, config.workspace.workspace)
-            elif isinstance(part, Run):
-                if action := _to_repeat(part):
-                    await environment.ready_for(action)
-                    report(_compared(part, await interpreter.run(action)))
+                    if not await _send_todays(each, files.get(each), piped, inputs, workspace):
+                        old_inputs.append(await _send_stored(each, inputs))
+            elif isinstance(part, Run) and (action := _to_repeat(part)):
+                await environment.ready_for(action)
+                report(_compared(part, await interpreter.run(action)))
             elif isinstance(part, Ending) and part.answer:
                 report(Comparison(None, _in_lines(part.answer), _in_lines(interpreter.answer)))
+    return list(dict.fromkeys(old_inputs))
 
 
 async def _on_copy(config: Config, keep: Path | None, cleanup: contextlib.AsyncExitStack) -> Config:
@@ -148,19 +155,30 @@ def _stand_ins(document: Document, offered: dict[str, Tool]) -> list[Tool]:
     return [Tool(n, "", schema, refuse, rest="given") for n in document.calls if n not in offered]
 
 
-async def _send(
-    wanted: Input, inputs: Inputs, piped: AsyncIterator[bytes] | None, workspace: Path
-) -> None:
-    """Today's data if there is any, or else the session's own."""
+async def _send_todays(
+    wanted: Input,
+    source: Path | None,
+    piped: AsyncIterator[bytes] | None,
+    inputs: Inputs,
+    workspace: Path,
+) -> bool:
+    """Return whether there was any data of today's."""
     if wanted.name == STDIN and piped and (first := await anext(piped, b"")):
         await inputs.send(STDIN, _chained(first, piped))
-    elif wanted.origin and (origin := Path(wanted.origin)).is_file():
-        with opened(origin, Folder(workspace)) as file:
+        return True
+    if source:
+        with opened(source, Folder(workspace)) as file:
             await inputs.send(wanted.name, chunks_of(file))
-    elif not await inputs.send_again(wanted):
-        remedy = "Pipe it in again" if wanted.name == STDIN else "Put the file back"
-        lost = wanted.origin or ("its piped data" if wanted.name == STDIN else wanted.name)
-        raise UsageError(f"The session has no copy of {lost}. {remedy}.")
+    return bool(source)
+
+
+async def _send_stored(wanted: Input, inputs: Inputs) -> str:
+    """For what never was a file on this machine. Return its name in words."""
+    name = "the piped data" if wanted.name == STDIN else wanted.name
+    if not await inputs.send_again(wanted):
+        remedy = "Pipe it in again" if wanted.name == STDIN else "Give it with -f"
+        raise UsageError(f"The session has no copy of {name}. {remedy}.")
+    return name
 
 
 async def _chained(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

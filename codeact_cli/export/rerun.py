@@ -57,6 +57,8 @@ class Rerun:
         """The first of `sources` that exists stands for the file that was attached."""
         if not (source := next(filter(os.path.isfile, sources), None)):
             sys.exit(f"This needs the file that was attached as {path}. Name it in take_file().")
+        if source != sources[0]:
+            print(f"{sources[0]} has gone, so this uses the session's old copy.", file=sys.stderr)
         self._places[path] = self._plainly(source)
 
     def take_stdin(self, path: str, copy: str = "") -> None:

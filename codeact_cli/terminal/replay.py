@@ -8,7 +8,7 @@ from rich.text import Text
 
 from codeact_cli.config.sections import Config
 from codeact_cli.core.streams import reserve_stdout
-from codeact_cli.core.text import counted, one_line, printable
+from codeact_cli.core.text import counted, listed, one_line, printable
 from codeact_cli.core.threads import from_any_thread
 from codeact_cli.export.replay import Choices, Comparison, replay
 from codeact_cli.sandbox.transfer import chunks_of
@@ -19,7 +19,7 @@ from codeact_cli.terminal.transcript import Transcript
 
 
 async def report_replay(
-    stored: Stored, config: Config, keep: Path | None, calls_tools: bool
+    stored: Stored, config: Config, keep: Path | None, calls_tools: bool, files: list[Path]
 ) -> int:
     """As with diff, the exit status is 1 if anything differs."""
     console, progress = PlainConsole(reserve_stdout(), soft_wrap=True), StreamScreen()
@@ -45,12 +45,14 @@ async def report_replay(
     piped = chunks_of(sys.stdin.buffer) if sys.stdin and not sys.stdin.isatty() else None
     emit = from_any_thread(Transcript(progress))
     try:
-        await replay(stored, config, Choices(piped, keep, calls_tools), emit, report)
+        choices = Choices(piped, keep, calls_tools, files)
+        old_inputs = await replay(stored, config, choices, emit, report)
     finally:
         progress.show(None)
     verdict = (
         f"{sum(actions)} of them gave other output" if any(actions) else "the output is the same"
     )
     answer = f" The answer {'differs' if any(answers) else 'is the same'}." if answers else ""
-    console.print(Text(f"Replayed {counted(len(actions), 'action')}: {verdict}.{answer}"))
+    old = f" on the session's own copy of {listed(old_inputs)}" if old_inputs else ""
+    console.print(Text(f"Replayed {counted(len(actions), 'action')}{old}: {verdict}.{answer}"))
     return int(any(actions + answers))

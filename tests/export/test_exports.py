@@ -110,7 +110,10 @@ def test_markdown_has_none_either(session):
 def test_a_replay_finds_no_difference_and_then_that_of_new_data(session, tmp_path):
     requests = len(session.model.requests)
     same = session("sessions", "replay")
-    assert same.stdout == "Replayed 9 actions: the output is the same. The answer is the same.\n"
+    assert same.stdout == (
+        "Replayed 9 actions on the session's own copy of the piped data: "
+        "the output is the same. The answer is the same.\n"
+    )
     other = session("sessions", "replay", "--keep", tmp_path / "k", input=DATA.replace("7", "8"))
     assert (same.returncode, other.returncode) == (0, 1)
     for words in ["Action 1 differs: import os", "-1  2025  7\n+1  2025  8", '+ "2025": 49']:
