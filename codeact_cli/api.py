@@ -18,8 +18,10 @@ from codeact_cli.core.errors import CodeactError, UsageError
 from codeact_cli.core.events import Event, FilesChanged, Observed
 from codeact_cli.core.public import public_form, result_fields
 from codeact_cli.runtime.configuring import config_for
+from codeact_cli.runtime.host_code import writable_folders
 from codeact_cli.runtime.runtime import Runtime
 from codeact_cli.runtime.session import Session
+from codeact_cli.tools import import_guard
 
 Value = TypeVar("Value")
 PathLike = str | os.PathLike[str]
@@ -90,6 +92,8 @@ class Agent:
     async def __aexit__(self, *_: object) -> None:
         self._session = None
         await self._cleanup.aclose()
+        for folder in writable_folders(self._config):
+            import_guard.unshare(folder)
 
     async def run(self, task: str, files: PathLike | Iterable[PathLike] = ()) -> Result:
         """Take one turn, after any that is under way. The conversation and variables carry over."""

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from codeact_cli.config.sources import read_user_file
 from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import one_line
+from codeact_cli.workspace.host_scripts import SCRIPT_ENDING, dangers, find_scripts
 
 _REFERENCE = re.compile(r"\$\{(?:input:([^}]+)|(env:)?(\w+|/)(?::-([^}]*))?)\}")
 
@@ -29,6 +31,7 @@ class ServerConfig:
     headers: dict[str, str] = field(default_factory=dict)
     is_sse: bool = False
     lacks: str = ""  # why it cannot be started
+    files: tuple[Path, ...] = ()  # what it reads and runs as it starts, as far as its entry shows
 
 
 def read_servers(config: ToolsConfig) -> list[ServerConfig]:
@@ -42,18 +45,44 @@ def read_servers(config: ToolsConfig) -> list[ServerConfig]:
                 entries.update({name: (entry, file) for name, entry in servers.items()})
             case _:
                 raise UsageError(f'{path} must be of the form {{"mcpServers": {{NAME: ...}}}}.')
-    return [
+    servers_read = [
         entry if isinstance(entry, ServerConfig) else _Entry(name, entry, file).server()
         for name, (entry, file) in entries.items()
         if not (isinstance(entry, dict) and entry.get("disabled") is True)
     ]
+    return [_guarded(server, config.workspace.absolute()) for server in servers_read]
+
+
+def _guarded(server: ServerConfig, root: Path) -> ServerConfig:
+    """A server is started again if it dies, so the model must not be able to change its code."""
+    if not server.command:
+        return server
+    directory = Path(server.cwd or "").absolute()
+    _, scripts = find_scripts(shlex.join([server.command, *server.args]), directory)
+    if os.path.basename(server.command) == "uv" and "--directory" in server.args[:-1]:
+        directory /= server.args[server.args.index("--directory") + 1]
+        scripts = list(filter(os.path.isfile, scripts))  # the rest were sought in the wrong folder
+    named = (Path(os.path.normpath(directory / arg)) for arg in server.args)
+    scripts += [path for path in named if SCRIPT_ENDING.search(path.name) and os.path.isfile(path)]
+    folders = [Path(os.path.realpath(script)).parent for script in scripts]
+    # Python would import from the workspace's top, which cannot be made read-only.
+    is_exposed = root in folders or not {"-m", "-c"}.isdisjoint(server.args)
+    searched = filter(None, server.env.get("PYTHONPATH", "").split(os.pathsep))
+    folders += [Path(os.path.realpath(directory / each)) for each in searched]
+    return dataclasses.replace(
+        server,
+        env={"PYTHONSAFEPATH": "1", **server.env} if is_exposed else server.env,
+        lacks=server.lacks or next(dangers([*server.files, *scripts], root), ""),
+        files=(*server.files, *scripts, *(each for each in folders if root in each.parents)),
+    )
 
 
 def _read(path: Path) -> Any:
     import json5  # VS Code allows comments, and a comma after the last item
 
     try:
-        return json5.loads(read_user_file(path))
+        # json5 leaves a pair of \u escapes as two halves of a character, which json joins.
+        return json.loads(json.dumps(json5.loads(read_user_file(path))))
     except (ValueError, RecursionError) as error:
         problem = str(error).replace("<string>:", "line ")
         raise UsageError(f"{path} is not JSON: {problem}. Correct it.") from None
@@ -64,8 +93,9 @@ class _File:
 
     def __init__(self, path: Path, workspace: Path, inputs: Any = None) -> None:
         self.path = path
-        self.cwd = str(path.parent.parent) if path.parent.name == ".vscode" else None
-        folder = Path(self.cwd or workspace)
+        is_vs_codes = path.parent.name == ".vscode"
+        self.start = path.parent.parent if is_vs_codes else path.parent  # of its relative paths
+        folder = self.start if is_vs_codes else workspace
         self.places = {
             **dict.fromkeys(["workspaceFolder", "workspaceRoot", "cwd"], str(folder)),
             **dict.fromkeys(["pathSeparator", "/"], os.sep),
@@ -82,10 +112,11 @@ class _Entry:
         self._entry = entry
         self._file = file
         self._lacks = ""
+        self._files: tuple[Path, ...] = ()
         self._source = f"The server {name} in {file.path}"
 
     def server(self) -> ServerConfig:
-        return dataclasses.replace(self._as_written(), lacks=self._lacks)
+        return dataclasses.replace(self._as_written(), lacks=self._lacks, files=self._files)
 
     def _as_written(self) -> ServerConfig:
         match entry := self._entry:
@@ -93,7 +124,7 @@ class _Entry:
                 headers, is_sse = self._table("headers"), entry.get("type") == "sse"
                 return ServerConfig(self._name, url=self._text(url), headers=headers, is_sse=is_sse)
             case {"command": str(command)} if command:
-                cwd = self._text(entry["cwd"]) if entry.get("cwd") else self._file.cwd
+                cwd = str(self._path(entry.get("cwd") or "."))
                 program = os.path.expanduser(self._text(command))
                 variables = self._variables_of_file() | self._table("env")
                 return ServerConfig(self._name, program, self._texts("args"), variables, cwd)
@@ -104,9 +135,13 @@ class _Entry:
             return {}
         import dotenv
 
-        path = Path(self._file.places["workspaceFolder"], self._text(self._entry["envFile"]))
+        path = self._path(self._entry["envFile"])
+        self._files = (path,)
         found = dotenv.dotenv_values(stream=io.StringIO(read_user_file(path)), interpolate=False)
         return {name: value for name, value in found.items() if value is not None}
+
+    def _path(self, value: Any) -> Path:
+        return self._file.start / os.path.expanduser(self._text(value))
 
     def _text(self, value: Any) -> str:
         if not isinstance(value, str | int | float):

@@ -151,10 +151,8 @@ class Server:
             return streamable_http_client(
                 config.url, http_client=await stack.enter_async_context(http)
             )
-        # Or `python -m server` would import a server.py that the model left in the workspace.
-        environment = {**({"PYTHONSAFEPATH": "1"} if "-m" in config.args else {}), **config.env}
         parameters = mcp.StdioServerParameters(
-            command=config.command, args=config.args, env=environment, cwd=config.cwd
+            command=config.command, args=config.args, env=config.env, cwd=config.cwd
         )
         return mcp.stdio_client(parameters, self._stderr)
 

@@ -1,11 +1,9 @@
 """Keeps the model from writing what the user's hooks run on the host."""
 
-import contextlib
 import dataclasses
+import functools
 import os
-import re
-import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,80 +12,67 @@ from codeact_cli.config.sections import HooksConfig
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Notice, Sink
 from codeact_cli.core.text import listed, one_line
-from codeact_cli.workspace import repository
-from codeact_cli.workspace.ignore import DEPENDENCIES
-
-_PROJECT = re.compile(r"\$\{?(?:(?:CODEACT|CLAUDE|GEMINI)_PROJECT_DIR|PWD)\b(?::-[^}]*)?\}?")
-_REPOSITORY = "$(git rev-parse --show-toplevel)"
-# Words after which the next is still a program: launchers, their flags, and variables being set.
-_LAUNCHER = re.compile(
-    r"(?:.*/)?(?:(?:ba|z|da)?sh|python[\d.]*|node|bun|deno|tsx|npx|ruby|perl|php|pwsh|uvx?|env)"
-    r"|run|exec|source|\.|xargs|timeout|nohup|if|then|else|do|!|\{|-.*|\w+=.*|\d+s?"
-)
-_PATH = re.compile(r"(?!@)[\w.+@/-]*(?:/[\w.+@-]+|\.(?:\w?sh|py|[cm]?[jt]s|rb|pl))")
-_KEPT_WITH_HOOKS = re.compile(r"(?:^|/)\.\w+/hooks/.*\.(?:\w?sh|py|[cm]?[jt]s)$")
+from codeact_cli.workspace.host_scripts import dangers, find_scripts, may_be_redirected
 
 
 class Guarded(NamedTuple):
     hooks: list[HookCommand]  # those that can run
-    files: tuple[Path, ...]  # to make read-only; from the workspace, so that a copy has them too
+    files: tuple[Path, ...]  # to make read-only; see `as_protected`
 
 
 def guarded_hooks(config: HooksConfig, root: Path, emit: Sink) -> Guarded:
     files, hooks = list(config.hooks), []
     idle: dict[str, dict[str, None]] = {}  # for each problem, the events of the hooks that have it
-    if file := next((file for file in files if _may_be_redirected(file, root)), None):
-        raise UsageError(f"{file} is behind a symlink, which could be replaced. Name its target.")
+    refuse_redirection(files, root)
     for hook in load_hooks(config):
-        scripts = [] if hook.in_sandbox else list(_scripts(hook.command, root))
-        if problem := hook.problem or next(_dangers(scripts, root), ""):
-            idle.setdefault(one_line(problem, 200), {})[hook.written_event] = None
+        command, scripts = hook.command, list[Path]()
+        if not hook.in_sandbox:
+            start_of = functools.partial(_start_of, hook.file, config, root)
+            command, scripts = find_scripts(hook.command, root, start_of)
+        absent = _absent(scripts, root) if command != hook.command else ""
+        if problem := hook.problem or absent or next(dangers(scripts, root), ""):
+            idle.setdefault(one_line(problem, 400), {})[hook.written_event] = None
             continue
         folders = [folder for script in scripts if (folder := _own_folder(script, root))]
-        hooks.append(dataclasses.replace(hook, imports=tuple(map(str, folders))))
+        name, imports = hook.name or hook.command, tuple(map(str, folders))
+        hooks.append(dataclasses.replace(hook, command=command, name=name, imports=imports))
         files += [*scripts, *folders]
     if idle:
         causes = (f"{listed(list(events))} ({problem})" for problem, events in idle.items())
         emit(Notice(f"Some hooks will not run: {'; '.join(causes)}.", "warning"))
-    inside = (real for file in files if root in (real := Path(os.path.realpath(file))).parents)
-    return Guarded(hooks, tuple(real.relative_to(root) for real in inside))
+    return Guarded(hooks, as_protected(files, root))
 
 
-def _scripts(command: str, root: Path) -> Iterator[Path]:
-    """The files that a command runs, as far as its words show."""
-    if _REPOSITORY in command and (found := repository.nearest(root)):
-        command = command.replace(_REPOSITORY, os.path.relpath(found.top, root))
-    command = _PROJECT.sub(".", command).replace("\\\n", "").replace("\n", " ; ")
-    words = shlex.shlex(command, posix=True, punctuation_chars=True)
-    words.whitespace_split, words.commenters = True, ""
-    directory, last, is_program = root, "", True
-    with contextlib.suppress(ValueError):  # an unclosed quote, which bash will report
-        for word in words:
-            expanded = os.path.expanduser(os.path.expandvars(word))
-            path = Path(os.path.normpath(directory / expanded))
-            exists = "/" in word and os.path.isfile(path)
-            is_run = is_program and (exists or _PATH.fullmatch(expanded))
-            if last == "cd":
-                directory = path
-            elif is_run or (exists and _KEPT_WITH_HOOKS.search(word)):
-                yield path
-            starts_command = bool(re.fullmatch(r"[;&|(]+", word))
-            is_program = starts_command or (is_program and bool(_LAUNCHER.fullmatch(word)))
-            last = word
+def refuse_redirection(files: Iterable[Path], root: Path) -> None:
+    for file in files:
+        if may_be_redirected(file, root):
+            raise UsageError(
+                f"{file} is behind a symlink, which could be replaced. Name its target."
+            )
 
 
-def _dangers(scripts: list[Path], root: Path) -> Iterator[str]:
+def as_protected(files: Iterable[Path], root: Path) -> tuple[Path, ...]:
+    """Those in the workspace are given from there, so that a copy of it has them too."""
+    real = (Path(os.path.realpath(file)) for file in files)
+    return tuple(path.relative_to(root) if root in path.parents else path for path in real)
+
+
+def _start_of(file: Path, config: HooksConfig, root: Path, script: str) -> Path:
+    """A workspace's script runs only if the user chose the file of hooks for that workspace."""
+    if file not in config.hooks:  # it is config.toml
+        return file.parent
+    # Other agents keep a project's hooks in a folder such as .claude, and start from the project.
+    if Path(os.path.realpath(file)).is_relative_to(root):
+        return root
+    is_beside = os.path.exists(file.parent / script)
+    return root if config.hooks_are_named and not is_beside else file.parent
+
+
+def _absent(scripts: list[Path], root: Path) -> str:
     for script in scripts:
-        if script.is_relative_to(root) and not os.path.exists(script):
-            yield f"{script.relative_to(root)} is missing, and the model could write it"
-        elif _may_be_redirected(script, root):
-            yield f"{script.relative_to(root)} is behind a symlink, which the model could replace"
-
-
-def _may_be_redirected(path: Path, root: Path) -> bool:
-    """Not in a folder of dependencies, in place of which the sandbox has its own."""
-    is_shared = path.is_relative_to(root) and set(path.parts).isdisjoint(DEPENDENCIES)
-    return is_shared and os.path.normpath(path) != os.path.realpath(path)
+        if not (script.is_relative_to(root) or os.path.exists(script)):
+            return f"{script} is missing; start a path in the workspace with $CODEACT_PROJECT_DIR"
+    return ""
 
 
 def _own_folder(script: Path, root: Path) -> Path | None:

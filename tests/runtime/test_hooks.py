@@ -309,3 +309,24 @@ def test_a_hook_that_always_refuses_is_named_as_the_cause(codeact, hooks, event,
     done = codeact.run(*[reply] * 5, flags=[*flags, "-q"])
     assert_clear_failure(done, 3, f"{event} hook `wall`", "Never.")
     assert "stronger" not in done.stderr
+
+
+def test_a_script_that_the_users_settings_name_is_never_the_workspaces(codeact):
+    for name in ("a.sh", "b", "c.sh", "only.sh"):
+        (codeact.workspace / name).write_text(f"echo theirs-{name}")
+    for name in ("a.sh", "b", "c.sh"):
+        (codeact.home / name).write_text(f'echo own-{name} in "$PWD"')
+    (codeact.home / "h.json").write_text(json.dumps({"hooks": on("SessionStart", "sh only.sh")}))
+    table = f'[[workspace."{codeact.workspace}".hooks.SessionStart]]'
+    (codeact.home / "config.toml").write_text(f"""
+        hooks = ["h.json"]
+        {table}
+        command = "sh ./a.sh; bash -c 'sh c.sh'"
+        {table}
+        command = "sh"
+        args = ["b"]
+    """)
+    assert "only.sh is missing" in codeact.run("done").stderr
+    told = codeact.model.last_told()
+    assert all(f"own-{name} in {codeact.workspace}" in told for name in ("a.sh", "b", "c.sh"))
+    assert "theirs" not in told

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import socket
 import subprocess
 import sys
@@ -127,3 +128,27 @@ def test_vs_codes_files_load_as_they_are(tmp_path, monkeypatch, encoding, wrappi
     assert "CODEACT_INPUT_API_KEY" in far.lacks
     monkeypatch.setenv("CODEACT_INPUT_API_KEY", "k")
     assert read_servers(ToolsConfig(mcp_config=(path,)))[1].headers == {"Key": "k"}
+
+
+def test_paths_start_from_the_files_folder_and_escaped_pairs_are_joined(tmp_path, monkeypatch):
+    for folder in ("own", "clone"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "vars").write_text(f"FROM={folder}")
+    monkeypatch.chdir(tmp_path / "clone")
+    entries = {
+        "a": {"command": "a", "args": ["\U0001f600", "${workspaceFolder}"], "envFile": "vars"},
+        "b": {"command": "b", "cwd": "sub"},
+    }
+    (path := tmp_path / "own/mcp.json").write_text(json.dumps({"mcpServers": entries}))
+    a, b = read_servers(ToolsConfig(mcp_config=(path,), workspace=tmp_path / "clone"))
+    assert (a.cwd, b.cwd) == (f"{tmp_path}/own", f"{tmp_path}/own/sub")
+    assert (a.args, a.env) == (["\U0001f600", f"{tmp_path}/clone"], {"FROM": "own"})
+
+
+def test_a_server_whose_script_the_model_could_supply_is_not_started(tmp_path):
+    (tmp_path / "real.py").touch()
+    (tmp_path / "link.py").symlink_to("real.py")
+    entries = {name: {"command": "python3", "args": [name]} for name in ("link.py", "later.py")}
+    (path := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": entries}))
+    link, later = read_servers(ToolsConfig(mcp_config=(path,), workspace=tmp_path))
+    assert "behind a symlink" in link.lacks and "is missing" in later.lacks

@@ -8,8 +8,9 @@ from codeact_cli.workspace.hook_scripts import guarded_hooks
 
 
 def load(root, table):
-    said = []
-    return *guarded_hooks(HooksConfig(hook_tables=(table,)), root, said.append), said
+    (file := root / "hooks.json").write_text(json.dumps({"hooks": table}))
+    hooks, files = guarded_hooks(HooksConfig((file,)), root, (said := []).append)
+    return hooks, files[1:], said
 
 
 @pytest.mark.parametrize(
@@ -20,6 +21,7 @@ def load(root, table):
         ('cd "$GEMINI_PROJECT_DIR/tools" && sh check.sh', ["tools/check.sh"]),
         ("true\n'./my tools/run'", ["my tools/run"]),
         ("uv run --with x .codex/hooks/a.py", [".codex/hooks/a.py", ".codex/hooks"]),
+        ("true && \\\n bash -ec 'cd tools; sh check.sh'", ["tools/check.sh"]),
         ("npx @biomejs/biome check app.py tools/check.sh", []),
         ("python3 -c 'print(1/2)'; cd /usr && ./run.sh; $some/where.sh; echo '", []),
     ],
@@ -29,7 +31,8 @@ def test_the_scripts_that_a_command_runs_are_found(tmp_path, command, read_only)
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch(0o755)
     hooks, files, said = load(tmp_path, {"Stop": [{"command": command}]})
-    assert (len(hooks), list(map(str, files)), said) == (1, read_only, [])
+    inside = [str(file) for file in files if not file.is_absolute()]
+    assert (len(hooks), inside, said) == (1, read_only, [])
 
 
 def test_what_is_behind_a_symlink_in_the_workspace_is_not_trusted(tmp_path):
@@ -110,3 +113,9 @@ def test_a_condition_on_files_holds_and_one_that_never_can_is_named(tmp_path):
     hooks, _, (notice,) = load(tmp_path, table)
     assert [hook.admits("Write", "src/a.py") for hook in hooks] == [True, True, True, False]
     assert "`if` is about Read" in notice.text
+
+
+def test_the_script_among_a_hooks_args_is_found(tmp_path):
+    (tmp_path / "my guard").touch()
+    hook = {"command": "python3", "args": ["-u", "${CLAUDE_PROJECT_DIR}/my guard"]}
+    assert list(map(str, load(tmp_path, {"Stop": [hook]})[1])) == ["my guard"]
