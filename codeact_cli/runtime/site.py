@@ -14,6 +14,7 @@ from codeact_cli.core.threads import in_thread
 from codeact_cli.environment.environment import Environment
 from codeact_cli.model.choice import choose_name
 from codeact_cli.network.gateway import Gateway
+from codeact_cli.runtime.host_code import guard_host_code
 from codeact_cli.sandbox.commits import Commits
 from codeact_cli.sandbox.ports import Ports
 from codeact_cli.sandbox.recipe import continued
@@ -22,7 +23,6 @@ from codeact_cli.store import store
 from codeact_cli.store.pruning import prune_daily
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.working_copy import WorkingCopy
-from codeact_cli.workspace.hook_scripts import guarded_hooks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +44,7 @@ async def open_site(
 ) -> AsyncIterator[Site]:
     """`stored` is the session that goes on, if any. The sandbox has yet to be started."""
     emit = bus.emitter()
-    hook_commands, hook_files = guarded_hooks(config.hooks, config.workspace.workspace, emit)
-    config = config.with_values(hook_files=hook_files)
+    config, hook_commands = guard_host_code(config, emit)
     async with contextlib.AsyncExitStack() as cleanup:
         log = None
         if not config.store.no_session:
