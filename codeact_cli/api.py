@@ -15,7 +15,7 @@ from codeact_cli.agent.user import User
 from codeact_cli.config import sections
 from codeact_cli.core.bus import for_user
 from codeact_cli.core.errors import CodeactError, UsageError
-from codeact_cli.core.events import Event, FilesChanged, Observed
+from codeact_cli.core.events import Event, FilesChanged, Observed, Unsaved
 from codeact_cli.core.public import public_form, result_fields
 from codeact_cli.runtime.configuring import config_for
 from codeact_cli.runtime.host_code import writable_folders
@@ -71,6 +71,7 @@ class Agent:
         self._cleanup = contextlib.AsyncExitStack()
         self._session: Session | None = None
         self._files: list[dict[str, Any]] = []
+        self._unsaved: Unsaved | None = None
         self._figures: list[Path] = []
         self._own_loop: _LoopInThread | None = None  # for the calls that are not asynchronous
         self._opening = threading.Lock()
@@ -104,14 +105,16 @@ class Agent:
         session, paths = self._session, [Path(file).absolute() for file in _listed(files)]
         async with self._one_at_a_time:
             paths, self._unattached = [*self._unattached, *paths], []
-            self._files, self._figures = [], []
+            self._files, self._figures, self._unsaved = [], [], None
             try:
                 result = await session.ask(task, paths)
             finally:
                 error, self._callers_error = self._callers_error, None
         if error:
             raise error
-        return Result(**result_fields(result), files=self._files, figures=self._figures)
+        fields = result_fields(result)
+        fields = self._unsaved.amend(fields) if self._unsaved else fields
+        return Result(**fields, files=self._files, figures=self._figures)
 
     def run_sync(self, task: str, files: PathLike | Iterable[PathLike] = ()) -> Result:
         """Like `run`, for a plain script or a notebook. It opens the agent, if need be."""
@@ -144,6 +147,8 @@ class Agent:
             self._figures += map(Path, event.observation.images)
         elif isinstance(event, FilesChanged) and public:
             self._files = public["files"]
+        elif isinstance(event, Unsaved):
+            self._unsaved = event
         if not (self._on_event and public):
             return
         try:

@@ -53,3 +53,22 @@ def test_an_interrupt_ends_the_turn_and_keeps_the_session(codeact):
         py("final_answer(x)"),
     ]
     assert program(codeact, INTERRUPTED) == 5
+
+
+ON_A_FULL_DISK = """
+import json, resource
+from codeact_cli import Agent
+
+agent = Agent()
+agent.run_sync("start")
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+result = agent.run_sync("remember")
+print(json.dumps([result.status, result.answer, result.reason]))
+"""
+
+
+def test_a_turn_that_cannot_be_saved_is_partial(codeact):
+    codeact.model.script += ["ready", py("import os\nnoise = os.urandom(200_000)"), "done"]
+    status, answer, reason = program(codeact, ON_A_FULL_DISK)
+    assert (status, answer) == ("partial", "done")
+    assert "Could not save the variables" in reason
