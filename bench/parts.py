@@ -8,9 +8,10 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from unittest import mock
 
+from codeact_cli.store.checkpoints import Checkpoints
+
 from bench.tables import medians, print_table
 from bench.trial import Trial, fresh_trial, write_modules
-from codeact_cli.store.checkpoints import Checkpoints
 from codeact_cli.store.session_log import SessionLog, new_id
 from tests.scripted import bash, py
 

@@ -21,8 +21,8 @@ from codeact_cli.model.model import Model
 from codeact_cli.sandbox import backends
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.wire.watcher import Watcher
 from codeact_cli.workspace.ignore import DEPENDENCIES
-from codeact_cli.workspace.watcher import Watcher
 
 _UNWATCHED = (
     "Changes here cannot be watched, so each step looks at every file. Keep a large project on a "
@@ -49,9 +49,9 @@ def _check_host(workspace: Path) -> Iterator[Finding]:
             remedy = f"Make it yours, or set {variable} to another folder."
             yield Finding("storage", "failed", f"{folder} cannot be written. {remedy}", status)
     if not shutil.which("git"):
-        loss = "so the model cannot commit, or see the history from a subfolder"
+        loss = "so the sandbox gets no repository"
         yield Finding("git", "warning", f"git is not installed, {loss}. Install it.")
-    with contextlib.closing(Watcher(workspace)) as watcher:
+    with contextlib.closing(Watcher(str(workspace))) as watcher:
         if sys.platform == "linux" and not watcher.is_on:
             yield Finding("changes", "warning", _UNWATCHED)
 

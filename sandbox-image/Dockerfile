@@ -4,8 +4,9 @@ FROM ${BASE}
 
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      ca-certificates curl file g++ gcc git jq libc6-dev libssl-dev make patch pkg-config procps \
-      python-is-python3 python3 python3-dev python3-pip python3-venv ripgrep sqlite3 tzdata unzip \
+      ca-certificates curl file g++ gcc git git-lfs jq libc6-dev libssl-dev make patch pkg-config \
+      procps python-is-python3 python3 python3-dev python3-pip python3-venv ripgrep sqlite3 tzdata \
+      unzip \
  && rm -rf /var/lib/apt/lists/*
 
 # The container is disposable, so there is no system Python to protect from pip.

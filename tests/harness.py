@@ -71,7 +71,7 @@ class Codeact:
         """Those that have this workspace mounted."""
         everything = docker.from_env().api.containers(all=True, filters={"label": "codeact"})
         mine = str(self.workspace.resolve())
-        return [c["Id"] for c in everything if any(m["Source"] == mine for m in c["Mounts"])]
+        return [c["Id"] for c in everything if any(m["Destination"] == mine for m in c["Mounts"])]
 
 
 def of_type(events, kind):

@@ -119,12 +119,6 @@ def test_variables_that_are_no_options_are_left_alone(config, monkeypatch):
     assert load_config({}) == plain
 
 
-def test_commits_are_not_promised_in_a_copy(codeact):
-    assert_clear_failure(codeact.run(flags=["--copy", "--git-commit"]), 2, "--git-commit")
-    assert codeact.run("done", flags=["--copy"]).returncode == 0
-    assert_clear_failure(codeact.run(flags=["-c", "--git-commit"]), 2, "--git-commit")
-
-
 def test_a_task_without_a_command_is_shown_how(cli):
     assert_clear_failure(cli("-q", "fix the test"), 2, "codeact run 'fix the test'")
     assert_clear_failure(cli("fix", "it"), 2, "codeact run 'fix it'")

@@ -16,7 +16,8 @@ from codeact_cli.acp.outbox import Outbox, Update
 from codeact_cli.core.records import Action, Observation
 from codeact_cli.core.text import one_line, shorten
 from codeact_cli.export.markdown import fenced, inert
-from codeact_cli.workspace.changes import Change, Version, as_files, describe, from_rows, net
+from codeact_cli.store.migrations import read_changes
+from codeact_cli.workspace.changes import Change, Version, as_files, describe, net
 from codeact_cli.workspace.diffs import text_lines
 from codeact_cli.workspace.objects import Objects
 
@@ -116,7 +117,7 @@ def _figures(paths: Sequence[str]) -> Iterator[schema.ContentToolCallContent]:
 def edits(names: Sequence[str], objects: Objects, root: Path) -> Iterator[Update]:
     """From an action's stored changes, a call for each text file and one for the rest. Blocks."""
     try:
-        changes = net(from_rows(row for name in names for row in objects.read_json(name)))
+        changes = net(read_changes(names, objects))
     except FileNotFoundError:  # pruned
         return
     files = {file.path: file for file in as_files(changes)}

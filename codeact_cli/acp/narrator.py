@@ -28,7 +28,6 @@ class Narrator:
         self._id = session_id
         self._outbox = outbox
         self._fences_run = config.agent.actions == "code"
-        self._is_on_copy = False
         self._is_speaking = False
         self._held: collections.deque[events.Notice] = collections.deque(maxlen=_HELD_NOTICES)
         self._reply: StreamedReply | None = None
@@ -53,8 +52,6 @@ class Narrator:
             self._is_speaking = False
 
     def __call__(self, event: events.Event) -> None:
-        if isinstance(event, events.Copied):
-            self._is_on_copy = True
         if not self._is_speaking:
             if isinstance(event, events.Notice):
                 self._held.append(event)
@@ -161,7 +158,7 @@ class Narrator:
     def _edits(self, names: list[str]) -> Iterable[Update]:
         if not (stored := store.with_id(self._id)):
             return ()
-        return edits(names, stored.objects(), stored.copy if self._is_on_copy else stored.workspace)
+        return edits(names, stored.objects(), stored.workspace)
 
     def _tell_progress(self, text: str) -> None:
         if self._progress:

@@ -14,6 +14,7 @@ from codeact_cli.core.text import one_line, shorten
 from codeact_cli.guest.worker.packing import pack, unpack
 from codeact_cli.sandbox.connection import Call, CallError, field
 from codeact_cli.sandbox.interpreter import Interpreter
+from codeact_cli.sandbox.mounts import WORKSPACE
 from codeact_cli.tools.tool import Tool, rank
 
 _FOUND = 8
@@ -86,8 +87,9 @@ class Calls:
     def _hint(self, error: Exception) -> str:
         """Paths are never translated for a tool, which would have to guess what is one."""
         sandbox = self._interpreter.sandbox
-        inside = sandbox.backend.folders.workspace
-        if not (isinstance(error, OSError) and str(error.filename).startswith(inside)):
+        inside = WORKSPACE if sandbox.backend.confines else str(sandbox.files.root)
+        is_missed = isinstance(error, OSError) and str(error.filename).startswith(inside)
+        if not is_missed or inside == str(sandbox.folder.root):
             return ""
         return f". Tools run on the user's machine, where {inside} is {sandbox.folder.root}"
 

@@ -159,7 +159,7 @@ def _about_links(output: str, workspace: Path) -> str | None:
     """A file that the user sees is missing in the sandbox, if a link leads out to it."""
     if "No such file" not in output or not (missing := _MISSING_FILE.search(output)):
         return None
-    name = (missing[1] or missing[2]).removeprefix(f"{WORKSPACE}/")
+    name = (missing[1] or missing[2]).removeprefix(f"{WORKSPACE}/").removeprefix(f"{workspace}/")
     if os.path.isabs(name) or ".." in name or not os.path.exists(workspace / name):
         return None
     if (real := (workspace / name).resolve()).is_relative_to(workspace):

@@ -24,6 +24,7 @@ from codeact_cli.core.records import Result
 from codeact_cli.core.threads import in_thread, side_by_side
 from codeact_cli.runtime.runtime import Runtime
 from codeact_cli.runtime.session import Session
+from codeact_cli.sandbox.mounts import WORKSPACE
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.copying import copy_tree
 from codeact_cli.workspace.folder import Folder
@@ -98,7 +99,9 @@ class Runner:
     def _moved_to(self, folder: Path) -> WorkspaceConfig:
         config = self._config.workspace
         unhide = tuple(name for name in config.unhide if (folder / name).exists())
-        return dataclasses.replace(config, workspace=folder, unhide=unhide)
+        return dataclasses.replace(
+            config, workspace=folder, unhide=unhide, shown_at=Path(WORKSPACE)
+        )
 
     def _fill(self, root: Path, task: Task) -> None:
         config = self._config.workspace

@@ -151,14 +151,16 @@ class WorkspaceConfig:
     unhide: tuple[str, ...] = _option("Sandbox", many(text("PATH")), (),
         "Show a file that would be hidden, such as .env.")
     git_commit: bool = _option("Sandbox", SWITCH, False,
-        "Let the model stage and commit unasked. Hooks and git's settings stay read-only.")
+        "Let what the model does in git reach your repository unasked, but for hooks and settings.")
     git_write: bool = _option("Sandbox", SWITCH, False,
-        "Let all of .git be changed, hooks and settings too.")
+        "The same, with git's hooks and settings too.")
     no_outer_git: bool = _option("Sandbox", SWITCH, False,
         "In a subfolder, a linked worktree or a submodule, show nothing of the repository outside.")
     no_skills: bool = _option("Tools", SWITCH, False,
         "Offer no skills, neither the project's nor your own.")
-    protected: tuple[str, ...] = ()  # for a copy: what is hidden or read-only in the original
+    max_copy: int = _option("Sandbox", MEMORY, 4 * 1024**3,
+        "The size of the sandbox's copy of the workspace. What does not fit is read-only.")
+    shown_at: Path | None = None  # for a disposable folder: the path that the sandbox gives it
     hidden: tuple[Path, ...] = ()  # for a part of a served folder: what is hidden in the whole
     workspace_is_named: bool = True  # or else it is just where codeact was started
     workspace_is_temporary: bool = False
@@ -195,7 +197,7 @@ class SandboxConfig:
     read_only: bool = _option("Sandbox", SWITCH, False,
         "Do not let the workspace be changed.")
     copy: bool = _option("Sandbox", SWITCH, False,
-        "Work on a copy, whose changes you then apply or discard.")
+        "Hold the model's changes back, until you apply or discard them.")
     mount: tuple[Shared, ...] = _option("Sandbox", many(MOUNT), (),
         "Share another file or folder, read-only unless it ends in :rw.")
     env: tuple[str, ...] = _option("Sandbox", many(VARIABLE), (),

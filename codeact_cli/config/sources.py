@@ -46,17 +46,7 @@ def load_config(flags: Mapping[str, Any]) -> Config:
     loaded = dataclasses.replace(Config().with_values(**values), model=model)
     if not loaded.agent.languages and loaded.agent.actions == "code":
         raise UsageError("With neither Python nor bash the model cannot act. Add --actions tools.")
-    if loaded.sandbox.copy:
-        refuse_commits_in_a_copy(loaded)
     return loaded
-
-
-def refuse_commits_in_a_copy(config: Config) -> None:
-    if config.workspace.git_commit:
-        raise UsageError(
-            "With --copy, the commits of --git-commit would never reach your repository. "
-            "Drop one of the two, or set CODEACT_GIT_COMMIT=0 if it is in config.toml."
-        )
 
 
 def _existing_folder(path: Path) -> Path:

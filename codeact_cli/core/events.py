@@ -164,25 +164,33 @@ class Finished(Event):
 
 @dataclass(frozen=True)
 class Checkpointed(Event):
-    """An action is about to run. Here and below, a text names a stored object, or is empty."""
+    """The turn's first action is about to run. Here and below, a text names a stored object."""
 
-    snapshot: str  # the workspace at the start of the turn
+    snapshot: str = ""  # only in version 0.1.0: the workspace at the start of the turn
     time: int = 0
-    outside: str = ""  # what others have changed since the last action, or since the snapshot
+    outside: str = ""  # only in version 0.1.0: what others had changed since the last action
 
 
 @dataclass(frozen=True)
 class Changed(Event):
-    """What the action did to the workspace."""
+    """What the sandbox has written, and is about to reach the workspace."""
 
     changes: str
     time: int = 0
-    is_whole: bool = True  # or else the action is still running
+    is_whole: bool = True  # in version 0.1.0, false while the action was still running
+
+
+@dataclass(frozen=True)
+class GitChanged(Event):
+    """What the sandbox has done in git, and is about to reach the user's repository."""
+
+    change: str
+    time: int
 
 
 @dataclass(frozen=True)
 class Committed(Event):
-    """The action moved a branch, or a detached HEAD, from one commit to another."""
+    """Only in version 0.1.0: the action moved a branch, or a detached HEAD."""
 
     ref: str
     old: str  # empty if the branch had none
@@ -193,7 +201,7 @@ class Committed(Event):
 
 @dataclass(frozen=True)
 class SetAside(Event):
-    """Changes that cannot be laid to an action. Undo leaves them; their old versions are kept."""
+    """Versions that are kept for `codeact recover`, as the old ones of these changes."""
 
     changes: str
     time: int
@@ -218,10 +226,12 @@ class Saved(Event):
 
 @dataclass(frozen=True)
 class Copied(Event):
-    """The session works on a copy. This is the copy as it was when it matched the workspace."""
+    """The session's changes wait for an apply. From here on, only these and later ones do."""
 
-    snapshot: str
-    protected: tuple[str, ...] = ()  # paths that are never applied
+    snapshot: str = ""  # only in version 0.1.0: its folder, as it was when last applied
+    protected: tuple[str, ...] = ()  # only from version 0.1.0: paths that are never applied
+    waiting: str = ""
+    waiting_in_git: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -181,7 +181,7 @@ class Environment:
             self._report(python.Python, self._baked.problems)
 
     def _read(self, kind: type[Language]) -> Language | None:
-        files = ProjectFiles(self._sandbox.folder)
+        files = ProjectFiles(self._sandbox.files if self._work else self._sandbox.folder)
         roots = files.roots(kind.manifests)
         return kind(files, roots) if roots else None
 

@@ -146,8 +146,6 @@ class Jobs:
 
     async def in_session(self, step: str, job: Mapping[str, Any]) -> Any:
         """For a step that needs no protection, and should not wait for a sandbox to start."""
-        if not self.session.backend.mounts_workspace:  # an action there would copy files back
-            return await self.build(step, job, Equipment())
         interpreter = Interpreter(self.session, self._confined(), "preparing")
         try:
             return await self._outcome(interpreter, step, job)
@@ -184,8 +182,15 @@ class Jobs:
             if sees_project:
                 workspace = dataclasses.replace(self.workspace, unhide=(), git_write=False)
             config = self._confined()
+            # The session's copy will do, unless it shows files that are usually hidden.
+            beside = self.session if sees_project and not self.workspace.unhide else None
             sandbox = Sandbox(
-                config, workspace, lambda _: None, gateway, lambda _: equipment.additions()
+                config,
+                workspace,
+                lambda _: None,
+                gateway,
+                lambda _: equipment.additions(),
+                beside=beside,
             )
             try:
                 await sandbox.start()

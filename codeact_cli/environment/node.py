@@ -58,8 +58,7 @@ class Node(Language):
         own = {at: cache.folder(f"node_modules-{_digest(at)}") for at in self._manifests}
         places = {f"{TOP}/node_modules/{_digest(at)}": source for at, source in own.items()}
         places[f"{TOP}/npm"] = cache.folder("node")
-        # A copied workspace has no folders yet on which to mount.
-        for folder in own if sandbox.backend.mounts_workspace else own.keys() & {"."}:
+        for folder in own:
             places[os.path.normpath(f"{WORKSPACE}/{folder}/node_modules")] = own[folder]
         # Node looks here as well, so it does no harm if the folder in the workspace goes.
         places["/node_modules"] = own[self.roots[0]]

@@ -39,7 +39,9 @@ class Program:
         self._echoes = echoes
         self._runs = [p for p in document.parts if isinstance(p, Run)]
         requests = [p for p in document.parts if isinstance(p, Request)]
-        self._places = ["/workspace", *(each.path for p in requests for each in p.inputs)]
+        own = str(document.workspace)  # which is named only if the code itself names it
+        self._workspaces = ["/workspace", *{own for run in self._runs if own in run.action.code}]
+        self._places = [*self._workspaces, *(each.path for p in requests for each in p.inputs)]
 
     def header(self) -> str:
         """In the form of PEP 723."""
@@ -63,9 +65,10 @@ class Program:
         modules += [editing] if "edit_file" in code else []
         sources = "".join(f"{_as_argument(module)},\n" for module in (*modules, rerun))
         names = ["final_answer", "show", "edit_file", "install", *["display"] * self._echoes]
+        max_output = self._document.started.max_output
         lines = [
             f'{_LOADER}\n\nif "_rerun" not in globals():',
-            f"    _rerun = _load(\n{sources}    ).Rerun({self._document.started.max_output:d})\n",
+            f"    _rerun = _load(\n{sources}    ).Rerun({max_output:d}, {self._workspaces!r})\n",
             *(f"{name} = _rerun.{name}" for name in names if name in code),
             *(f"{name} = _rerun.lacking({name!r})" for name in self._document.tools),
             *apply_patch_for([code]),

@@ -126,7 +126,7 @@ async def _on_copy(config: Config, keep: Path | None, cleanup: contextlib.AsyncE
             f"Cannot copy the workspace ({cause}). --keep names a new folder."
         ) from None
     mounts = tuple(shared._replace(writable=False) for shared in config.sandbox.mount)
-    return config.with_values(workspace=root, mount=mounts)
+    return config.with_values(workspace=root, shown_at=workspace.workspace, mount=mounts)
 
 
 async def _start(

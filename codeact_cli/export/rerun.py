@@ -25,10 +25,11 @@ _SAVE_SHELL = """{{ set +eux; declare -f; declare -p | grep -Ev '^declare -[a-zA
 
 
 class Rerun:
-    def __init__(self, max_output: int) -> None:
+    def __init__(self, max_output: int, workspaces: list[str]) -> None:
+        """`workspaces` are the paths by which the code knew the folder that it worked in."""
         self._scratch = tempfile.mkdtemp(prefix="codeact-")
         atexit.register(shutil.rmtree, self._scratch, ignore_errors=True)
-        self._places = {"/workspace": self._plainly(os.getcwd())}
+        self._places = dict.fromkeys(workspaces, self._plainly(os.getcwd()))
         self._given_data = os.environ.get("CODEACT_STDIN")
         self._shell = ""
         self._figures: list[str] = []
@@ -49,7 +50,7 @@ class Rerun:
 
     def here(self, text: str) -> str:
         """The text, with this machine's paths in place of the sandbox's."""
-        places = "|".join(map(re.escape, self._places))
+        places = "|".join(map(re.escape, sorted(self._places, key=len, reverse=True)))
         pattern = rf"(?<![\w.~)}}-])({places})(?![\w.-])"
         return re.sub(pattern, lambda found: self._places[found[1]], text)
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -27,14 +25,7 @@ _UNATTENDED = {
 KEPT = "/opt/codeact/kept"  # the folders of dependencies that --setup made in the workspace
 _LARGEST_SAVED_DECLARATION = 1024**2
 _FONT_PACKAGE = "noto_cjk_sans_jp_regular"
-_NOBODY = ("codeact", "codeact@localhost")
-_GIT_SCRIPT = """#!/bin/sh
-case "$PWD $*" in {folders}) exec {stand_in} "$@";; esac
-exec {git} "$@"
-"""
-_GIT_MAIN = (
-    "import sys; sys.path += sys.argv[1:2]; from _codeact.git import main; main(*sys.argv[2:])"
-)
+_GIT_DEFAULTS = "[user]\nname = codeact\nemail = codeact@localhost\n[safe]\ndirectory = *\n"
 _PATCH_MAIN = (
     "import sys; sys.path += [sys.argv.pop(1)]; from _codeact.worker.patching import main; main()"
 )
@@ -79,8 +70,6 @@ def prepare_environment(setup: Setup) -> None:
         os.environ[name] = value.replace("$PATH", os.environ["PATH"])
     os.environ.update(setup.environment)
     _configure_git(setup.folders, setup.git)
-    if setup.git.hidden or setup.git.read_only:
-        _stand_in_for_git(setup.folders, setup.git)
     _offer_apply_patch(setup.folders)
     _link_kept(setup.folders, setup.shadowed)
 
@@ -104,28 +93,12 @@ def _offer_font() -> None:
 
 
 def _configure_git(folders: Folders, git: GitSetup) -> None:
-    author = git.author or _NOBODY
-    name, email = (json.dumps(text, ensure_ascii=False) for text in author)  # git quotes alike
     home = Path(folders.scratch, "home")
-    settings = f"[user]\nname = {name}\nemail = {email}\n[safe]\ndirectory = *\n"
+    settings = _GIT_DEFAULTS + git.settings
     (home / ".gitconfig").write_bytes(os.fsencode(settings))
     if git.ignored:
         (home / ".config/git").mkdir(parents=True, exist_ok=True)
         (home / ".config/git/ignore").write_bytes(os.fsencode(git.ignored))
-
-
-def _stand_in_for_git(folders: Folders, git: GitSetup) -> None:
-    """Put `git.py` first on the PATH, behind a script that spares other folders its cost."""
-    if not (program := shutil.which("git")):
-        return
-    settings = Path(folders.runtime, "git.json")
-    settings.write_text(json.dumps({**vars(folders), **vars(git), "program": program}))
-    script = _GIT_SCRIPT.format(
-        folders="|".join(f"*{path}*" for path in (folders.workspace, git.outer) if path),
-        stand_in=shlex.join([sys.executable, "-ISc", _GIT_MAIN, folders.runtime, str(settings)]),
-        git=shlex.quote(program),
-    )
-    _add_command(folders, "git", script)
 
 
 def _offer_apply_patch(folders: Folders) -> None:

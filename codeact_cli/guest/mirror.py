@@ -5,29 +5,31 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import re
 import stat
 
-from codeact_cli.wire import tree
 from codeact_cli.wire.link import Channel
-from codeact_cli.wire.messages import LEFT_BEHIND, Done, Entry, MirrorSetup, ReadTree
+from codeact_cli.wire.messages import LEFT_BEHIND, Done, Entry, ReadTree
+from codeact_cli.wire.scanner import MODE, Scanner, in_order
 
 from .files import READ_SIZE
-from .watcher import Watcher
+from .processes import running
 
 # Of the file system's clock. Two writes within one tick may leave a file's times the same.
 _TICK = 0.01
 
 
 class Mirror:
-    def __init__(self, root: str, setup: MirrorSetup) -> None:
+    def __init__(self, root: str, unmirrored: tuple[str, ...]) -> None:
         self._root = root
-        self._skipped = set(setup.skipped)
-        self._guarded = set(setup.guarded)
-        self._watcher = Watcher(root)
-        self._known: tree.States = {}
+        self._unmirrored = set(unmirrored)
+        self._mapping = re.compile(rb" rw.s .* " + re.escape(os.fsencode(root)) + rb"/(.+)")
+        self._scanner = Scanner(root, self._is_mirrored)
+        self._scanner.watcher.close_if_deaf()
+        self._agreed: dict[str, tuple[int, ...]] = {}  # each path as the host last had it
         self._changed: set[str] = set()
         self._last_sent: set[str] = set()
-        self._look_from([""])
+        self._look()
 
     def has_changes(self) -> bool:
         self._look()
@@ -35,11 +37,9 @@ class Mirror:
 
     def adopt(self, path: str) -> None:
         """The host has just written this, so it is no news to the host."""
-        above = os.path.dirname(path)
-        if self._is_mirrored(path) and (not above or above in self._known):
-            tree.note(self._known, path, self._state(path))
-            self._changed.discard(path)
-            self._last_sent.discard(path)
+        self._agreed[path] = self._state(path)
+        self._changed.discard(path)
+        self._last_sent.discard(path)
 
     async def settle(self) -> None:
         """After the host's writes, so that hearing of them does not hold up the next action."""
@@ -52,12 +52,15 @@ class Mirror:
         self._last_sent, self._changed = {*self._changed, *request.again, *unconfirmed}, set()
         if self._last_sent:
             await asyncio.sleep(_TICK)
-        for path in tree.in_order(self._last_sent, self._known):
-            mode, mark = self._known.get(path, (0, ""))
+        stamps = self._scanner.stamps
+        for path in in_order(self._last_sent, stamps):
+            mode = stamps[path][MODE] if path in stamps else 0
             if stat.S_ISREG(mode):
                 await self._send_file(path, mode, request.largest, channel)
-            else:
-                await channel.send(Entry(path, mode, mark))
+                continue
+            with contextlib.suppress(OSError):  # it has changed again, which the next look finds
+                target = os.readlink(f"{self._root}/{path}") if stat.S_ISLNK(mode) else ""
+                await channel.send(Entry(path, mode, target))
 
     async def _send_file(self, path: str, mode: int, largest: int, channel: Channel) -> None:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -79,53 +82,28 @@ class Mirror:
             await channel.send(Done())
 
     def _look(self) -> None:
-        heard = self._watcher.take()
-        # The kernel tells of only one of a file's names.
-        if heard is None or any(map(self._has_other_names, heard)):
-            self._look_from([""])
-        else:
-            self._look_from(tree.tops(set(filter(self._is_mirrored, heard)), self._known))
+        for path in filter(self._is_mirrored, self._scanner.look(also=self._mapped())):
+            state = self._state(path) if path in self._scanner.stamps else ()
+            if state != self._agreed.get(path, ()):
+                self._agreed[path] = state
+                self._changed.add(path)
 
-    def _look_from(self, starts: list[str]) -> None:
-        found: tree.States = {}
-        waiting = list(starts)
-        while waiting:
-            if path := waiting.pop():
-                tree.note(found, path, self._state(path))
-            if not path or stat.S_ISDIR(found.get(path, (0, ""))[0]):
-                waiting += self._enter(path, found)
-        for path in tree.differing(self._known, found, starts):
-            tree.note(self._known, path, found.get(path))
-            self._changed.add(path)
-
-    def _enter(self, folder: str, found: tree.States) -> list[str]:
-        self._watcher.add(folder)
-        try:
-            names = os.listdir(os.path.join(self._root, folder, "."))
-        except OSError:  # what cannot be read is taken to be as it was
-            inside = folder and f"{folder}/"
-            found.update(each for each in self._known.items() if each[0].startswith(inside))
-            return []
-        return list(filter(self._is_mirrored, (os.path.join(folder, name) for name in names)))
+    def _mapped(self) -> set[str]:
+        """The kernel says nothing of writes through a memory map."""
+        paths: set[str] = set()
+        for pid in running():
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+                paths.update(map(os.fsdecode, self._mapping.findall(maps.read())))
+        return paths
 
     def _is_mirrored(self, path: str) -> bool:
-        return path not in self._guarded and path.rpartition("/")[2] not in self._skipped
+        return self._unmirrored.isdisjoint(path.split("/"))
 
-    def _has_other_names(self, path: str) -> bool:
-        with contextlib.suppress(OSError):
-            status = os.lstat(os.path.join(self._root, path))
-            return stat.S_ISREG(status.st_mode) and status.st_nlink > 1
-        return False
-
-    def _state(self, path: str) -> tree.State | None:
+    def _state(self, path: str) -> tuple[int, ...]:
         try:
-            status = os.lstat(whole := f"{self._root}/{path}")
-            if stat.S_ISLNK(status.st_mode):
-                return status.st_mode, os.readlink(whole)
-        except PermissionError:
-            return self._known.get(path)
+            status = os.lstat(f"{self._root}/{path}")
         except OSError:
-            return None
-        if stat.S_ISREG(status.st_mode):
-            return status.st_mode, f"{status.st_size} {status.st_ctime_ns} {status.st_ino}"
-        return (status.st_mode, "") if stat.S_ISDIR(status.st_mode) else None
+            return ()
+        if stat.S_ISDIR(status.st_mode):
+            return (status.st_mode,)
+        return status.st_mode, status.st_size, status.st_ctime_ns, status.st_ino

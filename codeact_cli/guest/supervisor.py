@@ -39,7 +39,9 @@ class Supervisor:
         self._setup = setup
         self._children = Children()
         self._spills = Spills(setup.folders.scratch)
-        self._mirror = setup.mirror and Mirror(setup.folders.workspace, setup.mirror)
+        self._mirror = None
+        if setup.unmirrored is not None:
+            self._mirror = Mirror(setup.folders.workspace, setup.unmirrored)
         self._interpreters: dict[str, Interpreter] = {}
         self._end_without_heartbeat: asyncio.TimerHandle | None = None
         # With the proxy's share, less than the allowance: the host counts a channel for longer.

@@ -29,7 +29,6 @@ from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.tools.tool import Tool
 from codeact_cli.tools.toolbox import open_tools
-from codeact_cli.workspace import repository
 
 
 class Loan(NamedTuple):
@@ -98,7 +97,7 @@ async def assemble(
         hook_commands=site.hook_commands,
         transcript=log.stored.log if log else None,
     )
-    return Session(resources, None if config.store.log_only else log, site.copy)
+    return Session(resources, None if config.store.log_only else log)
 
 
 def _allowlist(config: Config, sandbox: Sandbox) -> Allowlist:
@@ -119,18 +118,12 @@ def _give_advice(config: Config, model: Model, sandbox: Sandbox, emit: Sink) -> 
     if config.agent.max_cost is not None and not (model.has_price or model.is_small):
         unless = "so --max-cost holds only if its server gives one"
         emit(Notice(f"{model.name} has no known price, {unless}.", "warning"))
-    if outer := sandbox.outer_repository:
-        history = f"the history of the whole repository in {outer.common}"
+    copy = sandbox.exchange.copy
+    if copy.outer and sandbox.backend.confines:
+        history = f"the history of the whole repository in {copy.outer.common}"
         emit(Notice(f"The sandbox can read {history}. To keep it out: --no-outer-git"))
-    elif sandbox.backend.confines and _lacks_history(config, sandbox):
-        why = "it lies outside the workspace, and this sandbox has only a copy of that"
+    elif copy.root != copy.tree and sandbox.backend.confines:
+        why = "it lies above the workspace, and this sandbox gets only the workspace"
         emit(Notice(f"git will not find the repository, since {why}.", "warning"))
     if "*" in config.agent.allow_import:
         emit(Notice("All imports are allowed. Only the sandbox holds the code.", "warning"))
-
-
-def _lacks_history(config: Config, sandbox: Sandbox) -> bool:
-    if config.workspace.no_outer_git or sandbox.takes_commits:
-        return False
-    found = repository.find(root := config.workspace.workspace)
-    return bool(found and not found.common.is_relative_to(root))

@@ -106,11 +106,14 @@ def _place(resources: Resources) -> Iterator[str]:
     sandbox = resources.sandbox
     workspace = system("workspace", workspace=sandbox.backend.folders.workspace)
     # A batch task's folder is a disposable one, whose name would mean nothing to the user.
-    yield workspace if config.store.log_only else f"{workspace} {system('host_path', path=on_host)}"
+    is_own_path = config.store.log_only or sandbox.backend.folders.workspace == str(on_host)
+    yield workspace if is_own_path else f"{workspace} {system('host_path', path=on_host)}"
     if config.sandbox.read_only:
         yield system("read_only")
-    elif sandbox.outer_repository or ".git" in sandbox.survey.read_only:
-        yield system("git_commits" if sandbox.takes_commits else "git_read_only")
+    elif sandbox.exchange.copy.outer or sandbox.survey.repositories:
+        yield system("git")
+    if large := sorted(sandbox.exchange.copy.pair.too_large) if sandbox.backend.confines else ():
+        yield system("too_large", paths=listed(large))
     if sandbox.hidden:
         yield system("hidden", paths=listed(sandbox.hidden, _HIDDEN_NAMED))
     if config.sandbox.mount:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from codeact_cli.config.sections import Config
-from codeact_cli.config.sources import load_config, refuse_commits_in_a_copy
+from codeact_cli.config.sources import load_config
 from codeact_cli.core.errors import UsageError
 from codeact_cli.store import store
 
@@ -25,8 +25,6 @@ def config_for(flags: Mapping[str, Any]) -> Config:
         has_moved = workspace.workspace_is_named and stored.may_have_moved
         if sessions.resume and not has_moved:
             config = load_config({**flags, "workspace": stored.workspace})
-        if stored.copy.is_dir():  # a session that was begun on a copy stays on it
-            refuse_commits_in_a_copy(config)
         return config
     return config if workspace.workspace_is_named else _away_from_home(config)
 

@@ -11,6 +11,7 @@ from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core.events import Asked, Notice, Sink, Told
 from codeact_cli.core.threads import in_thread
 from codeact_cli.sandbox.interpreter import Interpreter
+from codeact_cli.sandbox.mounts import WORKSPACE
 from codeact_cli.workspace import instructions
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.instructions import MAX_CHARACTERS, Instructions
@@ -53,6 +54,7 @@ class SubfolderInstructions(Hook):
         workspace = self._sandbox.backend.folders.workspace
         starts = {workspace, self._interpreter.directory or workspace}
         named = {".", *(word.removeprefix("@").rstrip(".") for word in _WORD.findall(words))}
+        named = {word.removeprefix(f"{WORKSPACE}/") for word in named}
         paths = {os.path.normpath(os.path.join(start, word)) for start in starts for word in named}
         return [
             folder
@@ -63,7 +65,7 @@ class SubfolderInstructions(Hook):
     def _untold(self, folders: list[str]) -> Iterator[str]:
         """Judged by the conversation itself, so that an undo or a summary brings them again."""
         said = [entry.message.text for entry in self._conversation.entries]
-        found = filter(None, (instructions.within(self._sandbox.folder, each) for each in folders))
+        found = filter(None, (instructions.within(self._sandbox.files, each) for each in folders))
         new = [each for each in found if not any(_heading(each) in text for text in said)]
         for each in new[:_MOST_AT_ONCE]:
             yield f"{_heading(each)}\n{_text(each, self._emit)}"

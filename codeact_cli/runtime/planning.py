@@ -12,7 +12,6 @@ from codeact_cli.agent.runner import ActionRunner
 from codeact_cli.core.events import Sink, Told
 from codeact_cli.core.records import Action
 from codeact_cli.runtime.resources import Resources
-from codeact_cli.sandbox.commits import Commits
 from codeact_cli.sandbox.connection import Call, CallError
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.sandbox import Sandbox
@@ -31,8 +30,6 @@ async def _refuse_install(_: Call) -> None:
 async def read_only_twin(resources: Resources, emit: Sink) -> AsyncIterator[Sandbox]:
     async with resources.sandbox.read_only_twin(resources.environment.for_reader()) as twin:
         twin.functions[""]["fetch_packages"] = _refuse_install
-        workspace = resources.config.workspace
-        Commits(twin, workspace, resources.user.allow_commits, emit).offer()  # which refuses
         yield twin
 
 

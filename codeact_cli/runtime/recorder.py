@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
 from codeact_cli.agent import prompts
@@ -14,17 +15,16 @@ from codeact_cli.core.errors import PartialError, SandboxError, UsageError
 from codeact_cli.core.events import Notice, Sink, Told
 from codeact_cli.core.text import counted, listed
 from codeact_cli.core.threads import in_thread, uninterrupted
+from codeact_cli.private_copy.claims import WritableMounts
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.state import FOR_REPL, FOR_RUN, VariableStore
-from codeact_cli.store.checkpoints import Checkpoints, recover
+from codeact_cli.store import working_copy
 from codeact_cli.store.outline import PastTurn, past_turns
 from codeact_cli.store.session_log import SessionLog
-from codeact_cli.store.undoing import beyond_undo, left_by_moves, numbered, redo, rewind, undo_turn
+from codeact_cli.store.undoing import left_by_moves, numbered, redo, rewind, undo_turn
 from codeact_cli.store.working_copy import Extent, session_diff
-from codeact_cli.workspace.changes import as_files, describe, net
+from codeact_cli.workspace.changes import Change, as_files, describe, net, run_unasked
 from codeact_cli.workspace.diffs import previews
-
-_HEARTBEAT = 0.05  # seconds between the signs of life that a running action gives
 
 
 class TurnRecorder:
@@ -40,33 +40,31 @@ class TurnRecorder:
         self.stored = log.stored
         self._log = log
         self._sandbox = interpreter.sandbox
-        mounts = [m.source for m in config.sandbox.mount if m.writable and m.source.is_dir()]
-        self._checkpoints = Checkpoints(log, mounts, config.workspace.git_write, emit)
+        self._exchange = interpreter.sandbox.exchange
+        self._journal = self._exchange.copy.journal
+        self._mounts = WritableMounts([m.source for m in config.sandbox.mount if m.writable])
         allowance = FOR_RUN if config.store.is_one_shot else FOR_REPL
         self._variables = VariableStore(interpreter, log.objects, allowance)
         self._conversation = conversation
         self._shows_edits = shows_edits
         self._emit = emit
-        self._starting: asyncio.Future[list[str]] | None = None  # the turn's checkpoint
         self._is_in_turn = False
-        self._has_checkpoint = False
         self._has_acted = False
-        self._mentioned: set[str] = set()
+        # How many of the journal's changes the user has been told of.
+        self._named = self._named_in_git = 0
         self._unsaved: dict[str, OSError] = {}  # the parts of the turn that the disk refused
 
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """Wraps a turn. The checkpoint is taken while the model writes its first reply."""
+        """Wraps a turn."""
         if move := self._log.history.unfinished_move:
             raise UsageError(
                 f"The last {move.kind} was cut short. Finish it first: {move.kind} again."
             )
         with contextlib.suppress(OSError):  # which recording the turn reports
             await in_thread(self._log.open)
-        if not self._starting or self._starting.done():  # or else an idle turn has left one going
-            self._starting = in_thread(self._checkpoints.start_turn, self._sandbox.folder.hidden)
-            self._starting.add_done_callback(lambda taken: taken.cancelled() or taken.exception())
-        self._is_in_turn, self._has_checkpoint, self._has_acted = True, False, False
+        self._name_late_changes()
+        self._is_in_turn, self._has_acted = True, False
         self._unsaved.clear()
         try:
             yield
@@ -75,37 +73,40 @@ class TurnRecorder:
             with self._sparing_the_result():
                 if self._has_acted:
                     await self._save_variables()
+                    with contextlib.suppress(SandboxError):  # such as a write to a memory map
+                        await self._exchange.sync(everywhere=True)
+                self._name_late_changes()
                 await uninterrupted(in_thread(self._end_turn))
             self._report_unsaved()
 
     @contextlib.asynccontextmanager
     async def action(self) -> AsyncIterator[None]:
-        """Wraps an action. What changes meanwhile is the turn's, and nothing else is."""
+        """Wraps an action."""
         if self._is_in_turn and not self._has_acted:
-            await self._await_checkpoint()
-        if not (self._is_in_turn and self._has_checkpoint):
-            yield
-            return
-        earlier = len(self._checkpoints.changes)
+            self._has_acted = True
+            self._emit(events.Checkpointed(time=time.time_ns()))
+        await self._look_at_mounts()  # what went from them before is somebody else's doing
+        earlier = len(self._journal.changes)
         try:
-            await self._record(self._checkpoints.before_action)
-            async with self._beating():
-                yield
+            yield
+        except asyncio.CancelledError:
+            with contextlib.suppress(SandboxError):
+                await uninterrupted(self._exchange.sync())
+            raise
         finally:
-            await self._record(self._checkpoints.after_action)
-            if self._shows_edits and (changes := self._checkpoints.changes[earlier:]):
+            if losses := await self._look_at_mounts():
+                with contextlib.suppress(OSError):  # which the end of the turn reports
+                    await self._exchange.run(functools.partial(self._journal.record, losses))
+            if self._shows_edits and (changes := self._journal.changes[earlier:]):
                 shown = await uninterrupted(in_thread(previews, changes, self._log.objects))
                 self._emit(events.Edited(*shown))
 
     def report_changes(self) -> None:
-        """Says nothing if it could not know."""
-        if self._has_acted and not self._has_checkpoint:
-            return
         with self._sparing_the_result():
-            changes = net(self._checkpoints.changes) if self._has_acted else []
-            if lost := as_files(beyond_undo(changes)):
+            changes = self._take_unnamed()
+            if lost := as_files(change for change in changes if change.zone == "mount"):
                 self._warn(f"Undo cannot bring back {describe(lost)}.")
-            self._emit(events.FilesChanged(as_files(changes), bool(self._log.history.copied)))
+            self._emit(events.FilesChanged(as_files(changes), self._journal.holds_back))
 
     def diff(self, extent: Extent) -> Iterator[str]:
         return session_diff(self._log, extent)
@@ -118,7 +119,6 @@ class TurnRecorder:
         history = self._log.history
         if not history.stretch:
             return
-        await in_thread(recover, self._log, self._emit)
         await self._replay()
         stored, turns = self.stored, counted(len(history.turns), "turn")
         self._emit(Notice(f"Resumed {stored.id}, with {turns} in {stored.workspace}."))
@@ -145,6 +145,12 @@ class TurnRecorder:
     async def redo(self) -> None:
         await self._move(redo)
 
+    async def apply(self) -> None:
+        await self._move_files(working_copy.apply)
+
+    async def discard(self) -> None:
+        await self._move_files(working_copy.discard)
+
     async def note_reset(self) -> None:
         if self._log.history.state:
             self._unsaved.clear()
@@ -152,14 +158,30 @@ class TurnRecorder:
             self._report_unsaved()
 
     def close(self) -> None:
-        in_thread(self._checkpoints.close)  # the kernel takes a while to let go of its watches
+        in_thread(self._mounts.close)  # the kernel takes a while to let go of its watches
+        self._exchange.on_close = self._name_late_changes
+
+    async def _move_files(self, move: Callable[[SessionLog, Sink], None]) -> None:
+        """Nothing crosses meanwhile, and afterwards the sandbox has the files as they are left."""
+
+        def work() -> None:
+            try:
+                move(self._log, self._emit)
+            finally:
+                self._exchange.copy.follow_move()
+
+        await self._sandbox.revive()
+        with contextlib.suppress(SandboxError), self._sandbox.explained("hand over its changes"):
+            await self._sandbox.pull()
+        self._name_late_changes()
+        await self._exchange.run(work)
 
     async def _move(self, move: Callable[[SessionLog, Sink], None]) -> None:
         """If it stops halfway, the conversation and the variables follow as far as it came."""
         history = self._log.history
         before, partial, left = history.turns, None, ""
         try:
-            await in_thread(move, self._log, self._emit)
+            await self._move_files(move)
         except PartialError as error:  # it came to its end, so the model must still be told
             partial = error
         finally:
@@ -191,56 +213,32 @@ class TurnRecorder:
         if left := left_by_moves(self._log):
             yield prompts.remark("files_left", paths=listed(left, 20))
 
-    async def _await_checkpoint(self) -> None:
-        assert self._starting, "an action runs only in a turn"
-        if not self._starting.done():
-            self._emit(events.Working("Taking a checkpoint"))
-        try:
-            uncovered = await asyncio.shield(self._starting)
-        except OSError as error:
-            self._warn(f"Undo will not cover this turn's files: no checkpoint ({error.strerror}).")
-            self._unsaved["the checkpoint for undo"] = error
-        else:
-            self._has_checkpoint = True
-            if new := [name for name in uncovered if name not in self._mentioned]:
-                self._mentioned.update(new)
-                self._emit(Notice(f"Undo does not cover {listed(new)}."))
-        self._has_acted = True
+    async def _look_at_mounts(self) -> list[Change]:
+        return [] if self._mounts.is_quiet else await uninterrupted(in_thread(self._mounts.losses))
 
-    @contextlib.asynccontextmanager
-    async def _beating(self) -> AsyncIterator[None]:
-        beating = asyncio.create_task(self._beat())
-        try:
-            yield
-        finally:
-            beating.cancel()
-            await uninterrupted(asyncio.wait([beating]))
+    def _take_unnamed(self) -> list[Change]:
+        """Return the changes to files that are still to be named, and name the rest."""
+        changes, in_git = self._journal.changes[self._named :], self._journal.git_changes
+        self._named += len(changes)
+        for change in in_git[self._named_in_git :]:
+            waits = ", which waits for an apply" if self._journal.holds_back else ""
+            self._emit(Notice(f"In git: {change.describe()}{waits}."))
+        self._named_in_git = len(in_git)
+        if risky := run_unasked(changes):
+            self._warn(f"Read these before your tools run them unasked: {listed(risky, 50)}.")
+        return net(changes)
 
-    async def _beat(self) -> None:
-        while True:
-            await asyncio.sleep(_HEARTBEAT)
-            self._log.show_alive()
-            if self._checkpoints.has_news:
-                with contextlib.suppress(OSError):  # which the end of the action reports
-                    await uninterrupted(in_thread(self._checkpoints.during_action))
-
-    async def _record(self, record: Callable[[], None]) -> None:
-        try:
-            if self._checkpoints.is_quiet:
-                record()
-            else:
-                await uninterrupted(in_thread(record))
-        except OSError as error:
-            self._warn(f"An action's changes could not be recorded for undo: {error.strerror}.")
+    def _name_late_changes(self) -> None:
+        if late := as_files(self._take_unnamed()):
+            self._emit(Notice(f"After its last action, the sandbox also changed {describe(late)}."))
 
     def _end_turn(self) -> None:
+        if failure := self._exchange.copy.failure:
+            self._unsaved["the changes to files"] = failure
         try:
-            late = as_files(self._checkpoints.end_turn(self._has_checkpoint))
+            self._log.sync()
         except OSError as error:
             self._unsaved["the record of the turn"] = error
-            return
-        if late:
-            self._emit(Notice(f"The turn also changed {describe(late)}."))
 
     def _report_unsaved(self) -> None:
         if error := next(iter(self._unsaved.values()), None):

@@ -33,7 +33,7 @@ from codeact_cli.store.forking import fork
 from codeact_cli.store.outline import PastTurn
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import Stored
-from codeact_cli.store.working_copy import Extent, WorkingCopy
+from codeact_cli.store.working_copy import Extent
 from codeact_cli.workspace.skills import Skill
 
 MAX_DEPTH = 2
@@ -58,13 +58,11 @@ class Session:
         self,
         resources: Resources,
         log: SessionLog | None = None,
-        copy: WorkingCopy | None = None,
         depth: int = 0,
     ) -> None:
         """Without a `log`, there is no undo. A sub-agent has a `depth` above 0."""
         config, sandbox = resources.config, resources.sandbox
         self._resources = resources
-        self._copy = copy
         self._depth = depth
         self._name = f"agent-{next(resources.sub_agent_numbers)}" if depth else MAIN_AGENT
         self._emit = emit = resources.bus.emitter(self._name)
@@ -207,7 +205,7 @@ class Session:
             model=resources.model().name,
             effort=resources.model().effort,
             sandbox=resources.sandbox.backend.name,
-            is_on_copy=bool(self._copy),
+            is_on_copy=resources.config.sandbox.copy,
             window=self._turns.compactor.window,
             context_used=self._turns.compactor.fullness,
             spent=resources.budget.spent,
@@ -264,11 +262,11 @@ class Session:
     async def apply(self) -> None:
         """Bring the changes that wait in the copy into the workspace."""
         async with self._exclusively(may_stop=False):
-            await in_thread(self._needed_copy().apply)
+            await self._needed_copy().apply()
 
     async def discard(self) -> None:
         async with self._exclusively(may_stop=False):
-            await in_thread(self._needed_copy().discard)
+            await self._needed_copy().discard()
 
     async def set_model(self, name: str) -> None:
         async with self._exclusively():
@@ -351,10 +349,10 @@ class Session:
             raise UsageError("With --no-session nothing is stored. Start codeact without it.")
         return self._recorder
 
-    def _needed_copy(self) -> WorkingCopy:
-        if not self._copy:
+    def _needed_copy(self) -> TurnRecorder:
+        if not self._resources.config.sandbox.copy:
             raise UsageError("Without --copy, changes go straight into the workspace. See /undo.")
-        return self._copy
+        return self._needed_recorder()
 
 
 def _noting_actions(agent: str, emit: events.Sink) -> events.Sink:

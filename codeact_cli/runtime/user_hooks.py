@@ -17,10 +17,9 @@ from codeact_cli.core.errors import BlockedError, SandboxError
 from codeact_cli.core.events import Asked, Notice, Sink, Told, Working
 from codeact_cli.core.records import Action, Answer, Observation, Outcome
 from codeact_cli.core.text import one_line, printable, shorten
-from codeact_cli.core.threads import in_thread
 from codeact_cli.runtime.hook_commands import Ending, run_in_sandbox, run_on_host
 from codeact_cli.runtime.resources import Resources
-from codeact_cli.workspace.tracker import Snapshot, Tracker
+from codeact_cli.workspace.changes import net
 
 MAX_TOLD = 10_000  # characters from each hook
 MAX_FILES = 100  # of one action, that hooks hear of one by one
@@ -61,7 +60,7 @@ class UserHooks(Hook):
         self._has_sent_back = False  # in this turn
         self._screened: list[_Verdict] = []  # on the output of the action in hand
         self._last_objections: list[_Verdict] = []  # to the last action
-        self._tracker: Tracker | None = None
+        self._changes_heard = 0
         self._background: set[asyncio.Task[_Verdict]] = set()
 
     async def start(self, source: str) -> None:
@@ -73,14 +72,6 @@ class UserHooks(Hook):
         self._untold = []
         if self._is_main:
             await self._fire("SessionEnd", reason, {"reason": reason})
-        if tracker := self._tracker:
-            self._tracker = None
-            in_thread(tracker.close)
-        if self._background:
-            _, late = await asyncio.wait(self._background, timeout=_TIME_TO_FINISH)
-            for task in late:
-                task.cancel()
-            await asyncio.gather(*late, return_exceptions=True)
 
     async def submit(self, prompt: str) -> list[str]:
         """Offer words of the user's. Return what the hooks add. Raises BlockedError."""
@@ -126,7 +117,7 @@ class UserHooks(Hook):
                 reason = f"{asking[0].message} {approved}".strip()
                 return Rejection(remark("refused", reason=reason).strip())
             allowed = allowed if approved == action else approved
-        await self._changed_files()  # which are somebody else's work
+        self._changed_files()  # which are somebody else's work
         return allowed
 
     def screens_output(self, action: Action) -> bool:
@@ -145,7 +136,7 @@ class UserHooks(Hook):
         action, seen = outcome.action, outcome.observation
         tool, facts = _tool_of(action), _about_outcome(outcome)
         screened, self._screened = self._screened, []
-        files = await self._changed_files()
+        files = self._changed_files()
         others = [hook for hook in self._commands if not hook.screens_output]
         verdicts = await self._fire("PostToolUse", tool, facts, action.code, others)
         if outcome.failed:
@@ -189,17 +180,15 @@ class UserHooks(Hook):
             if verdict.stop_reason:
                 raise BlockedError(f"The {verdict.hook} ended the turn: {verdict.stop_reason}")
 
-    async def _changed_files(self) -> list[tuple[str, str]]:
+    def _changed_files(self) -> list[tuple[str, str]]:
         """Since the last call, each with the tool that another agent would have used for it."""
         if not (self._is_main and any(hook.watches_files for hook in self._commands)):
             return []  # what a sub-agent changes, the action that called it has changed
-        folder = self._resources.sandbox.folder
-        if not self._tracker:
-            self._tracker = Tracker(folder.root, None, Snapshot(), watch=True)
-            await in_thread(self._tracker.rescan, folder.hidden)
+        changes = self._resources.sandbox.exchange.copy.journal.changes[self._changes_heard :]
+        self._changes_heard += len(changes)
         return [
             ("Edit" if change.old else "Write", change.path)
-            for change in await in_thread(self._tracker.refresh)
+            for change in net(changes)
             if change.new and change.new.is_file and not change.zone
         ]
 
@@ -245,8 +234,9 @@ class UserHooks(Hook):
                 GEMINIS_TOOLS.get(subject, subject) if hook.is_geminis else subject
             )
         if subject in ("Edit", "Write"):
-            payload["tool_input"] = {"file_path": f"{root}/{text}"}
-            payload["tool_response"] = {"filePath": f"{root}/{text}", "success": True}
+            path = f"{root if hook.in_sandbox else sandbox.files.root}/{text}"
+            payload["tool_input"] = {"file_path": path}
+            payload["tool_response"] = {"filePath": path, "success": True}
         return payload
 
     async def _run(self, hook: HookCommand, payload: Mapping[str, Any]) -> _Verdict:
@@ -269,11 +259,21 @@ class UserHooks(Hook):
     async def _ending_of(self, hook: HookCommand, payload: Mapping[str, Any]) -> Ending:
         resources, sandbox = self._resources, self._resources.sandbox
         if not hook.in_sandbox:
-            return await run_on_host(hook, payload, sandbox.folder.root)
+            async with self._claiming(hook):
+                return await run_on_host(hook, payload, sandbox.folder.root)
         await sandbox.ready()
         if problems := await resources.environment.ready_for(Action("bash", hook.command)):
             self._emit(Told(remark("environment", problems="\n".join(problems))))
         return await run_in_sandbox(hook, payload, sandbox, resources.config.sandbox)
+
+    def _claiming(self, hook: HookCommand) -> contextlib.AbstractAsyncContextManager[None]:
+        """What a formatter makes of the model's files is undone with them."""
+        if hook.in_background or not (hook.event.startswith("Post") or hook.event.endswith("Stop")):
+            return contextlib.nullcontext()
+        exchange = self._resources.sandbox.exchange
+        journal = exchange.copy.journal
+        written = set() if journal.holds_back else {change.path for change in journal.changes}
+        return exchange.claiming(written.__contains__)
 
     def _warn(self, text: str) -> None:
         self._emit(Notice(text, "warning"))

@@ -71,6 +71,7 @@ class Interpreter:
         # Puts back what was last saved, with or without the shell's state, and says how it went.
         self.recover: Callable[[bool], Awaitable[str]] | None = None
         self.has_unsaved_work = False  # on which the next action may count
+        self._is_agents = name == "main" or name.startswith("agent-")  # and not codeact's own
         self._config = config
         self._images = images
         self._shown: list[str] = []
@@ -123,6 +124,9 @@ class Interpreter:
             self.has_unsaved_work = True
             outcome = await self._run_or_replace(request, output)
         await self.ready()
+        if self._is_agents:
+            await self.sandbox.exchange.hand_over_git()
+            self._news += self.sandbox.exchange.take_news()
         self._losses_told = self._losses_seen
         if outcome.status == "timeout" and request.timeout < self._config.longest_timeout:
             self._news.append(_MORE_TIME.format(self._config.longest_timeout))
@@ -159,7 +163,8 @@ class Interpreter:
     async def close_archives(self) -> None:
         """If this fails, the sandbox tries again as it ends."""
         with contextlib.suppress(SandboxError), self.sandbox.explained("close its archives"):
-            await self.ask(messages.CloseArchives(self.name, 10), messages.Done)
+            async with self.sandbox.acting():
+                await self.ask(messages.CloseArchives(self.name, 10), messages.Done)
             await self.sandbox.pull()
 
     async def ask(self, request: messages.Request, reply: type[Expected]) -> Expected:
@@ -180,9 +185,10 @@ class Interpreter:
         when = "before this action ran" if link.ended else "during this action"
         try:
             await self.sandbox.push()
-            with await link.open(request) as channel:
-                outcome = await self._follow(channel, output)
-            self._news += await self.sandbox.pull(has_changes=outcome.has_changes)
+            async with self.sandbox.acting():
+                with await link.open(request) as channel:
+                    outcome = await self._follow(channel, output)
+            await self.sandbox.pull(has_changes=outcome.has_changes)
         except RequestFailedError as failure:
             return Outcome("error", f"The sandbox could not run this: {failure}.")
         except ProtocolError as violation:
@@ -262,7 +268,7 @@ class Interpreter:
 
     async def _with_the_same_files(self, function: Function, call: Call) -> Any:
         """A tool may read what the code has just written, and write what it reads next."""
-        self._news += await self.sandbox.pull(has_changes=call.has_changes)
+        await self.sandbox.pull(has_changes=call.has_changes)
         value = await function(call)
         await self.sandbox.push()
         return value

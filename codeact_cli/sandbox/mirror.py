@@ -1,4 +1,4 @@
-"""Keeps a folder on the host and an unmounted workspace alike, over the guest's stream.
+"""Keeps the private copy and a workspace that cannot mount it alike, over the guest's stream.
 
 Each end sends only what has changed since the two last agreed. Where both have changed a path, the
 host's stands. When nothing has changed, nothing is said.
@@ -9,27 +9,26 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from codeact_cli.core.errors import SandboxError
-from codeact_cli.core.events import Notice, Sink, Working
-from codeact_cli.core.spelling import folded, is_respelling, refuse_respelling
+from codeact_cli.core.events import Sink, Working
+from codeact_cli.core.spelling import folded, is_respelling
 from codeact_cli.core.text import listed, one_line
 from codeact_cli.core.threads import in_thread, uninterrupted
-from codeact_cli.wire import tree
 from codeact_cli.wire.frames import ProtocolError
 from codeact_cli.wire.link import Channel, ChannelClosedError, Link, RequestFailedError, expected
 from codeact_cli.wire.messages import LEFT_BEHIND, Done, Entry, ReadTree, WriteTree
+from codeact_cli.wire.scanner import Scanner, in_order
 from codeact_cli.workspace import writing
-from codeact_cli.workspace.folder import Folder, is_within, stamp_of, walk
+from codeact_cli.workspace.folder import Folder, is_within
 from codeact_cli.workspace.ignore import DEPENDENCIES
-from codeact_cli.workspace.survey import Survey
-from codeact_cli.workspace.tracker import MAX_ENTRIES
-from codeact_cli.workspace.watcher import Watcher
 
 MAX_PULLED = 4 * 1024**3  # of one file
+_MOST_PULLED = 1_000_000  # paths at once
 _WORTH_MENTIONING = 2000  # files
+_State = tuple[int, str]  # a mode, with a symlink's target or something that changes with a file
 
 
 class _ChangedHereError(Exception):
@@ -57,43 +56,36 @@ class _Pull:
 
 
 class Mirror:
-    def __init__(
-        self, link: Link, folder: Folder, found: Survey, survey: Callable[[], Survey], emit: Sink
-    ) -> None:
-        """`found` is what `survey` gave as the sandbox started."""
+    def __init__(self, link: Link, folder: Folder, emit: Sink) -> None:
         self._link = link
-        self._survey = survey
         self._emit = emit
-        self._hidden = set(found.hidden)  # never sent, and never written
-        self._read_only = found.read_only
-        self._folder = Folder(folder.root, self._hidden)
-        self._hidden_files = set(map(self._identity, self._hidden))
-        self._watcher = Watcher(folder.root)
-        self._agreed: tree.States = {}  # each path here, as it was when the two last agreed
-        self._to_look_at: set[str] | None = None  # or else everything
+        self._folder = folder
+        self._scanner = Scanner(str(folder.root), _is_mirrored)
+        self._agreed: dict[str, _State] = {}  # each path here, as it was when the two last agreed
+        self._to_look_at: set[str] = set()
         self._owed: set[str] = set()  # what the last pull had to leave
         self._was_cut_short = False
         self._one_at_a_time = asyncio.Lock()
 
     def close(self) -> None:
-        in_thread(self._watcher.close)  # the kernel takes a while to let go of its watches
+        in_thread(self._scanner.close)  # the kernel takes a while to let go of its watches
 
     async def push(self) -> None:
         async with self._one_at_a_time:
-            if self._watcher.is_quiet and self._to_look_at == set():
+            if self._scanner.is_quiet and not self._to_look_at:
                 return
-            paths, found = await uninterrupted(in_thread(self._find_changes))
-            if len(paths) >= _WORTH_MENTIONING:
-                self._emit(Working(f"Copying {len(paths):,} files into the sandbox"))
-            if paths:
-                await self._send_all(paths, found)
-            for path in paths:
-                tree.note(self._agreed, path, found.get(path))
-            self._owed -= paths
+            found = await uninterrupted(in_thread(self._find_changes))
+            if len(found) >= _WORTH_MENTIONING:
+                self._emit(Working(f"Copying {len(found):,} files into the sandbox"))
+            if found:
+                await self._send_all(found)
+            for path, state in found.items():
+                self._agree(path, state)
+            self._owed -= found.keys()
             self._to_look_at = set()
 
     async def pull(self, *, has_changes: bool) -> list[str]:
-        """Return what could not be done, in words. The user has been told."""
+        """Return what could not be done, in words."""
         async with self._one_at_a_time:
             if not (has_changes or self._owed or self._was_cut_short):
                 return []
@@ -105,70 +97,35 @@ class Mirror:
             if not pull.failed:
                 self._remove_gone(pull, "")
             self._was_cut_short, self._owed = False, {*pull.failed, *pull.gone}
-        for warning in (warnings := pull.warnings()):
-            self._emit(Notice(warning, "warning"))
-        return warnings
+        return pull.warnings()
+
+    def _agree(self, path: str, state: _State | None) -> None:
+        if state:
+            self._agreed[path] = state
+        else:
+            self._agreed.pop(path, None)
 
     # From here to there
 
-    def _find_changes(self) -> tuple[set[str], tree.States]:
-        """Blocks. Return the paths that differ, with the states of those that are still there."""
-        heard, earlier = self._watcher.take(), self._to_look_at
-        self._to_look_at = None if heard is None or earlier is None else heard | earlier
-        starts = [""] if self._to_look_at is None else tree.tops(self._to_look_at, self._agreed)
-        found = self._list(starts)
-        paths = tree.differing(self._agreed, found, starts)
-        if secret := self._secrets_among(paths & found.keys()):
-            self._hidden |= secret
-            return self._find_changes()
-        return paths, found
+    def _find_changes(self) -> dict[str, _State | None]:
+        """Blocks. Return the paths that differ, each with its state if it is still there."""
+        self._to_look_at |= self._scanner.look()
+        found: dict[str, _State | None] = {}
+        for path in filter(_is_mirrored, self._to_look_at):
+            found[path] = None
+            with (
+                contextlib.suppress(OSError),
+                self._folder.directory(os.path.dirname(path)) as parent,
+            ):
+                if path in self._scanner.stamps:
+                    found[path] = _state(parent, os.path.basename(path))
+        return {path: state for path, state in found.items() if state != self._agreed.get(path)}
 
-    def _secrets_among(self, paths: set[str]) -> set[str]:
-        """Such as a .env that the user has made since the start, or one whose folder has moved."""
-        hidden = self._survey().hidden if paths else set()
-        self._hidden_files.update(map(self._identity, hidden))
-        names = {name for name, _ in self._hidden_files}
-        return {
-            path
-            for path in paths
-            if is_within(path, hidden)
-            or (os.path.basename(path) in names and self._identity(path) in self._hidden_files)
-        }
-
-    def _identity(self, path: str) -> tuple[str, int]:
-        with contextlib.suppress(OSError):
-            return os.path.basename(path), os.lstat(self._folder.root / path).st_ino
-        return "", 0
-
-    def _list(self, starts: Collection[str]) -> tree.States:
-        def should_enter(path: str) -> bool:
-            if is_wanted := self._is_mirrored(path):
-                self._watcher.add(path)
-            return is_wanted
-
-        found: tree.States = {}
-        for start in filter(self._is_mirrored, starts):
-            above, name = os.path.split(start)
-            with contextlib.suppress(OSError):  # it is gone, or is no folder
-                if start:
-                    with self._folder.directory(above) as parent:
-                        refuse_respelling(parent, name)
-                        tree.note(found, start, _state(parent, name))
-                if not start or stat.S_ISDIR(found.get(start, (0, ""))[0]):
-                    self._watcher.add(start)
-                    for path, entry, parent in walk(self._folder, should_enter, start=start):
-                        if entry.name not in DEPENDENCIES:
-                            tree.note(found, path, _state(parent, entry.name))
-        return found
-
-    def _is_mirrored(self, path: str) -> bool:
-        return not is_within(path, self._hidden) and set(path.split("/")).isdisjoint(DEPENDENCIES)
-
-    async def _send_all(self, paths: set[str], found: tree.States) -> None:
+    async def _send_all(self, found: dict[str, _State | None]) -> None:
         with await self._link.open(WriteTree()) as channel:
             with contextlib.suppress(ChannelClosedError):  # it says why below
-                for path in tree.in_order(paths, found):
-                    await self._send(path, found.get(path, (0, "")), channel)
+                for path in in_order(found, {path for path in found if found[path]}):
+                    await self._send(path, found[path] or (0, ""), channel)
                 await channel.send(Done())
             try:
                 await channel.expect(Done)
@@ -176,7 +133,7 @@ class Mirror:
                 cause = one_line(str(failure), 200)
                 raise SandboxError(f"The workspace could not be copied in ({cause}).") from None
 
-    async def _send(self, path: str, state: tree.State, channel: Channel) -> None:
+    async def _send(self, path: str, state: _State, channel: Channel) -> None:
         if not stat.S_ISREG(state[0]):
             await channel.send(Entry(path, *state))
             return
@@ -193,13 +150,13 @@ class Mirror:
     # From there to here
 
     async def _receive_all(self, channel: Channel, pull: _Pull) -> None:
-        for _ in range(5 * MAX_ENTRIES):
+        for _ in range(_MOST_PULLED):
             if isinstance(item := await channel.receive(), Done):
                 return
             entry = _checked(expected(item, Entry))
             has_data = stat.S_ISREG(entry.mode) and entry.target != LEFT_BEHIND
             data = _bounded(channel.data())
-            if self._is_mirrored(entry.path) and not is_within(entry.path, self._read_only):
+            if _is_mirrored(entry.path):
                 await self._receive(entry, data, pull)
             if has_data:
                 async for _ in data:  # whatever was not written
@@ -239,12 +196,12 @@ class Mirror:
                     async for piece in data:
                         file.write(piece)
                     self._unchanged(parent, entry.path)  # as its arrival may have taken long
-            tree.note(self._agreed, entry.path, _state(parent, name))
+            self._agree(entry.path, _state(parent, name))
 
     def _respell(self, parent: int, path: str, pull: _Pull) -> None:
         """Where case is ignored, follow a rename such as `mv a A`, and refuse a second file."""
         old = next((gone for gone in pull.gone if folded(gone) == folded(path)), None)
-        if not old or any(is_within(kept, [old]) for kept in (*self._hidden, *self._read_only)):
+        if not old:
             pull.namesakes.append(path)
             raise FileExistsError
 
@@ -255,7 +212,7 @@ class Mirror:
         name = os.path.basename(path)
         os.rename(os.path.basename(old), name, src_dir_fd=parent, dst_dir_fd=parent)
         self._agreed = {moved(known): state for known, state in self._agreed.items()}
-        tree.note(self._agreed, path, _state(parent, name))
+        self._agree(path, _state(parent, name))
         pull.gone = list(map(moved, pull.gone))
 
     def _remove_gone(self, pull: _Pull, inside: str) -> None:
@@ -273,7 +230,7 @@ class Mirror:
                 continue
             self._agreed.pop(path, None)
 
-    def _unchanged(self, parent: int, path: str) -> tree.State | None:
+    def _unchanged(self, parent: int, path: str) -> _State | None:
         current = _state(parent, os.path.basename(path))
         if current != self._agreed.get(path):
             raise _ChangedHereError
@@ -282,14 +239,18 @@ class Mirror:
     def _leave(self, path: str, error: Exception, pull: _Pull) -> None:
         """Either the next pull tries it again, or the next push puts the sandbox right."""
         number = getattr(error, "errno", None)
-        if number == errno.ENOTEMPTY:  # it holds what is hidden, or what the user has added
+        if number == errno.ENOTEMPTY:  # it holds what the user has added
             self._agreed[path] = 0, ""
         elif isinstance(error, _ChangedHereError) or number in (errno.ENOENT, errno.ENOTDIR):
             pull.changed_here.append(path)
         else:
             pull.failed.add(path)
             return
-        self._to_look_at = None
+        self._to_look_at.add(path)
+
+
+def _is_mirrored(path: str) -> bool:
+    return set(path.split("/")).isdisjoint(DEPENDENCIES)
 
 
 def _checked(entry: Entry) -> Entry:
@@ -309,7 +270,7 @@ async def _bounded(data: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         yield piece
 
 
-def _state(parent: int, name: str) -> tree.State | None:
+def _state(parent: int, name: str) -> _State | None:
     try:
         status = os.lstat(name, dir_fd=parent)
     except FileNotFoundError:
@@ -318,4 +279,5 @@ def _state(parent: int, name: str) -> tree.State | None:
         return status.st_mode, os.readlink(name, dir_fd=parent)
     if stat.S_ISDIR(status.st_mode):
         return status.st_mode, ""
-    return (status.st_mode, str(stamp_of(status))) if stat.S_ISREG(status.st_mode) else None
+    mark = f"{status.st_size} {status.st_ctime_ns} {status.st_ino}"
+    return (status.st_mode, mark) if stat.S_ISREG(status.st_mode) else None

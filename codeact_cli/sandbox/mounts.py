@@ -1,28 +1,29 @@
 """What a sandbox sees of the host, as one list that each back end carries out."""
 
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 from codeact_cli.config.sections import SandboxConfig
 from codeact_cli.core import home
-from codeact_cli.core.errors import UsageError
-from codeact_cli.workspace import repository
-from codeact_cli.workspace.repository import Repository
-from codeact_cli.workspace.survey import Survey
+from codeact_cli.private_copy.copy import PrivateCopy
+from codeact_cli.wire.scanner import folders_above
 
-WORKSPACE = "/workspace"
-OUTER = "/repository"  # the top of a repository whose history lies outside the workspace
-MAX_MOUNTS = 1000
+WORKSPACE = "/workspace"  # where the workspace is, or else a symlink to that place
+_OUTER = "/repository"  # the top of a repository that cannot be shown at its own path
+# The sandbox needs these, so no project may lie in one or around one.
+_NEEDED = (
+    *(WORKSPACE, _OUTER, "/bin", "/dev", "/etc", "/lib", "/lib64", "/node_modules", "/proc"),
+    *("/sbin", "/sys", "/usr/bin", "/usr/lib", "/usr/local/bin", "/usr/local/lib", "/run/codeact"),
+    *("/opt/codeact", "/opt/codeact-git", "/opt/project", "/var/tmp/codeact"),
+)
 
 
 @dataclass(frozen=True)
 class Mount:
     target: str
-    source: Path | Literal["empty"]  # "empty" is a fresh folder in memory
+    source: Path
     writable: bool
 
 
@@ -34,49 +35,46 @@ class Additions:
     variables: Mapping[str, str] = field(default_factory=dict)  # $PATH is the image's own
 
 
-def workspace_mounts(root: Path, found: Survey, config: SandboxConfig) -> list[Mount]:
-    def at(path: str, source: Path | Literal["empty"], writable: bool) -> Mount:
-        return Mount(os.path.join(WORKSPACE, path).rstrip("/"), source, writable)
+def place_of(copy: PrivateCopy, wanted: Path) -> str:
+    """Return where the sandbox gets the workspace: at the `wanted` path, if that can be."""
+    inner = copy.root.relative_to(copy.tree)
+    top = wanted.parents[len(inner.parts) - 1] if inner.parts else wanted
+    clashes = (top.is_relative_to(path) or Path(path).is_relative_to(top) for path in _NEEDED)
+    if top == Path("/tmp") or any(clashes):
+        return str(_OUTER / inner) if inner.parts else WORKSPACE
+    return str(wanted)
 
-    mounts = [at(path, root / path, not config.read_only) for path in ("", *found.pinned)]
-    mounts += [at(path, root / path, False) for path in found.read_only]
-    mounts += [at(path, "empty", True) for path in found.shadowed]
-    mounts += [
-        at(p, "empty" if (root / p).is_dir() else _empty_file(), False) for p in found.hidden
+
+def all_mounts(
+    copy: PrivateCopy, place: str, config: SandboxConfig, added: Sequence[Mount]
+) -> list[Mount]:
+    """Blocks, as it makes the places in the copy on which to mount."""
+    shared = [Mount(each.target, each.source, each.writable) for each in config.mount]
+    mounts = {}
+    for mount in (*added, *shared):
+        if Path(target := mount.target).is_relative_to(WORKSPACE):
+            target = os.path.normpath(f"{place}/{os.path.relpath(target, WORKSPACE)}")
+        if target.startswith(f"{place}/"):
+            copy.pair.reserve(os.path.relpath(target, place), for_folder=mount.source.is_dir())
+        mounts[target] = replace(mount, target=target)
+
+    lent, writable = copy.lend(), not config.read_only
+    # A folder that is a mount cannot be renamed, and so cannot give way to a symlink.
+    pinned = {copy.root / folder for path in lent for folder in folders_above(path)}
+    pinned |= {folder for folder in (copy.root, *copy.root.parents) if copy.tree in folder.parents}
+    own = [
+        *(
+            Mount(
+                os.path.normpath(f"{place}/{os.path.relpath(folder, copy.root)}"), folder, writable
+            )
+            for folder in (copy.tree, *(pinned if writable else ()))
+        ),
+        *(Mount(f"{place}/{path}", copy.survey.root / path, False) for path in lent),
+        *(Mount(target, source, False) for source, target in copy.borrowed()),
     ]
-    if len(mounts) > MAX_MOUNTS:
-        raise UsageError(
-            f"{len(mounts):,} paths would be hidden or protected, and the limit is {MAX_MOUNTS:,}. "
-            "List folders rather than files in .codeactignore, or choose a smaller workspace."
-        )
-    return sorted(mounts, key=lambda mount: mount.target)
-
-
-def with_outer_repository(mounts: list[Mount], root: Path, found: Survey) -> list[Mount]:
-    """Add its history, read-only, to the workspace's mounts. Its other files stay out."""
-    if not (outer := found.outer):
-        return mounts
-    added = [Mount(f"{OUTER}/.git", outer.common, False)]
-    for top in found.repositories:  # a .git file names a path on the host
-        if (inner := repository.at(root / top)) and inner.git_dir.is_relative_to(outer.common):
-            pointer = f"gitdir: {outer_path(outer, inner.git_dir)}\n"
-            name = f"gitdirs/{hashlib.sha256(os.fsencode(pointer)).hexdigest()}"
-            with home.needing_cache():
-                file = cached_file(name, pointer)
-            added.append(Mount(os.path.join(WORKSPACE, top, ".git"), file, False))
-    if outer.top != root:  # git needs to find a subfolder where it belongs in the repository
-        place = f"{OUTER}/{root.relative_to(outer.top)}"
-        added += [replace(m, target=place + m.target.removeprefix(WORKSPACE)) for m in mounts]
-    return [*mounts, *added]
-
-
-def outer_path(outer: Repository, git_dir: Path) -> str:
-    """Where the sandbox sees a git folder of that repository."""
-    return str(Path(OUTER, ".git", git_dir.relative_to(outer.common)))
-
-
-def extra_mounts(config: SandboxConfig) -> list[Mount]:
-    return [Mount(target, source, writable) for source, target, writable in config.mount]
+    mounts.pop(place, None)  # a --mount of the workspace itself would show what is hidden
+    mounts |= {mount.target: mount for mount in own}
+    return sorted(mounts.values(), key=lambda mount: mount.target)
 
 
 def cached_file(name: str, text: str) -> Path:
@@ -84,9 +82,3 @@ def cached_file(name: str, text: str) -> Path:
     if not (path := home.cache_folder() / name).exists():
         home.write_cached(name, text)
     return path
-
-
-def _empty_file() -> Path:
-    """Not /dev/null, which would swallow writes and make `git add` fail."""
-    with home.needing_cache():
-        return cached_file("empty", "")

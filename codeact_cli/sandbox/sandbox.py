@@ -11,49 +11,38 @@ from codeact_cli.config.sections import SandboxConfig, WorkspaceConfig
 from codeact_cli.core.errors import SandboxError, UsageError
 from codeact_cli.core.events import Notice, Sink
 from codeact_cli.core.text import one_line
-from codeact_cli.core.threads import in_thread
+from codeact_cli.core.threads import in_thread, uninterrupted
+from codeact_cli.git.settings import for_new_repositories
 from codeact_cli.network.gateway import Gateway
+from codeact_cli.private_copy.copy import PrivateCopy
+from codeact_cli.private_copy.journal import Journal
+from codeact_cli.private_copy.pair import Access
 from codeact_cli.sandbox.backends import Backend, prepare_backend
+from codeact_cli.sandbox.commits import Ask, Commits
 from codeact_cli.sandbox.connection import Call, CallError, Connection, Facts, Services
-from codeact_cli.sandbox.covers import can_guard
+from codeact_cli.sandbox.exchange import Exchange
 from codeact_cli.sandbox.input_copies import InputCopies
 from codeact_cli.sandbox.mirror import Mirror
-from codeact_cli.sandbox.mounts import (
-    OUTER,
-    WORKSPACE,
-    Additions,
-    Mount,
-    extra_mounts,
-    outer_path,
-    with_outer_repository,
-    workspace_mounts,
-)
+from codeact_cli.sandbox.mounts import WORKSPACE, Additions, Mount, all_mounts, place_of
 from codeact_cli.sandbox.recipe import Recipe
 from codeact_cli.sandbox.skills import SkillFolders
 from codeact_cli.sandbox.time_zone import time_zone
 from codeact_cli.wire.frames import ProtocolError
 from codeact_cli.wire.link import ChannelClosedError, Link, RequestFailedError
-from codeact_cli.wire.messages import Discard, Done, GitSetup, MirrorSetup, Setup
-from codeact_cli.workspace import repository
+from codeact_cli.wire.messages import Discard, Done, GitSetup, Setup
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.ignore import DEPENDENCIES
-from codeact_cli.workspace.repository import Repository
 from codeact_cli.workspace.survey import Survey, survey
 
 Function = Callable[[Call], Awaitable[Any]]
 _TIME_TO_CLOSE_FILES = 12
-_IGNORES_CASE = (
-    "This folder ignores case, so other spellings would reach what is hidden or read-only. "
-    "It is copied in and back instead of mounted."
-)
 
 
 class Sandbox:
     backend: Backend
     recipe: Recipe
     facts: Facts
-    survey: Survey
-    folder: Folder  # the workspace on the host, without what is hidden
+    exchange: Exchange
 
     def __init__(
         self,
@@ -62,8 +51,21 @@ class Sandbox:
         emit: Sink,
         gateway: Gateway | None = None,
         additions: Callable[["Sandbox"], Additions] = lambda _: Additions(),
+        *,
+        journal: Journal | None = None,
+        ask_to_commit: Ask | None = None,
+        beside: "Sandbox | None" = None,
     ) -> None:
-        """`additions` is called once, in a thread, when `backend` and `folder` are known."""
+        """`additions` is called once, in a thread, when `backend` and `folder` are known.
+
+        A read-only sandbox may stand `beside` another, and then sees that one's copy.
+        """
+        self._journal = journal or Journal()
+        self._commits = Commits(workspace, ask_to_commit, emit)
+        self._beside = beside
+        self._copy: PrivateCopy | None = None  # its own
+        self._following: asyncio.Task[None] | None = None
+        self._outdated_mounts = 0
         self._find_additions = additions
         self._additions = Additions()
         self._config = config
@@ -75,7 +77,6 @@ class Sandbox:
         self._connection: Connection | None = None
         self._starting: asyncio.Task[None] | None = None
         self._mirror: Mirror | None = None
-        self._mount_points: list[str] = []
         self.has_open_files = False  # whether an action has ever left one open
         self.on_server: Callable[[int], None] | None = None  # gets the port of each that starts
         self.window: Callable[[], int | None] = lambda: None  # of the model that reads its output
@@ -90,26 +91,39 @@ class Sandbox:
         return self._connected().link
 
     @property
-    def takes_commits(self) -> bool:
-        return self.backend.mounts_workspace and not (self._config.read_only or self._config.copy)
+    def survey(self) -> Survey:
+        return self.exchange.copy.survey
 
     @property
-    def outer_repository(self) -> Repository | None:
-        """The one whose history the sandbox is shown, though it lies outside the workspace."""
-        return (
-            self.survey.outer if self.backend.confines and self.backend.mounts_workspace else None
-        )
+    def folder(self) -> Folder:
+        """The user's folder, without what is hidden."""
+        return self.survey.folder
+
+    @property
+    def files(self) -> Folder:
+        """The same with the model's changes, which under --copy only the copy has."""
+        return self.exchange.copy.pair.own if self._journal.holds_back else self.folder
 
     @property
     def hidden(self) -> list[str]:
-        return sorted(self.survey.hidden | self.survey.left_out) if self.backend.confines else []
+        return sorted(self.survey.hidden) if self.exchange.copy.pair.access != "in place" else []
 
     async def start(self) -> None:
         """If this image has started before, return while it starts again. See `ready`."""
-        found = await self.prepare()
-        await self._mirror_unless_guarded(found)
+        with _explaining_the_copy():
+            if self._beside:
+                self.exchange = self._beside.exchange
+                await self.prepare(self.folder)
+            else:
+                await self._open_copy()
+        if self.exchange.copy.pair.access == "mount":
+            place = place_of(self.exchange.copy, self._workspace.shown_at or self.survey.root)
+            self.backend.folders = replace(self.backend.folders, workspace=place)
         self._additions = await in_thread(self._find_additions, self)
-        self._starting = self._connect(found)
+        self._starting = await self._connect()
+        if not self._beside:
+            self.exchange.start()
+        self._following = asyncio.create_task(self._follow())
         if known := Facts.recall(self.backend.fingerprint):
             self.facts = known
             return
@@ -132,57 +146,54 @@ class Sandbox:
         if self.link.ended:
             await self.replace(self.link)
 
-    async def prepare(self) -> Survey:
-        found = await in_thread(self._survey)
-        self.recipe = Recipe(self._config, self.folder)
+    async def prepare(self, folder: Folder | None = None) -> None:
+        """Do the slow work that comes once, such as building an image."""
+        folder = folder or (await in_thread(survey, self._workspace)).folder
+        self.recipe = Recipe(self._config, folder)
         self.backend = await in_thread(
             prepare_backend, self._config, self.recipe.layers, self._emit
         )
-        return found
 
     async def restart(self) -> None:
         async with self._replacing:
             await self._restart(is_loss=False)
 
     async def _restart(self, *, is_loss: bool) -> None:
-        await self.close()
-        self._starting = self._connect(await in_thread(self._survey))
+        await self._disconnect()
+        await self.exchange.sync()
+        self._starting = await self._connect()
         self.losses += is_loss
         await self.ready()
 
-    async def close(self) -> ProtocolError | None:
-        if starting := self._starting:
-            starting.cancel()
-            await asyncio.gather(starting, return_exceptions=True)
+    async def close(self) -> None:
+        if self._following:
+            self._following.cancel()
+            await asyncio.gather(self._following, return_exceptions=True)
         try:
-            await self._close_files()
+            await self._disconnect()
         finally:
-            if mirror := self._mirror:
-                self._mirror = None
-                mirror.close()
-            violation = await self._connection.close() if self._connection else None
-        while self._mount_points:
-            above, name = os.path.split(self._mount_points.pop())
-            with contextlib.suppress(OSError), self.folder.directory(above) as parent:
-                os.rmdir(name, dir_fd=parent)
-        return violation
+            if copy := self._copy:
+                self._copy = None
+                is_open = hasattr(self, "exchange")
+                await uninterrupted(self.exchange.close() if is_open else in_thread(copy.close))
 
     @contextlib.asynccontextmanager
     async def read_only_twin(self, variables: Mapping[str, str]) -> AsyncIterator["Sandbox"]:
         """Another sandbox like this one, with further `variables`, whose mounts are read-only."""
         mounts = tuple(shared._replace(writable=False) for shared in self._config.mount)
         config = replace(self._config, read_only=True, mount=mounts)
-        twin = Sandbox(config, self._workspace, self._emit, self.gateway)
+        twin = Sandbox(config, self._workspace, self._emit, self.gateway, beside=self)
         twin._additions = Additions(
             [replace(mount, writable=False) for mount in self._additions.mounts],
             {**self._additions.variables, **variables},
         )
         twin.backend, twin.facts, twin.inputs = self.backend, self.facts, self.inputs
-        twin.skills, twin.window = self.skills, self.window
+        twin.skills, twin.window, twin.exchange = self.skills, self.window, self.exchange
         twin.functions[""] = dict(self.functions[""])
-        await self.ready()  # whose mount points the twin uses
+        await self.ready()
         try:
-            twin._starting = twin._connect(await in_thread(twin._survey))
+            twin._starting = await twin._connect()
+            twin._following = asyncio.create_task(twin._follow())
             yield twin
         finally:
             await twin.close()
@@ -195,16 +206,21 @@ class Sandbox:
         ):
             await channel.expect(Done)
 
-    async def push(self) -> None:
-        """Bring the user's changes into a workspace that is not mounted."""
-        if self._mirror:
-            await self._mirror.push()
+    def acting(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Wraps an action. With no sandbox, all that changes meanwhile counts as its work."""
+        if self.exchange.copy.pair.access == "in place":
+            return self.exchange.claiming(lambda _: True)
+        return contextlib.nullcontext()
 
-    async def pull(self, *, has_changes: bool = True) -> list[str]:
-        """Bring the sandbox's changes back from there. Return what went wrong, for the model."""
-        if self._mirror and not self._config.read_only:
-            return await self._mirror.pull(has_changes=has_changes)
-        return []
+    async def push(self) -> None:
+        """Bring the user's changes into the sandbox."""
+        await self.exchange.sync()
+        await self._pass_on()
+
+    async def pull(self, *, has_changes: bool = True, everywhere: bool = False) -> None:
+        """Bring the sandbox's changes to the user. `has_changes` is the guest's word."""
+        await self._pull_from_guest(has_changes)
+        await self.exchange.sync(everywhere=everywhere)
 
     async def replace(self, lost: Link) -> None:
         """Start a new guest after `lost` has ended, unless another caller already has."""
@@ -212,7 +228,7 @@ class Sandbox:
             if lost is not self.link:
                 return
             fate = await self._connected().fate()
-            if violation := await self.close():
+            if violation := await self._disconnect():
                 raise SandboxError(
                     f"The sandbox sent {violation}, so it was stopped. Check the image it runs."
                 )
@@ -238,6 +254,58 @@ class Sandbox:
                 self.link.abort(error)
             raise SandboxError(f"The sandbox was lost, so it could not {doing}.") from None
 
+    async def _open_copy(self) -> None:
+        def take() -> None:
+            self._copy = PrivateCopy(self._workspace, self._journal)
+
+        await uninterrupted(in_thread(take))
+        assert self._copy
+        await self.prepare(self._copy.survey.folder)
+        access: Access = "mount" if self.backend.mounts_workspace else "stream"
+        if not self.backend.confines:
+            access = "direct" if self._journal.holds_back else "in place"
+        await uninterrupted(in_thread(self._copy.open, access, self._workspace.max_copy))
+        self.exchange = Exchange(self._copy, self._commits, self._emit)
+
+    async def _follow(self) -> None:
+        """So that a server sees the user's edits, and the user a job's, without an action."""
+        while True:
+            await asyncio.sleep(self.exchange.pause)
+            # The next action meets the same trouble, and explains it.
+            with contextlib.suppress(SandboxError, OSError), self.explained("follow the workspace"):
+                await self.ready()
+                if self._mirror and not self.exchange.copy.survey.scanner.is_quiet:
+                    await self._pull_from_guest()
+                if not self._beside:
+                    await self.exchange.tick()
+                await self._pass_on()
+
+    async def _pull_from_guest(self, has_changes: bool = True) -> None:
+        if self._mirror and not self._config.read_only:
+            for warning in await self._mirror.pull(has_changes=has_changes):
+                self.exchange.tell(warning)
+
+    async def _pass_on(self) -> None:
+        """From the copy to the guest, where a mount does not do that by itself."""
+        if self._outdated_mounts != self.exchange.copy.outdated_mounts:
+            self._outdated_mounts = self.exchange.copy.outdated_mounts
+            await self._connected().close()  # so that the next action replaces it
+        if self._mirror:
+            await self._mirror.push()
+
+    async def _disconnect(self) -> ProtocolError | None:
+        if starting := self._starting:
+            starting.cancel()
+            await asyncio.gather(starting, return_exceptions=True)
+        try:
+            await self._close_files()
+        finally:
+            if mirror := self._mirror:
+                self._mirror = None
+                mirror.close()
+            violation = await self._connection.close() if self._connection else None
+        return violation
+
     async def _close_files(self) -> None:
         """A background job, or an action that was cut short, may have left changes too."""
         if not self._connection:
@@ -247,52 +315,33 @@ class Sandbox:
                 async with asyncio.timeout(_TIME_TO_CLOSE_FILES):
                     await self.discard(None)
             async with asyncio.timeout(_TIME_TO_CLOSE_FILES):
-                await self.pull()
+                await self._pull_from_guest()
 
-    async def _mirror_unless_guarded(self, found: Survey) -> None:
-        backend = self.backend
-        is_mounted = backend.confines and backend.mounts_workspace
-        if is_mounted and not await can_guard(backend, self.folder.root, found):
-            backend.mounts_workspace = False
-            self._emit(Notice(_IGNORES_CASE))
+    async def _connect(self) -> asyncio.Task[None]:
+        self._outdated_mounts = self.exchange.copy.outdated_mounts
+        with _explaining_the_copy():
+            return asyncio.create_task(self._open(await self.exchange.run(self._mounts)))
 
-    def _survey(self) -> Survey:
-        found = self.survey = survey(self._workspace)
-        self.folder = Folder(self._workspace.workspace, found.hidden)
-        return found
+    def _mounts(self) -> list[Mount]:
+        copy, added = self.exchange.copy, list(self._additions.mounts)
+        if copy.pair.access == "stream":
+            return []
+        if not self.backend.confines:
+            return [Mount(WORKSPACE, self.files.root, True)]
+        if self._config.read_only and not self._beside:
+            for path in self._set_up_folders():
+                copy.pair.reserve(path, for_folder=True)
+                added.insert(0, Mount(f"{WORKSPACE}/{path}", copy.root / path, True))
+        return all_mounts(copy, self.backend.folders.workspace, self._config, added)
 
-    def _survey_again(self) -> Survey:
-        root, unhide = self._workspace.workspace, self._workspace.unhide
-        remaining = tuple(path for path in unhide if os.path.lexists(root / path))
-        return survey(replace(self._workspace, unhide=remaining))
-
-    def _connect(self, found: Survey) -> asyncio.Task[None]:
-        config, backend = self._config, self.backend
-        if config.setup:
-            self._shadow_dependencies(found)
-        mounts = (
-            workspace_mounts(self.folder.root, found, config) if backend.mounts_workspace else []
+    def _set_up_folders(self) -> tuple[str, ...]:
+        """Where the guest is to put what --setup installed, even if the user has no such folder."""
+        return (
+            tuple(sorted({*self.survey.dependencies, *DEPENDENCIES})) if self._config.setup else ()
         )
-        if self.outer_repository:
-            mounts = with_outer_repository(mounts, self.folder.root, found)
-        mounts += [*filter(self._has_mount_point, self._additions.mounts), *extra_mounts(config)]
-        mounts = list({mount.target: mount for mount in mounts}.values())
-        return asyncio.create_task(self._open(mounts, found))
 
-    def _has_mount_point(self, mount: Mount) -> bool:
-        """In the workspace it is made here, so that it is the user's, and goes again at the end."""
-        inner = mount.target.removeprefix(f"{WORKSPACE}/")
-        if inner == mount.target or not self.backend.mounts_workspace:
-            return True
-        with contextlib.suppress(OSError), self.folder.directory(os.path.dirname(inner)) as parent:
-            os.mkdir(os.path.basename(inner), dir_fd=parent)
-            self._mount_points.append(inner)
-        with contextlib.suppress(OSError), self.folder.directory(inner):
-            return True
-        return False
-
-    def _setup(self, found: Survey, git: GitSetup) -> Setup:
-        mirror = MirrorSetup(DEPENDENCIES, (*found.hidden, *found.read_only))
+    def _setup(self, git: GitSetup) -> Setup:
+        is_mirrored = not (self.backend.mounts_workspace or self._config.read_only)
         return Setup(
             folders=self.backend.folders,
             memory=self._config.memory,
@@ -301,51 +350,24 @@ class Sandbox:
             proxy=not self.backend.has_network,
             report_servers=bool(self.on_server) and not self.backend.shares_loopback,
             heartbeat_timeout=self.backend.heartbeat_timeout,
-            shadowed=tuple(sorted(found.shadowed)) if self._config.setup else (),
+            shadowed=self._set_up_folders(),
             git=git,
-            mirror=None if self.backend.mounts_workspace or self._config.read_only else mirror,
+            unmirrored=DEPENDENCIES if is_mirrored else None,
         )
 
-    def _git_setup(self) -> GitSetup:
-        found, root, outer = self.survey, self.folder.root, self.outer_repository
-        known = found.outer or repository.at(root / min(found.repositories, default=""))
-        git = GitSetup(known.author(), known.ignored_by_user()) if known else GitSetup(None, "")
-        if not self.backend.confines:
-            return git
-        read_only = {
-            top for top in found.repositories if os.path.join(top, ".git") in found.read_only
-        }
-        git = replace(git, hidden=tuple(self.hidden), read_only=tuple(read_only))
-        if not outer:
-            return git
-        return replace(
-            git,
-            read_only=("", *read_only),
-            outer=OUTER,
-            outer_git_dir=outer_path(outer, outer.git_dir),
-            subfolder="" if outer.top == root else str(root.relative_to(outer.top)),
-        )
-
-    async def _open(self, mounts: list[Mount], found: Survey) -> None:
-        git = await in_thread(self._git_setup)
+    async def _open(self, mounts: list[Mount]) -> None:
+        git = await in_thread(lambda: GitSetup(*for_new_repositories()))
         services = Services(self._answer, self.gateway.serve, self.on_server)
         self._connection = await Connection.open(
-            self.backend, mounts, lambda: self._setup(found, git), services
+            self.backend, mounts, lambda: self._setup(git), services
         )
         self.facts = self._connection.facts
+        with _explaining_the_copy():
+            await self.exchange.ready()
         if not self.backend.mounts_workspace:
-            self._mirror = Mirror(self.link, self.folder, found, self._survey_again, self._emit)
+            self._mirror = Mirror(self.link, self.exchange.copy.pair.own, self._emit)
             with self.explained("take the workspace"):
                 await self._mirror.push()
-
-    def _shadow_dependencies(self, found: Survey) -> None:
-        """What --setup installed needs a place to appear, even if the user has no such folder."""
-        for name in DEPENDENCIES:
-            with contextlib.suppress(OSError):
-                if self.backend.mounts_workspace:
-                    (self.folder.root / name).mkdir()
-                    self._mount_points.append(name)
-                found.shadowed.add(name)
 
     def _connected(self) -> Connection:
         assert self._connection, "the sandbox has not been started"
@@ -356,6 +378,18 @@ class Sandbox:
         if not function:
             raise CallError("it is not available in this session")
         return await function(call)
+
+
+@contextlib.contextmanager
+def _explaining_the_copy() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = f" ({one_line(str(error.filename), 200)})" if error.filename else ""
+        raise SandboxError(
+            f"Cannot make the sandbox's copy of the workspace: {error.strerror}{where}. "
+            "Mend that, or set CODEACT_HOME to another folder."
+        ) from None
 
 
 def _variable(given: str) -> tuple[str, str]:

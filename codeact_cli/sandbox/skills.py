@@ -22,8 +22,9 @@ from codeact_cli.wire.link import ChannelClosedError, Link, RequestFailedError
 from codeact_cli.wire.messages import SKILL_FOLDERS, Done, Entry, WriteTree
 from codeact_cli.workspace.folder import Folder, Found, open_regular, walk
 from codeact_cli.workspace.ignore import DEPENDENCIES, read_patterns
+from codeact_cli.workspace.secrets import is_dotenv
 from codeact_cli.workspace.skills import Skill
-from codeact_cli.workspace.survey import IGNORE_FILE, holds_secrets
+from codeact_cli.workspace.survey import IGNORE_FILE
 
 MAX_COPIED = 64 * 1024**2  # of each skill
 _LEFT_OUT = (*DEPENDENCIES, ".git", "__pycache__", "venv")
@@ -141,5 +142,5 @@ def _shareable(folder: Folder) -> Iterator[Found]:
         return os.path.basename(path) not in _LEFT_OUT and not is_listed(path)
 
     for path, entry, parent in walk(folder, lambda path: is_shared(path) and is_shared(f"{path}/")):
-        if is_shared(path) and not holds_secrets(entry):
+        if is_shared(path) and (entry.is_dir(follow_symlinks=False) or not is_dotenv(entry.name)):
             yield path, entry, parent

@@ -25,7 +25,7 @@ from codeact_cli.serve.served import ServedSession
 from codeact_cli.store import store
 from codeact_cli.store.session_log import new_id
 from codeact_cli.workspace.folder import is_within
-from codeact_cli.workspace.survey import survey
+from codeact_cli.workspace.survey import is_apart, survey
 
 
 class Sessions:
@@ -142,7 +142,7 @@ def _config_in(config: Config, folder: Path) -> Config:
     if not folder.is_relative_to(root) or os.path.realpath(folder) != str(folder):
         raise HTTPException(403, f"The workspace must lie inside the server's own, {root}.")
     found = survey(whole, inner := str(folder.relative_to(root)))
-    if is_within(inner, found.hidden | found.read_only | found.shadowed):
+    if is_within(inner, found.hidden) or found.is_protected(inner) or is_apart(inner):
         raise HTTPException(403, f"{shown} is hidden or protected. Choose another workspace.")
     if not os.path.isdir(folder):
         raise HTTPException(400, f"{shown} is not a folder. Make it first, or choose another.")

@@ -32,6 +32,7 @@ TYPES: dict[str, type[events.Event]] = {
     "finished": events.Finished,
     "checkpointed": events.Checkpointed,
     "changed": events.Changed,
+    "git_changed": events.GitChanged,
     "committed": events.Committed,
     "set_aside": events.SetAside,
     "moving": events.Moving,

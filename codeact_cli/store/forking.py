@@ -11,14 +11,14 @@ from codeact_cli.store.history import History
 from codeact_cli.store.session_log import SessionLog, new_id
 from codeact_cli.store.store import Stored
 from codeact_cli.store.undoing import numbered
-from codeact_cli.store.working_copy import WorkingCopy
-from codeact_cli.workspace.copying import copy_tree, remove_tree
-from codeact_cli.workspace.folder import Folder
+from codeact_cli.store.waiting import waiting_files
+from codeact_cli.store.working_copy import as_waiting
+from codeact_cli.workspace.copying import remove_tree
 
 # Were the fork to inherit these, two sessions could each undo the same change.
 _ABOUT_FILES = (
-    *(events.Checkpointed, events.Changed, events.Committed, events.SetAside),
-    *(events.Copied, events.Moving, events.Undone, events.Redone),
+    *(events.Checkpointed, events.Changed, events.GitChanged, events.Committed),
+    *(events.SetAside, events.Copied, events.Moving, events.Undone, events.Redone),
 )
 
 
@@ -36,26 +36,20 @@ def fork(original: Stored, number: int | None = None) -> Stored:
             shutil.copytree(folder, forked.folder / folder.name)
         if original.origin:
             shutil.copy(original.moved_to, forked.moved_to)
-        if history.copied:  # it must not work on the workspace itself, nor on the other's copy
-            copy_tree(Folder(original.copy.resolve()), home.private_folder(forked.copy))
-        own = filter(
-            None, [history.copied, events.Forked(original.id, _waiting(original, history))]
-        )
-        SessionLog.write_whole(forked, [*inherited, *own])
+        SessionLog.write_whole(forked, [*inherited, *_own_events(original, history)])
     except OSError as error:
         remove_tree(forked.folder)
         raise UsageError(f"Cannot write the fork in {forked.folder}: {error.strerror}.") from None
     return forked
 
 
-def _waiting(original: Stored, history: History) -> str:
-    """Store the changes that wait in its copy, if it has one, and return their name."""
+def _own_events(original: Stored, history: History) -> list[events.Event]:
+    """Under --copy, the changes that wait in the original wait in the fork too."""
     if not history.copied:
-        return ""
+        return [events.Forked(original.id)]
     log = SessionLog.read_only(original)
-    name = log.objects.add_json(WorkingCopy(log, lambda _: None).pending())
-    log.objects.sync()
-    return name
+    copied = as_waiting(log, waiting_files(log), keeps_git=True)
+    return [copied, events.Forked(original.id, copied.waiting)]
 
 
 def _inherited(original: Stored, history: History, turns: int) -> Iterator[events.Event]:

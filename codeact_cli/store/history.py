@@ -17,12 +17,13 @@ class Turn:
     acted: bool = False
     finished: bool = False
     state: str | None = None
-    checkpoint: str | None = None
-    # All that has happened to the files since then, in order, and the part that was its own.
-    since_checkpoint: list[str] = field(default_factory=list)
     changes: list[events.Changed] = field(default_factory=list)
+    git_changes: list[events.GitChanged] = field(default_factory=list)
+    checkpoint: str | None = None  # None if its changes were not recorded at all
+    # These three come only from version 0.1.0, which found an action's changes afterwards.
+    since_checkpoint: list[str] = field(default_factory=list)
     commits: list[events.Committed] = field(default_factory=list)
-    is_unrecorded: bool = False  # an action has begun, and its changes are not all known
+    is_unrecorded: bool = False
     started: int = 0
     last_move: events.Undone | events.Redone | None = None
     origin: str = ""  # in a fork, the session that it was inherited from
@@ -30,7 +31,8 @@ class Turn:
     @property
     def time(self) -> int:
         """Its place among the turns of all the workspace's sessions."""
-        return max([self.started, *(changed.time for changed in self.changes)])
+        times = [each.time for each in self.changes] + [each.time for each in self.git_changes]
+        return max([self.started, *times])
 
 
 class Reach(NamedTuple):
@@ -53,6 +55,8 @@ class History:
     def __init__(self) -> None:
         self.stretch = 0
         self.copied: events.Copied | None = None
+        self.waiting: list[str] = []  # the lists of changes and the plans since `copied`
+        self.waiting_in_git: list[tuple[str, bool]] = []  # each with whether it goes forwards
         self.every_turn: list[Turn] = []  # those that can no longer be redone, too
         self.kept: list[events.Moving | events.SetAside] = []
         self.unfinished_move: events.Moving | None = None
@@ -153,11 +157,12 @@ class History:
                 turn.checkpoint, turn.started = snapshot, turn.started or time
                 turn.since_checkpoint += [outside] if outside else []
                 self.kept += [events.SetAside(outside, time)] if outside else []
-                turn.acted = turn.is_unrecorded = True
-            case events.Changed(changes, is_whole=is_whole):
-                turn.since_checkpoint += [changes] if changes else []
-                turn.changes += [event] if changes else []
-                turn.is_unrecorded = not is_whole
+                turn.acted, turn.is_unrecorded = True, bool(snapshot)
+            case events.Changed():
+                turn.is_unrecorded = not event.is_whole
+                self._add_changes(event)
+            case events.GitChanged():
+                self._add_git_change(event)
             case events.Committed():
                 turn.commits.append(event)
             case events.Moving():
@@ -167,10 +172,38 @@ class History:
                 self.kept.append(event)
             case events.Copied():
                 self.copied, self.unfinished_move = event, None
+                self.waiting = [event.waiting] if event.waiting else []
+                self.waiting_in_git = [(name, True) for name in event.waiting_in_git]
             case events.Forked(origin):
                 self.in_files, self.forked = [], event
                 for inherited in self.every_turn:
                     inherited.origin = inherited.origin or origin
+
+    def _add_changes(self, event: events.Changed) -> None:
+        """What a background job writes between turns belongs to the latest turn that stands."""
+        if not event.changes:
+            return
+        self.waiting += [event.changes] if self.copied else []
+        if not self.in_files:
+            self.kept.append(events.SetAside(event.changes, event.time))
+            return
+        self.in_files[-1].changes.append(event)
+        self.in_files[-1].since_checkpoint.append(event.changes)
+
+    def _add_git_change(self, event: events.GitChanged) -> None:
+        self.waiting_in_git += [(event.change, True)] if self.copied else []
+        if self.in_files:
+            self.in_files[-1].git_changes.append(event)
+
+    def _move_in_copy(self, turn: Turn, plan: str, *, forwards: bool) -> None:
+        if not self.copied:
+            return
+        self.waiting += [plan] if plan else []
+        for each in turn.git_changes if forwards else reversed(turn.git_changes):
+            if self.waiting_in_git[-1:] == [(each.change, not forwards)]:
+                self.waiting_in_git.pop()
+            else:
+                self.waiting_in_git.append((each.change, forwards))
 
     def _start(self, turn: Turn) -> None:
         self._undone.clear()
@@ -185,6 +218,7 @@ class History:
         if isinstance(event, events.Undone) and (reach := self.to_undo(event.part)):
             if reach.files:
                 self.in_files.pop().last_move = event
+                self._move_in_copy(reach.turn, event.plan, forwards=False)
             if reach.conversation:
                 self._stack.pop()
             self._undone.append(_Undo(reach, len(self._stack[-1].stretches), event.time))
@@ -195,6 +229,7 @@ class History:
             if reach.files:
                 reach.turn.last_move = event
                 self.in_files.append(reach.turn)
+                self._move_in_copy(reach.turn, event.plan, forwards=True)
             if reach.conversation:
                 self._stack.append(reach.turn)
             self.moved.append(reach.turn)

@@ -44,10 +44,6 @@ class Log:
     def sync(self) -> None:
         os.fsync(self._file)
 
-    def show_alive(self) -> None:
-        with contextlib.suppress(OSError):
-            os.utime(self._file)
-
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self.append()

@@ -8,7 +8,7 @@ from codeact_cli.core.errors import UsageError
 from codeact_cli.core.records import FileChange
 from codeact_cli.store.history import Turn
 from codeact_cli.store.session_log import SessionLog
-from codeact_cli.store.undoing import changes_of, undoable
+from codeact_cli.store.undoing import changes_of
 from codeact_cli.workspace.changes import Change, as_files
 
 
@@ -38,7 +38,7 @@ def _files_by_turn(log: SessionLog, first: Turn) -> dict[Turn, tuple[FileChange,
     for reach in log.history.back_to(first):
         if reach.files:
             with contextlib.suppress(UsageError):  # pruned
-                changes[:0] = undoable(changes_of(reach.turn, log.objects))
+                changes[:0] = changes_of(reach.turn, log.objects)
         if reach.conversation:
             files[reach.turn], changes = as_files(changes), []
     return files

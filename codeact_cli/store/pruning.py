@@ -12,7 +12,9 @@ from pathlib import Path
 
 from codeact_cli.core import events, home
 from codeact_cli.core.errors import UsageError
+from codeact_cli.git.changes import RepositoryChange
 from codeact_cli.store import store
+from codeact_cli.store.history import History
 from codeact_cli.store.store import Stored
 from codeact_cli.workspace.changes import from_rows
 from codeact_cli.workspace.objects import Objects
@@ -53,16 +55,13 @@ def _alone_in(folder: Path) -> Iterator[None]:
 
 
 def _prune_workspace(shared: Path, sessions: list[Stored]) -> None:
-    objects, latest = Objects(shared / "objects"), shared / "latest"
+    objects = Objects(shared / "objects")
     if not sessions:
         shutil.rmtree(shared)
         return
     wanted = {digest for stored in sessions for digest in _wanted_by(stored, objects)}
-    if latest.exists() and _is_recent(latest):
-        wanted.update(_with_contents(objects, "snapshot", latest.read_text()))
-    else:
-        latest.unlink(missing_ok=True)
-    for name in set(os.listdir(objects.folder)) - wanted:
+    files = {name for digest in filter(objects.has, wanted) for name in objects.files_of(digest)}
+    for name in set(os.listdir(objects.folder)) - files:
         os.remove(objects.folder / name)
 
 
@@ -71,21 +70,30 @@ def _wanted_by(stored: Stored, objects: Objects) -> Iterator[str]:
     yield from _with_contents(objects, "state", history.state)  # resuming never expires
     if history.copied:
         yield from _with_contents(objects, "snapshot", history.copied.snapshot)
+    for name in history.waiting:
+        yield from _with_contents(objects, "changes", name)
+    for name, _ in history.waiting_in_git:
+        yield from _with_contents(objects, "git", name)
     if history.forked:
         yield from _with_contents(objects, "changes", history.forked.unapplied)
-    if not _is_recent(stored.log):
-        return
+    if _is_recent(stored.log):
+        yield from _wanted_for_undo(history, objects)
+
+
+def _wanted_for_undo(history: History, objects: Objects) -> Iterator[str]:
     stacks = (history.every_turn, history.turns, history.in_files)
     for turn in {*(turn for stack in stacks for turn in stack[-TURNS_KEPT:]), *history.undone}:
         yield from _with_contents(objects, "state", turn.state)
         own = [changed.changes for changed in turn.changes]
         for changes in turn.since_checkpoint if turn.is_unrecorded else own:
             yield from _with_contents(objects, "changes", changes)
+        for changed in turn.git_changes:
+            yield from _with_contents(objects, "git", changed.change)
         if turn.is_unrecorded:
             yield from _with_contents(objects, "snapshot", turn.checkpoint)
     for kept in history.kept:
         if isinstance(kept, events.Moving):
-            yield from _with_contents(objects, "plan", kept.plan)
+            yield from _with_contents(objects, "changes", kept.plan)
         else:
             yield from _with_contents(objects, "changes", kept.changes)
 
@@ -93,13 +101,15 @@ def _wanted_by(stored: Stored, objects: Objects) -> Iterator[str]:
 def _with_contents(objects: Objects, kind: str, digest: str | None) -> list[str]:
     if not digest or not objects.has(digest):
         return []
+    if kind == "git":
+        return [digest, *RepositoryChange.load(digest, objects).contents()]
     value = objects.read_json(digest)
     if kind == "state":
         pieces = (group.get("chunks") or [group["digest"]] for group in value["groups"])
         return [digest, *itertools.chain.from_iterable(pieces)]
     if kind == "snapshot":
         return [digest, *(entry[1] for entry in value["entries"].values())]
-    changes = from_rows(value["steps"] if kind == "plan" else value)
+    changes = from_rows(value["steps"] if isinstance(value, dict) else value)
     return [digest, *(version.content for change in changes for version in change.versions)]
 
 

@@ -17,7 +17,6 @@ from codeact_cli.store.history import History
 from codeact_cli.store.log import Log
 from codeact_cli.store.store import FORMAT, Stored
 from codeact_cli.workspace.copying import remove_tree
-from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.objects import sync_files
 
 
@@ -89,11 +88,6 @@ class SessionLog:
             remove_tree(stored.folder)
             stored.running.unlink(missing_ok=True)
 
-    @property
-    def folder(self) -> Folder:
-        """Where its actions change files."""
-        return Folder(self.stored.copy.resolve() if self.history.copied else self.stored.workspace)
-
     def record(self, event: events.Event) -> None:
         if isinstance(event, events.Transient):
             return
@@ -136,9 +130,10 @@ class SessionLog:
             self._log.sync()
             sync_files(self.stored.folder, [".", ".."])
 
-    def show_alive(self) -> None:
-        if self._log:
-            self._log.show_alive()
+    def flush(self) -> None:
+        """Make all that is recorded outlast a kill. Raises OSError if that fails."""
+        if self._held or self._is_behind:
+            self._write()
 
     def close(self) -> None:
         self._cleanup.close()

@@ -13,9 +13,9 @@ from codeact_cli.core.text import one_line
 from codeact_cli.store.history import History
 from codeact_cli.store.store import FORMAT, Stored
 from codeact_cli.store.timeline import for_reading
-from codeact_cli.store.undoing import read_plan
 from codeact_cli.workspace.changes import Change, Version, from_rows
 from codeact_cli.workspace.objects import Objects
+from codeact_cli.workspace.planning import read_plan
 
 SHORTEST_ID = 4
 
@@ -34,7 +34,8 @@ class Shelved:
             folder.mkdir(parents=True)
             for path, version in self.files.items():
                 (target := folder / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(self.objects.path(version.content), target)
+                with self.objects.open(version.content) as kept, target.open("wb") as file:
+                    shutil.copyfileobj(kept, file)
                 os.chmod(target, version.mode & 0o777)
         except OSError as error:
             raise UsageError(
@@ -77,4 +78,4 @@ def _records(history: History, objects: Objects) -> Iterator[tuple[str, int, str
                 yield kept.plan, kept.time, kept.kind, read_plan(kept.plan, objects).steps
             else:
                 changes = from_rows(objects.read_json(kept.changes))
-                yield kept.changes, kept.time, "a change outside any action", changes
+                yield kept.changes, kept.time, "being set aside", changes

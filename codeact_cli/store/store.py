@@ -50,6 +50,7 @@ class Stored:
 
     @property
     def copy(self) -> Path:
+        """Where version 0.1.0 kept the folder of --copy."""
         return self.folder / "copy"
 
     @property
@@ -65,7 +66,7 @@ class Stored:
 
     @property
     def running(self) -> Path:
-        """A file that is there during a turn, and so after one that was killed."""
+        """The file that version 0.1.0 left if it was killed during a turn."""
         return home.data_folder() / "running" / self.id
 
     @property
@@ -165,11 +166,11 @@ def with_id(id: str) -> Stored | None:
     return _read_header(sessions_folder() / id / "log.jsonl") if is_name else None
 
 
-def marked_as_running(workspace: Path) -> Iterator[Stored]:
+def marked_as_running(workspace: Path) -> Iterator[str]:
     for mark in (home.data_folder() / "running").glob("*"):
         stored = _read_header(sessions_folder() / mark.name / "log.jsonl")
         if stored and stored.workspace == workspace:
-            yield stored
+            yield stored.id
 
 
 def follow_move(moved: Stored, place: Path) -> Stored:

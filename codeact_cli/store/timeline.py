@@ -8,11 +8,11 @@ from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import events
 from codeact_cli.core.errors import UsageError
 from codeact_cli.store import store, undoing
-from codeact_cli.store.checkpoints import recover
 from codeact_cli.store.history import History, Turn
+from codeact_cli.store.journal import recover, was_cut_off
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import Stored
-from codeact_cli.store.undoing import changes_of, undoable
+from codeact_cli.store.undoing import changes_of
 from codeact_cli.workspace.changes import net
 
 
@@ -90,9 +90,9 @@ def opened(stored: Stored, notify: events.Sink) -> Iterator[tuple[SessionLog, ev
 
 
 def for_reading(stored: Stored, notify: events.Sink) -> SessionLog:
-    """It may be open elsewhere. If it was killed instead, its last changes are worked out first."""
+    """It may be open elsewhere. If it was killed instead, its last changes are rescued first."""
     log = SessionLog.read_only(stored)
-    if any(turn.is_unrecorded for turn in log.history.turns[-1:]):
+    if was_cut_off(log):
         with contextlib.suppress(UsageError), opened(stored, notify) as (log, _):
             pass
     return log
@@ -101,31 +101,52 @@ def for_reading(stored: Stored, notify: events.Sink) -> SessionLog:
 def _last_to_undo(
     workspace: Path, part: events.Part, notify: events.Sink
 ) -> tuple[Stored, Turn | None]:
-    logs = [for_reading(stored, notify) for stored in store.newest_first(workspace)]
-    if not (logs := [log for log in logs if log.history.to_undo(part)]):
-        raise _nothing_in(workspace, "no turn that still stands")
-    for log in logs:
+    latest: Stored | None = None  # with a turn that stands
+    best: tuple[Stored, Turn] | None = None
+    for stored in store.newest_first(workspace):
+        if best and _was_idle_since(stored, best[1].time):
+            break
+        log = for_reading(stored, notify)
+        if not log.history.to_undo(part):
+            continue
         if (move := log.history.unfinished_move) and move.kind == "undo":
-            return log.stored, None
-    turns = [(turn, log) for log in logs for turn in reversed(log.history.in_files)]
-    for turn, log in sorted(turns, key=lambda each: each[0].time, reverse=True):
-        if _changed_files(turn, log):
-            return log.stored, turn
-    return logs[0].stored, None
+            return stored, None
+        latest = latest or stored
+        turn = next((t for t in reversed(log.history.in_files) if _changed_files(t, log)), None)
+        if turn and (not best or turn.time > best[1].time):
+            best = stored, turn
+    if not latest:
+        raise _nothing_in(workspace, "no turn that still stands")
+    return best or (latest, None)
+
+
+def _was_idle_since(stored: Stored, time: int) -> bool:
+    """If so, neither its log nor an older one need be read. A file's time can lag by 2 s."""
+    return stored.log.stat().st_mtime_ns + 2 * 10**9 < time
 
 
 def _changed_files(turn: Turn, log: SessionLog) -> bool:
     moves = (kept for kept in log.history.kept if isinstance(kept, events.Moving))
     if any(move.kind == "discard" and move.time > turn.time for move in moves):
         return False
-    return turn.is_unrecorded or bool(turn.commits or net(undoable(changes_of(turn, log.objects))))
+    if turn.is_unrecorded or turn.commits or turn.git_changes:
+        return True
+    try:
+        return bool(net(changes_of(turn, log.objects)))
+    except UsageError:  # they have been pruned, which an undo of that turn will say
+        return True
 
 
 def _last_to_redo(workspace: Path) -> Stored:
-    histories = [(stored, stored.history()) for stored in store.newest_first(workspace)]
-    if not (undone := [(stored, history) for stored, history in histories if history.undone]):
+    best, undone_at = None, 0
+    for stored in store.newest_first(workspace):
+        if best and _was_idle_since(stored, undone_at):
+            break
+        if (history := stored.history()).undone and (not best or history.undone_at > undone_at):
+            best, undone_at = stored, history.undone_at
+    if not best:
         raise _nothing_in(workspace, "no turn that was undone")
-    return max(undone, key=lambda each: each[1].undone_at)[0]
+    return best
 
 
 def _nothing_in(workspace: Path, lack: str) -> UsageError:

@@ -7,45 +7,25 @@ from collections.abc import Callable, Iterator
 from codeact_cli.core import events
 from codeact_cli.core.errors import ClashError, CodeactError, PartialError, UsageError
 from codeact_cli.core.text import counted, listed, one_line
+from codeact_cli.git.changes import RepositoryChange, carry_over
 from codeact_cli.store.commits import move_commits
 from codeact_cli.store.history import History, Turn
+from codeact_cli.store.migrations import read_changes
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import Stored
+from codeact_cli.store.waiting import waiting_files
 from codeact_cli.workspace.applying import carry_out
-from codeact_cli.workspace.changes import Change, as_files, describe, from_rows, net
+from codeact_cli.workspace.changes import Change, as_files, describe
 from codeact_cli.workspace.folder import Folder
-from codeact_cli.workspace.objects import Objects
-from codeact_cli.workspace.planning import HOLDS_OTHERS, Plan, inspect, plan
+from codeact_cli.workspace.objects import Objects, sync_files
+from codeact_cli.workspace.planning import HOLDS_OTHERS, Plan, inspect, plan, read_plan
+from codeact_cli.workspace.repository import GitError
 
 
 def changes_of(turn: Turn, objects: Objects) -> list[Change]:
     """In the order in which they happened."""
     with _unless_pruned(turn):
-        rows = [row for changed in turn.changes for row in objects.read_json(changed.changes)]
-    return from_rows(rows)
-
-
-def undoable(changes: list[Change]) -> list[Change]:
-    """Half of a build's output would mislead the next build, so what a build wrote stays."""
-    others = [change for change in changes if change.zone != "build"]
-    in_builds = net(change for change in changes if change.zone == "build")
-    has_built = any(change.new for change in in_builds)
-    gone = {c.old.content for c in others if c.old and c.old.is_file and not c.old.is_stored}
-
-    def is_undone(change: Change) -> bool:
-        if change.new:
-            return change.new.content in gone  # it was only moved there
-        return not has_built or all(version.is_stored for version in change.versions)
-
-    return [*others, *filter(is_undone, in_builds)]
-
-
-def beyond_undo(changes: list[Change]) -> list[Change]:
-    """Those that replace or remove what was neither stored nor just renamed."""
-    there = {change.new.content for change in changes if change.new}
-    return [
-        c for c in undoable(changes) if c.old and not (c.old.is_stored or c.old.content in there)
-    ]
+        return read_changes((changed.changes for changed in turn.changes), objects)
 
 
 def undo_turn(log: SessionLog, emit: events.Sink, part: events.Part = "all") -> None:
@@ -153,7 +133,7 @@ def _move_turn(
     missed: list[str] = []
 
     def changes() -> list[Change]:
-        own = undoable(changes_of(turn, log.objects))
+        own = changes_of(turn, log.objects)
         if not (turn.last_move and turn.last_move.plan):
             return own if forwards else _reversed(own)
         # The last move knows large files by their digests, and what came of each merge.
@@ -164,8 +144,8 @@ def _move_turn(
 
     with finishing(kind):
         if reach.files:
-            name, done = move_files(log, kind, log.folder, changes, emit, part)
-            missed = done.missed + move_commits(log.stored.workspace, turn.commits, forwards, emit)
+            name, done = move_files(log, kind, changes, emit, part)
+            missed = done.missed + _move_git(log, turn, forwards, emit)
         emit(events.Redone(name, when) if forwards else events.Undone(name, when, part))
         log.sync()
     only = "" if reach.conversation else "the files of "
@@ -175,41 +155,59 @@ def _move_turn(
         emit(events.Notice("The workspace follows at the next apply."))
     if turn.origin and turn.acted and not forwards:
         emit(_inherited(turn))
-    if reach.files and (turn.is_unrecorded or (turn.acted and not turn.checkpoint)):
+    if reach.files and (turn.is_unrecorded or (turn.acted and turn.checkpoint is None)):
         emit(events.Notice("Not all its changes to files were recorded.", "warning"))
         missed.append("the changes that were not recorded")
     return missed
 
 
+def _move_git(log: SessionLog, turn: Turn, forwards: bool, emit: events.Sink) -> list[str]:
+    """Return what was left, in words. Under --copy, this too waits for an apply."""
+    workspace = log.stored.workspace
+    left = move_commits(workspace, turn.commits, forwards, emit)
+    with _unless_pruned(turn):
+        changes = [RepositoryChange.load(each.change, log.objects) for each in turn.git_changes]
+    for change in changes if forwards else reversed(changes):
+        what = change.describe()
+        try:
+            if not log.history.copied:
+                carry_over(change if forwards else change.reversed(), workspace, log.objects)
+        except GitError as error:
+            emit(events.Notice(f"Left {what}: {error}.", "warning"))
+            left.append(what)
+        else:
+            emit(events.Notice(f"{'Brought' if forwards else 'Took'} back {what}."))
+    return left
+
+
 def move_files(
     log: SessionLog,
     kind: events.MoveKind,
-    folder: Folder,
     changes: Callable[[], list[Change]],
     emit: events.Sink,
     part: events.Part = "all",
-    stops_at_clash: bool = False,
 ) -> tuple[str, Plan]:
     """Return the stored plan's name and its outcome. A move that was cut short is finished instead.
 
     The plan, and every byte that it will replace, is on the disk before the first file is touched.
+    Under --copy only an apply touches any, and the other plans join what waits.
     """
+    folder, only_waits = Folder(log.stored.workspace), log.history.copied and kind != "apply"
     if (unfinished := log.history.unfinished_move) and unfinished.kind == kind:
         name, planned = unfinished.plan, read_plan(unfinished.plan, log.objects)
     else:
-        planned = plan(changes(), folder, log.objects)
-        if stops_at_clash and planned.clashes:
+        planned = plan(changes(), folder, log.objects, waiting_files(log) if only_waits else ())
+        if kind == "apply" and planned.clashes:
             raise ClashError("; ".join(_by_reason(planned.clashes)))
         name = log.objects.add_json(vars(planned))
         log.objects.sync()
         emit(events.Moving(name, kind, time.time_ns(), part))
     log.sync()
-    return name, carry_out(planned, folder, log.objects)
-
-
-def read_plan(name: str, objects: Objects) -> Plan:
-    stored = objects.read_json(name)
-    return Plan(from_rows(stored["steps"]), stored["left"])
+    if only_waits:
+        return name, planned
+    done = carry_out(planned, folder, log.objects)
+    sync_files(folder.root, [step.path for step in done.steps if step.new and step.new.is_file])
+    return name, done
 
 
 @contextlib.contextmanager

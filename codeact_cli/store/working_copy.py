@@ -1,136 +1,87 @@
-"""`--copy`: the session's own copy of the workspace, and what waits there to be applied."""
+"""Applies or discards what waits under `--copy`, and gives the changes of any session."""
 
-import contextlib
 from collections.abc import Iterator
 from typing import Literal
 
-from codeact_cli.config.sections import WorkspaceConfig
-from codeact_cli.core import events, home
-from codeact_cli.core.errors import ClashError, UsageError
+from codeact_cli.core import events
+from codeact_cli.core.errors import ClashError, CodeactError, UsageError
+from codeact_cli.git.changes import carry_over, obstacle
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import Stored
 from codeact_cli.store.undoing import changes_of, finishing, move_files, report, require_whole
+from codeact_cli.store.waiting import waiting_files, waiting_in_git
 from codeact_cli.workspace.changes import Change, as_files, by_path, describe, from_rows, net
-from codeact_cli.workspace.copying import copy_tree, remove_tree
 from codeact_cli.workspace.diffs import diffed, unified
-from codeact_cli.workspace.folder import Folder, is_within
-from codeact_cli.workspace.planning import Plan, inspect
-from codeact_cli.workspace.survey import survey
-from codeact_cli.workspace.tracker import Snapshot, Tracker
+from codeact_cli.workspace.folder import is_within
+from codeact_cli.workspace.planning import Plan
+from codeact_cli.workspace.repository import GitError
 
 Extent = Literal["last_turn", "last_turn_with_changes", "session"]
 
 
-class WorkingCopy:
-    """Its methods block."""
-
-    def __init__(self, log: SessionLog, emit: events.Sink) -> None:
-        self._log = log
-        self._objects = log.objects
-        self._emit = emit
-        self._original = Folder(log.stored.workspace)
-        self.folder = Folder(log.stored.copy.resolve())
-
-    def create(self, config: WorkspaceConfig) -> None:
-        if config.git_write:
-            raise UsageError(
-                "Commits in a copy would never be applied. Drop --git-write or --copy."
-            )
-        found = survey(config)
+def apply(log: SessionLog, emit: events.Sink) -> None:
+    """Like the others here, it blocks."""
+    assert log.history.copied
+    guarded, workspace = log.history.copied.protected, log.stored.workspace
+    with finishing("apply"):
+        waiting, in_git = waiting_files(log), waiting_in_git(log)
+        refused = {c.path: "it is protected" for c in waiting if is_within(c.path, guarded)}
+        allowed = [change for change in waiting if change.path not in refused]
         try:
-            self._log.open()
-            remove_tree(self.folder.root)
-            home.private_folder(self._log.stored.copy)
-            copy_tree(Folder(config.workspace, found.hidden), self.folder.root)
-            tracker = Tracker(self.folder.root, self._objects, Snapshot())
-            everything = self._with_digests(tracker.rescan())
-            base = tracker.snapshot()
-            for path, _, new, *_ in everything:
-                if new:
-                    base.entries[path][:2] = new
-            self._rebase(base, tuple(sorted(found.hidden | found.read_only)))
-        except OSError as error:
-            raise UsageError(
-                f"Cannot copy the workspace: {error}. Mend that, or drop --copy."
+            if reason := obstacle(in_git, workspace, log.objects):
+                raise ClashError(reason.rstrip("."))
+            name, done = _apply_files(log, allowed, emit)
+            for change in in_git:
+                carry_over(change, workspace, log.objects)
+                emit(events.Notice(f"Applied {change.describe()}."))
+        except ClashError as clash:
+            raise ClashError(
+                f"Nothing was applied, as {clash}. Put your own change aside and apply again, "
+                "or take the model's by hand from `codeact diff`."
             ) from None
+        except GitError as error:
+            raise CodeactError(
+                f"Only the files were applied, as {error}. Mend that, and apply again."
+            ) from None
+        done.left.update(refused)
+        missed = set(done.missed)
+        _leave_waiting(log, [change for change in waiting if change.path in missed], emit)
+    report("Applied the copy", name, done, emit)
+    require_whole("apply", done.missed)
 
-    def pending(self) -> list[Change]:
-        """Build output too, since it may be what the user asked for."""
-        found = Tracker(self.folder.root, self._objects, self._base()).rescan()
-        changes = (change for change in self._with_digests(found) if change.old != change.new)
-        return [change._replace(zone="ignored") if change.zone else change for change in changes]
 
-    def apply(self) -> None:
-        """A clash with the user's own edits stops it before it writes anything."""
-        guarded = self._copied.protected
-        with finishing("apply"):
-            pending = self.pending()
-            refused = {c.path: "it is protected" for c in pending if is_within(c.path, guarded)}
-            allowed = [change for change in pending if change.path not in refused]
-            try:
-                name, done = self._move("apply", allowed, self.folder, self._original)
-            except ClashError as clash:
-                raise ClashError(
-                    f"Nothing was applied, as {clash}. Make each the same in the workspace and "
-                    f"in the copy, which is in {self.folder.root}, and apply again."
-                ) from None
-            done.left.update(refused)
-            base, missed = self._base(), set(done.missed)
-            base.advance(change for change in pending if change.path not in missed)
-            self._rebase(base, guarded)
-        report("Applied the copy", name, done, self._emit)
-        if missed:
-            self._emit(events.Notice(f"The copy is in {self.folder.root}."))
-        require_whole("apply", done.missed)
+def discard(log: SessionLog, emit: events.Sink) -> None:
+    with finishing("discard"):
+        backwards = [change.reversed() for change in reversed(waiting_files(log))]
+        name, done = move_files(log, "discard", lambda: backwards, emit)
+        _leave_waiting(log, [], emit)
+    report("Reset the copy", name, Plan(done.steps), emit)
 
-    def discard(self) -> None:
-        with finishing("discard"):
-            backwards = [change.reversed() for change in self.pending()]
-            name, done = self._move("discard", backwards, self._original, self.folder)
-            self._rebase(self._base(), self._copied.protected)
-        report("Reset the copy", name, done, self._emit)
-        require_whole("discard", done.missed)
 
-    def _move(
-        self, kind: events.MoveKind, changes: list[Change], source: Folder, target: Folder
-    ) -> tuple[str, Plan]:
-        """`source` has the files that were too large to be stored already."""
-        for path, _, new, *_ in changes:
-            if new and new.is_file and not self._objects.has(new.content):
-                with contextlib.suppress(FileNotFoundError), source.open_exactly(path) as file:
-                    self._objects.add_file(file)
-        if (unfinished := self._log.history.unfinished_move) and unfinished.kind == kind:
-            # The copy may have gone on changing, so what was planned then need not be all.
-            name, first = move_files(self._log, kind, target, list, self._emit)
-            self._rebase(self._base(), self._copied.protected)
-            _, rest = move_files(self._log, kind, target, lambda: changes, self._emit)
-            return name, Plan(first.steps + rest.steps, rest.left)
-        return move_files(
-            self._log, kind, target, lambda: changes, self._emit, stops_at_clash=kind == "apply"
-        )
+def _apply_files(log: SessionLog, changes: list[Change], emit: events.Sink) -> tuple[str, Plan]:
+    if not ((unfinished := log.history.unfinished_move) and unfinished.kind == "apply"):
+        return move_files(log, "apply", lambda: changes, emit)
+    # A job may have gone on writing, so what was planned then need not be all.
+    name, first = move_files(log, "apply", list, emit)
+    _leave_waiting(log, waiting_files(log), emit, keeps_git=True)
+    _, rest = move_files(log, "apply", lambda: changes, emit)
+    return name, Plan(first.steps + rest.steps, rest.left)
 
-    def _with_digests(self, changes: list[Change]) -> list[Change]:
-        """A large file is known by its digest too, since it is compared with the user's own."""
-        return [
-            change._replace(new=inspect(self.folder, change.path)[0])
-            if change.new and change.new.is_file and not change.new.is_stored
-            else change
-            for change in changes
-        ]
 
-    @property
-    def _copied(self) -> events.Copied:
-        assert self._log.history.copied, "the copy has not been created"
-        return self._log.history.copied
+def _leave_waiting(
+    log: SessionLog, changes: list[Change], emit: events.Sink, keeps_git: bool = False
+) -> None:
+    emit(as_waiting(log, changes, keeps_git))
+    log.sync()
 
-    def _base(self) -> Snapshot:
-        return Snapshot(**self._objects.read_json(self._copied.snapshot))
 
-    def _rebase(self, snapshot: Snapshot, protected: tuple[str, ...]) -> None:
-        name = self._objects.add_json(vars(snapshot))
-        self._objects.sync()
-        self._emit(events.Copied(name, protected))
-        self._log.sync()
+def as_waiting(log: SessionLog, changes: list[Change], keeps_git: bool) -> events.Copied:
+    """Store these changes, and return the event that makes them all that waits."""
+    assert log.history.copied
+    in_git = [change.store(log.objects) for change in waiting_in_git(log)] if keeps_git else []
+    name = log.objects.add_json(changes)
+    log.objects.sync()
+    return events.Copied("", log.history.copied.protected, name, tuple(in_git))
 
 
 def session_diff(log: SessionLog, extent: Extent) -> Iterator[str]:
@@ -149,7 +100,7 @@ def session_changes(log: SessionLog, extent: Extent) -> list[Change]:
         every += [change for turn in history.in_files for change in changes_of(turn, objects)]
         return [change for chain in by_path(every).values() for change in chain]
     if history.copied:
-        return WorkingCopy(log, lambda _: None).pending()
+        return waiting_files(log)
     turns = reversed(history.in_files[-1:] if extent == "last_turn" else history.in_files)
     of_turns = (net(changes_of(turn, objects)) for turn in turns)
     return next((changes for changes in of_turns if any(diffed(changes))), [])
@@ -157,11 +108,9 @@ def session_changes(log: SessionLog, extent: Extent) -> list[Change]:
 
 def unapplied(stored: Stored) -> str:
     """In words, the work in its copy that would go with the session."""
-    if not stored.copy.is_dir():
-        return ""
     try:
         log = SessionLog.read_only(stored)
-        pending = WorkingCopy(log, lambda _: None).pending() if log.history.copied else []
+        files, in_git = describe(as_files(waiting_files(log))), waiting_in_git(log)
     except (OSError, UsageError):
-        return f"whatever is in {stored.copy}"
-    return describe(as_files(pending))
+        return f"whatever is in {stored.copy}" if stored.copy.is_dir() else ""
+    return "; and ".join(filter(None, [files, *(change.describe() for change in in_git)]))

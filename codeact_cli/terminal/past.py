@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator
 from codeact_cli.core import events
 from codeact_cli.core.text import counted
 from codeact_cli.store.history import History
+from codeact_cli.store.migrations import read_changes
 from codeact_cli.store.store import Stored
 from codeact_cli.terminal.layout import minute
 from codeact_cli.terminal.screen import StreamScreen
 from codeact_cli.terminal.transcript import ConversationTranscript
-from codeact_cli.workspace.changes import as_files, describe, from_rows
+from codeact_cli.workspace.changes import as_files, describe
 from codeact_cli.workspace.diffs import previews
 
 _TURNS_RECALLED = 3
@@ -84,7 +85,7 @@ def _as_it_happened(
                 yield events.Printed(seen.output.removesuffix(seen.note))
             case events.Changed(name) if name:
                 with contextlib.suppress(OSError):  # pruned
-                    changes = from_rows(stored.objects().read_json(name))
+                    changes = read_changes([name], stored.objects())
                     if not is_undone:
                         yield events.Edited(*previews(changes, stored.objects()))
                     elif files := describe(as_files(changes)):

@@ -9,11 +9,12 @@ from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import events
 from codeact_cli.core.errors import PartialError, UsageError
 from codeact_cli.core.text import counted, listed, one_line, printable
+from codeact_cli.private_copy import slots
 from codeact_cli.store import pruning, shelf, store, timeline
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import Stored
 from codeact_cli.store.undoing import only_copies
-from codeact_cli.store.working_copy import WorkingCopy, session_changes, unapplied
+from codeact_cli.store.working_copy import apply, discard, session_changes, unapplied
 from codeact_cli.terminal.diffs import coloured
 from codeact_cli.terminal.layout import minute
 from codeact_cli.terminal.screen import PlainConsole
@@ -46,7 +47,7 @@ def show_diff(config: WorkspaceConfig, reference: str | None, whole: bool) -> No
         lines = list(unified(changes, log.objects))
         PlainConsole(sys.stdout, soft_wrap=True).print(coloured(lines))
         return
-    patch = Patch(stored.workspace, log.objects, [log.folder, Folder(stored.workspace)])
+    patch = Patch(stored.workspace, log.objects, [Folder(stored.workspace)])
     sys.stdout.buffer.writelines(os.fsencode(f"{line}\n") for line in patch.lines(changes))
     if patch.incomplete:
         lacking = listed(patch.incomplete, 20)
@@ -62,8 +63,7 @@ def settle_copy(config: WorkspaceConfig, reference: str | None, *, keep: bool) -
     with timeline.opened(stored, say) as (log, emit):
         if not log.history.copied:
             raise UsageError(f"Session {reference} was not run with --copy.")
-        copy = WorkingCopy(log, emit)
-        copy.apply() if keep else copy.discard()
+        apply(log, emit) if keep else discard(log, emit)
 
 
 def list_shelved(workspace: Path) -> None:
@@ -89,6 +89,9 @@ def remove_sessions(references: list[str], force: bool) -> None:
     for stored in sessions:
         SessionLog.remove(stored)
         print(f"Removed {stored.id}.")
+    for workspace in {stored.workspace for stored in sessions}:
+        if not next(store.newest_first(workspace), None):
+            slots.remove_idle(workspace)
     pruning.prune()
 
 

@@ -87,23 +87,10 @@ class Folders(Message):
 
 @dataclass(frozen=True)
 class GitSetup(Message):
-    """For the stand-in for git. Paths are within the workspace, unless said otherwise."""
+    """The user's own settings, for a repository that the model makes."""
 
-    author: Optional[tuple[str, str]]
-    ignored: str  # the user's own patterns
-    hidden: tuple[str, ...] = ()
-    read_only: tuple[str, ...] = ()  # the tops of such repositories; "" is the workspace
-    outer: str = ""  # where a repository from outside the workspace is mounted
-    outer_git_dir: str = ""
-    subfolder: str = ""  # of that repository, which the workspace is
-
-
-@dataclass(frozen=True)
-class MirrorSetup(Message):
-    """What never goes back to the host from a workspace that is not mounted."""
-
-    skipped: tuple[str, ...]  # names, wherever they occur
-    guarded: tuple[str, ...]  # paths
+    settings: str
+    ignored: str  # patterns
 
 
 @dataclass(frozen=True)
@@ -119,7 +106,8 @@ class Setup(Message):
     heartbeat_timeout: float  # if no heartbeat comes for this long, the host is gone; 0 for never
     shadowed: tuple[str, ...]  # folders to fill with what --setup left for them
     git: GitSetup
-    mirror: Optional[MirrorSetup]  # if changes are to go back at all
+    # If changes are to go back over the stream: the names that stay behind, wherever they occur.
+    unmirrored: Optional[tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -349,19 +337,6 @@ class CallFunction(Message):
     interpreter: str  # empty for a program
     function: str
     has_changes: bool = False  # in a mirrored workspace
-
-
-@dataclass(frozen=True)
-class GitChanges(Message):
-    """An argument of a call: what one git command changed in a private copy of a repository."""
-
-    top: str
-    command: str
-    pack: str  # the new objects, in base64
-    staged: dict[str, tuple[str, ...]]  # each path's entries: a mode, an object and a stage
-    refs: dict[str, tuple[str, str]]  # the old object and the new, empty where there is none
-    head: str  # a branch or a commit, if it has changed
-    removed: tuple[str, ...]  # from the git folder, such as MERGE_HEAD
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,28 @@ from codeact_cli.core.spelling import folded, ignores_case, is_respelling
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.changes import Change, Version
 from codeact_cli.workspace.folder import Folder, is_within, open_regular
-from codeact_cli.workspace.objects import Objects, sync_files
+from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.planning import EDITED, FOLDER_IN_THE_WAY, HOLDS_OTHERS, Plan, inspect
 
 _CHUNK = 1024**2
+_REFUSALS = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EILSEQ, errno.ENAMETOOLONG, errno.EROFS)
 
 
-def carry_out(plan: Plan, folder: Folder, objects: Objects) -> Plan:
-    """Return what was done and what was left. Raises OSError if it could not finish."""
-    return _Mover(plan, folder, objects).move()
+class _EditedError(Exception):
+    """Somebody saved the file while its replacement was being written."""
+
+
+def carry_out(plan: Plan, folder: Folder, objects: Objects, *, skips_refused: bool = False) -> Plan:
+    """Return what was done and what was left. Raises OSError if it could not finish.
+
+    With `skips_refused`, a path that the file system will never take is only left.
+    """
+    return _Mover(plan, folder, objects, skips_refused).move()
 
 
 class _Mover:
-    def __init__(self, plan: Plan, folder: Folder, objects: Objects) -> None:
+    def __init__(self, plan: Plan, folder: Folder, objects: Objects, skips_refused: bool) -> None:
+        self._skips_refused = skips_refused
         self._steps = plan.steps
         self._left = dict(plan.left)
         self._skipped: set[str] = set()
@@ -45,7 +54,6 @@ class _Mover:
         self._each((step for step in going if step.path not in in_the_way), self._remove)
         self._each(reversed(self._steps), self._close_again)
         done = [step for step in self._steps if step.path not in self._skipped]
-        sync_files(self._folder.root, [s.path for s in done if s.new and s.new.is_file])
         return Plan(done, self._left)
 
     def _each(self, steps: Iterable[Change], work: Callable[[int, str, Change], None]) -> None:
@@ -54,10 +62,14 @@ class _Mover:
             try:
                 with self._folder.directory(directory) as parent:
                     work(parent, name, step)
+            except _EditedError:
+                self._skip(step, EDITED)
             except OSError as error:
-                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY):
+                if self._skips_refused and error.errno in _REFUSALS:
+                    self._skip(step, f"it cannot be written ({error.strerror})")
+                elif error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY):
                     raise OSError(error.errno, error.strerror, step.path) from None
-                if error.errno == errno.ENOTEMPTY:
+                elif error.errno == errno.ENOTEMPTY:
                     self._skip(step, FOLDER_IN_THE_WAY if step.new else HOLDS_OTHERS)
                 elif work == self._put:  # for the others, it is not there yet or has gone already
                     self._skip(step, EDITED)
@@ -78,14 +90,16 @@ class _Mover:
             writing.set_folder_mode(parent, name, version.mode)
 
     def _remove(self, parent: int, name: str, step: Change) -> None:
+        before = writing.mark_of(parent, name)
         current, _ = inspect(self._folder, step.path)
-        if _is_same(current, step.old):
+        if _is_same(current, step.old) and writing.mark_of(parent, name) == before:
             writing.remove(parent, name)
         elif current and not _is_same(current, step.new):
             self._skip(step, EDITED)
 
     def _put(self, parent: int, name: str, step: Change) -> None:
         assert step.new
+        before = writing.mark_of(parent, name)
         current, _ = inspect(self._folder, step.path)
         if step.path in self._skipped or _is_same(current, step.new):
             return
@@ -98,12 +112,14 @@ class _Mover:
             writing.put_symlink(parent, name, step.new.content)
         elif current or not self._rename_to(parent, name, step.new):
             is_linked = current and step.is_linked and os.lstat(name, dir_fd=parent).st_nlink > 1
-            write = writing.overwriting if is_linked else writing.replacing
-            with (
-                self._objects.open(step.new.content) as copy,
-                write(parent, name, step.new.mode) as file,
-            ):
+            if is_linked:
+                write = writing.overwriting(parent, name, step.new.mode)
+            else:
+                write = writing.replacing(parent, name, step.new.mode, step.times[1])
+            with self._objects.open(step.new.content) as copy, write as file:
                 shutil.copyfileobj(copy, file, _CHUNK)
+                if not is_linked and writing.mark_of(parent, name) != before:
+                    raise _EditedError
 
     def _rename_to(self, parent: int, name: str, version: Version) -> bool:
         """A file that is about to go elsewhere comes as itself, with its times and other names."""

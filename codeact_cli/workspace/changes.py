@@ -1,6 +1,7 @@
 """Versions of a path, and changes from one to another."""
 
 import os
+import re
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,9 +11,21 @@ from codeact_cli.core.records import FileChange
 from codeact_cli.core.text import counted, listed
 
 NOT_STORED = "\0"  # starts the content of what was too large to keep, unreadable, or not looked at
-# Where a change happened: in a folder that git ignores, in one that a build fills, or in a mount.
-Zone = Literal["", "ignored", "build", "mount"]
+# Where a change happened: in a folder that git ignores, or in a mount.
+Zone = Literal["", "ignored", "mount"]
 _NAMED_IN_IGNORED = 3
+_RUNS_UNASKED = re.compile(
+    r"""(^|/)(
+        \.(vscode|idea|zed|run|fleet|devcontainer|husky|githooks|claude|codex|gemini|cursor|windsurf
+          |continue|opencode|agents|cargo|yarn/(plugins|releases)|github/workflows)(/|$)
+      | ( \.envrc | \.mcp\.json | opencode\.jsonc? | \.aider\.conf\.yml | \.devcontainer\.json
+        | .*\.code-workspace | \.pre-commit-config\.ya?ml | \.?lefthook[\w-]*\.(ya?ml|toml|json)
+        | \.?mise(\.\w+)?\.toml | \.exrc | \.nvim(\.lua|rc) | \.dir-locals\.el | \.gdbinit
+        | \.npmrc | \.yarnrc(\.yml)? | \.pnpmfile\.cjs | (site|user)customize\.py
+        | site-packages/[^/]*\.pth | bin/activate )$
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 class Version(NamedTuple):
@@ -49,14 +62,11 @@ class Change(NamedTuple):
     new: Version | None
     zone: Zone = ""
     is_linked: bool = False  # the file has other names, and they changed with it
+    times: tuple[int, int] = (0, 0)  # when each version was written, if it is to keep that time
 
     @property
     def versions(self) -> list[Version]:
         return [version for version in (self.old, self.new) if version]
-
-    @property
-    def is_build_output(self) -> bool:
-        return self.zone == "build" and bool(self.new)
 
     @property
     def takes_away(self) -> bool:
@@ -70,7 +80,7 @@ class Change(NamedTuple):
         return is_rewritten and new.unstored_size <= old.unstored_size
 
     def reversed(self) -> "Change":
-        return self._replace(old=self.new, new=self.old)
+        return self._replace(old=self.new, new=self.old, times=(self.times[1], self.times[0]))
 
 
 def from_rows(rows: Iterable[Sequence[Any]]) -> list[Change]:
@@ -87,7 +97,9 @@ def by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:
         if (chain := chains[change.path]) and chain[-1].new == change.old:
             earlier = chain.pop()
             change = change._replace(
-                old=earlier.old, is_linked=earlier.is_linked and change.is_linked
+                old=earlier.old,
+                is_linked=earlier.is_linked and change.is_linked,
+                times=(earlier.times[0], change.times[1]),
             )
         if change.old != change.new:
             chain.append(change)
@@ -101,18 +113,17 @@ def net(changes: Iterable[Change]) -> list[Change]:
 
 
 def as_files(changes: Iterable[Change]) -> tuple[FileChange, ...]:
-    """What a person counts: no build output, and a folder only if nothing in it is counted."""
+    """What a person counts, which is a folder only if nothing in it is counted."""
     every = net(changes)
     parents = {os.path.dirname(change.path) for change in every}
     return tuple(
         FileChange(
             change.path + "/" * all(version.is_folder for version in change.versions),
             "added" if not change.old else "modified" if change.new else "deleted",
-            is_ignored=change.zone in ("ignored", "build"),
+            is_ignored=change.zone == "ignored",
         )
         for change in every
-        if not change.is_build_output
-        and not (change.path in parents and all(v.is_folder for v in change.versions))
+        if not (change.path in parents and all(v.is_folder for v in change.versions))
     )
 
 
@@ -130,6 +141,12 @@ def describe(files: Sequence[FileChange]) -> str:
     parts = [f"{counted(len(plain), 'file')}: {listed(plain)}"] if plain else []
     parts += [f"ignored files: {listed(ignored)}"] if ignored else []
     return "; and ".join(parts)
+
+
+def run_unasked(changes: Iterable[Change]) -> list[str]:
+    """The paths that were written, of those that the user's own tools run or obey by themselves."""
+    written = (change for change in net(changes) if change.new and not change.new.is_folder)
+    return [change.path for change in written if _RUNS_UNASKED.search(change.path)]
 
 
 def _named(file: FileChange) -> str:

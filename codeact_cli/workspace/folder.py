@@ -10,10 +10,9 @@ from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from codeact_cli.core.spelling import refuse_respelling
+from codeact_cli.wire.scanner import DEEPEST, DIRECTORY
 
-DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 Found = tuple[str, os.DirEntry[str], int]  # a path, its entry, and the descriptor of its folder
-_DEEPEST = 200
 
 
 class Folder:
@@ -89,7 +88,7 @@ def walk(
                 yield from enter(directory, entry.name, path)
 
     def enter(parent: int, name: str, path: str) -> Iterator[Found]:
-        if path.count("/") >= _DEEPEST:
+        if path.count("/") >= DEEPEST:
             return on_unreadable(path)
         try:
             directory = os.open(name, DIRECTORY, dir_fd=parent)
@@ -102,8 +101,3 @@ def walk(
 
     with folder.directory(start) as top:
         yield from visit(top, start and f"{start}/")
-
-
-def stamp_of(status: os.stat_result) -> int:
-    """Changes whenever the file does: unlike the others, the change time cannot be set back."""
-    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))

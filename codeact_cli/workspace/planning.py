@@ -1,4 +1,4 @@
-"""Works out what undo, redo or apply will do to each path, given the files as they are now."""
+"""Works out what a list of changes will do to each path, given the files as they are now."""
 
 import contextlib
 import errno
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from codeact_cli.core.spelling import folded, is_respelling, refuse_respelling
 from codeact_cli.workspace import lines
-from codeact_cli.workspace.changes import NOT_STORED, Change, Version, by_path
+from codeact_cli.workspace.changes import NOT_STORED, Change, Version, by_path, from_rows
 from codeact_cli.workspace.diffs import text_lines
 from codeact_cli.workspace.folder import Folder, open_regular
 from codeact_cli.workspace.objects import Objects
@@ -19,6 +19,7 @@ EDITED = "it has been edited since"
 HOLDS_OTHERS = "it holds other files"
 FOLDER_IN_THE_WAY = "a folder with other files is in its place"
 NO_COPY = "no copy of it was kept"
+_PRUNED = "its copy is pruned or damaged"
 _NO_FOLDER = "its folder is gone"
 _HAS_NAMESAKE = "its name differs only in case from that of another"
 _MAY_HOLD = "it may hold what could not be put in place"
@@ -46,9 +47,20 @@ class _ObstacleError(Exception):
     """Its text says why a change cannot be made."""
 
 
-def plan(changes: Iterable[Change], folder: Folder, objects: Objects) -> Plan:
-    """`changes` are in the order in which to make them. Nothing in the folder is touched."""
-    return _Planner(folder, objects).plan(by_path(changes))
+def plan(
+    changes: Iterable[Change], folder: Folder, objects: Objects, waiting: Iterable[Change] = ()
+) -> Plan:
+    """`changes` are in the order in which to make them. Nothing in the folder is touched.
+
+    The folder is taken to be as it would be with the changes that are `waiting`.
+    """
+    overlay = {change.path: change.new for change in waiting}
+    return _Planner(folder, objects, overlay).plan(by_path(changes))
+
+
+def read_plan(name: str, objects: Objects) -> Plan:
+    stored = objects.read_json(name)
+    return Plan(from_rows(stored["steps"]), stored["left"])
 
 
 def inspect(folder: Folder, path: str) -> tuple[Version | None, str]:
@@ -71,8 +83,11 @@ def inspect(folder: Folder, path: str) -> tuple[Version | None, str]:
 
 
 class _Planner:
-    def __init__(self, folder: Folder, objects: Objects) -> None:
+    def __init__(
+        self, folder: Folder, objects: Objects, overlay: dict[str, Version | None]
+    ) -> None:
         self._folder = folder
+        self._overlay = overlay
         self._objects = objects
         self._steps: dict[str, Change] = {}
         self._left: dict[str, str] = {}
@@ -85,7 +100,8 @@ class _Planner:
         for path, version in current.items():
             self._follow(chains[path], version)
         self._drop_the_impossible()
-        missed = (change for path in self._left for change in chains.get(path, ()))
+        unkept = (path for path, why in self._left.items() if why in (NO_COPY, _PRUNED))
+        missed = (change for path in unkept for change in chains[path])
         if any(change.reversed().takes_away for change in missed):
             self._spare_what_was_made()
             self._drop_the_impossible()
@@ -95,6 +111,8 @@ class _Planner:
         return Plan([self._steps[path] for path in sorted(self._steps)], self._left)
 
     def _inspect(self, path: str) -> Version | None:
+        if path in self._overlay:
+            return self._overlay[path]
         version, unstored = inspect(self._folder, path)
         if version and version.is_file:
             self._digests[unstored], self._holders[version.content] = version.content, path
@@ -110,7 +128,10 @@ class _Planner:
             self._left[path] = str(obstacle)
         if reached != current:
             is_linked = all(change.is_linked for change in chain)
-            self._steps[path] = Change(path, current, reached, chain[0].zone, is_linked)
+            # What a build made keeps its time, so that it does not pass for newer than its source.
+            is_timed = chain[0].zone == "ignored" and reached == chain[-1].new
+            times = (chain[0].times[0], chain[-1].times[1]) if is_timed else (0, 0)
+            self._steps[path] = Change(path, current, reached, chain[0].zone, is_linked, times)
 
     def _known(self, version: Version | None) -> Version | None:
         """A file that was too large to store may still be there, if under another name."""
@@ -124,7 +145,7 @@ class _Planner:
         if current == new:
             return new
         if new and not self._is_at_hand(new):
-            raise _ObstacleError("its copy is pruned or damaged" if new.is_stored else NO_COPY)
+            raise _ObstacleError(_PRUNED if new.is_stored else NO_COPY)
         if current == old:
             return new
         if current and current.is_folder and all(v.is_folder for v in (old, new) if v):
@@ -168,7 +189,7 @@ class _Planner:
                 self._leave(path, _HAS_NAMESAKE)
             elif self._steps[path].new and (parent := os.path.dirname(path)):
                 step = self._steps.get(parent)
-                there = step.new if step else inspect(self._folder, parent)[0]
+                there = step.new if step else self._inspect(parent)
                 if not (there and there.is_folder):
                     self._leave(path, _NO_FOLDER)
 
@@ -178,8 +199,10 @@ class _Planner:
         return False
 
     def _stays_filled(self, path: str) -> bool:
-        with self._folder.directory(path) as directory:
-            steps = [self._steps.get(f"{path}/{name}") for name in os.listdir(directory)]
+        inside = {inner for inner in self._overlay if os.path.dirname(inner) == path}
+        with contextlib.suppress(OSError), self._folder.directory(path) as directory:
+            inside.update(f"{path}/{name}" for name in os.listdir(directory))
+        steps = [self._steps.get(inner) for inner in inside if self._overlay.get(inner, True)]
         return any(not step or step.new for step in steps)
 
     def _spare_what_was_made(self) -> None:
@@ -211,6 +234,6 @@ class _Planner:
         """Whatever its size."""
         if not self._objects.has_intact(version.content):
             with self._folder.open_exactly(path := self._holders[version.content]) as file:
-                if self._objects.add_file(file, replace=True) != version.content:
+                if self._objects.add_file(file, repair=True) != version.content:
                     raise OSError(errno.EBUSY, "it is being written", path)
         self._objects.vouch_for(version.content)

@@ -5,15 +5,24 @@ only if that place points back, and the host's git runs nothing that a repositor
 """
 
 import contextlib
+import io
 import os
+import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
-_TIME_FOR_GIT = 60
+_TIME_FOR_GIT = 300
 _RUNS_NOTHING = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0")
 _CHOOSES_REPOSITORY = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+_ONLY_WHAT_IS_THERE = {
+    "GIT_ALLOW_PROTOCOL": "",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+}
 
 
 class GitError(Exception):
@@ -26,44 +35,44 @@ class Repository:
     git_dir: Path  # with that tree's HEAD and index
     common: Path  # with the objects and branches, which linked worktrees share
 
-    def git(self, *arguments: str, given: bytes = b"") -> bytes:
+    def git(
+        self, *arguments: str, given: bytes | BinaryIO = b"", into: BinaryIO | None = None
+    ) -> bytes:
         """For plumbing. Its working tree is empty, so that no file passes through a filter."""
         environment = {k: v for k, v in os.environ.items() if k not in _CHOOSES_REPOSITORY}
         settings = [word for setting in _RUNS_NOTHING for word in ("-c", setting)]
         try:
-            with tempfile.TemporaryDirectory(prefix="codeact-") as empty:
+            with (
+                tempfile.TemporaryDirectory(prefix="codeact-") as empty,
+                # From a pipe, git would act on half of its input if codeact were killed.
+                tempfile.TemporaryFile() as whole,
+            ):
+                shutil.copyfileobj(io.BytesIO(given) if isinstance(given, bytes) else given, whole)
+                whole.seek(0)
                 done = subprocess.run(
                     ["git", f"--git-dir={self.git_dir}", *settings, *arguments],
                     cwd=empty,
-                    env={**environment, "GIT_WORK_TREE": empty, "GIT_ALLOW_PROTOCOL": ""},
-                    input=given,
-                    capture_output=True,
+                    env={**environment, **_ONLY_WHAT_IS_THERE, "GIT_WORK_TREE": empty},
+                    stdin=whole,
+                    stdout=into or subprocess.PIPE,
+                    stderr=subprocess.PIPE,
                     timeout=_TIME_FOR_GIT,
                 )
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
             raise GitError(f"git could not be run: {error}") from None
         if done.returncode:
             raise GitError(done.stderr.decode(errors="replace").strip())
-        return done.stdout
+        return done.stdout or b""
+
+    def lines(self, *arguments: str, given: Iterable[str] = (), end: str = "\n") -> list[str]:
+        """`end` ends each line, both of those that git is given and of those that it prints."""
+        data = os.fsencode("".join(line + end for line in given))
+        return os.fsdecode(self.git(*arguments, given=data)).split(end)[:-1]
 
     def text(self, *arguments: str) -> str:
         """What git prints, or nothing if it fails, as it does for a setting that is not there."""
         with contextlib.suppress(GitError):
             return os.fsdecode(self.git(*arguments)).removesuffix("\n")
-        return ""
-
-    def author(self) -> tuple[str, str] | None:
-        """The name and address that the user's own git would give a commit here."""
-        identity = self.text("-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT")
-        name, _, rest = identity.partition(" <")
-        return (name, rest.partition(">")[0]) if rest else None
-
-    def ignored_by_user(self) -> str:
-        """The user's own patterns. Never the repository's setting, which could name any file."""
-        named = self.text("config", "--global", "--includes", "--path", "core.excludesFile")
-        settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        with contextlib.suppress(OSError):
-            return os.fsdecode(Path(named or f"{settings}/git/ignore").read_bytes())
         return ""
 
     def tracks_files_in(self, folder: Path) -> bool:

@@ -1,140 +1,297 @@
-"""Finds what in the workspace the sandbox must not see, and what it must not change."""
+"""Follows the user's folder, and knows what in it the sandbox must not see or change."""
 
 import contextlib
+import hashlib
 import os
 import re
+import stat
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
-from codeact_cli.core.spelling import ignores_case, real_path
-from codeact_cli.workspace import instructions, repository
-from codeact_cli.workspace.folder import Folder, is_within, walk
-from codeact_cli.workspace.ignore import DEPENDENCIES, read_patterns
-from codeact_cli.workspace.repository import Repository
+from codeact_cli.core.spelling import folded, ignores_case, real_path
+from codeact_cli.wire.scanner import (
+    INODE,
+    MODE,
+    SIZE,
+    WRITTEN,
+    Scanner,
+    Stamps,
+    folders_above,
+    is_folder,
+)
+from codeact_cli.workspace import instructions, repository, secrets
+from codeact_cli.workspace.folder import Folder, is_within
+from codeact_cli.workspace.ignore import CACHES, DEPENDENCIES, Patterns, read_patterns
 
 IGNORE_FILE = ".codeactignore"
-_DOTENV = re.compile(r"\.env(\..+|rc)?")
-_EXAMPLE = re.compile(r"\.(example|sample|template|dist)(\.|$)")
+_APART = re.compile(
+    "(^|/)({}|{})(/|$)".format(
+        "|".join(map(re.escape, (".git", *DEPENDENCIES, *CACHES))),
+        r"\.codeact-[0-9a-f]{12}",  # a file that is being written
+    ),
+    re.IGNORECASE,  # or `.GIT` would become a repository where case is ignored
+)
+_SHORTEST_SECRET = 8  # bytes, below which another file may well be the same by chance
 
 
-@dataclass
+def is_apart(path: str) -> bool:
+    """Whether the user and the sandbox each have their own there, such as a `.venv`."""
+    return bool(_APART.search(path))
+
+
+class Findings(NamedTuple):
+    """What a later survey needs, so that it judges only the paths that have changed since."""
+
+    stamps: Stamps
+    notable: set[str]  # which each survey judges anew
+    secret_digests: set[str]
+
+
 class Survey:
-    """Paths within the workspace."""
+    """Paths are within the workspace. Its methods block, and one thread at a time may call them."""
 
-    hidden: set[str] = field(default_factory=set)
-    read_only: set[str] = field(default_factory=set)
-    shadowed: set[str] = field(default_factory=set)  # the sandbox has a folder of its own there
-    # Folders that may not be renamed: the next session would not know what they hold.
-    pinned: set[str] = field(default_factory=set)
-    left_out: set[str] = field(default_factory=set)  # hidden in the original, so not in this copy
-    repositories: set[str] = field(default_factory=set)  # each folder that has a .git
-    instructed: set[str] = field(default_factory=set)  # each subfolder with instructions
-    outer: Repository | None = None  # the workspace's repository, if its history lies outside
-
-
-def survey(config: WorkspaceConfig, part: str = "") -> Survey:
-    """With the path of a `part`, the folders beside that one are not looked into."""
-    return _Surveyor(config, part).survey()
-
-
-class _Surveyor:
-    def __init__(self, config: WorkspaceConfig, part: str) -> None:
-        self._config = config
-        self._part = part
-        self._folder = Folder(config.workspace)
-        self._found = Survey()
-        any_case = ignores_case(config.workspace / IGNORE_FILE)
-        self._listed = read_patterns(self._folder, IGNORE_FILE, any_case) or (lambda _: None)
-        self._unhidden = {self._named_to_unhide(path) for path in config.unhide}
-
-    def survey(self) -> Survey:
-        found = self._found
-        if (self._folder.root / IGNORE_FILE).is_symlink():
+    def __init__(
+        self, config: WorkspaceConfig, earlier: Findings | None = None, part: str = ""
+    ) -> None:
+        """With the path of a `part`, the folders beside that one are not looked into."""
+        self.root = root = config.workspace
+        if (root / IGNORE_FILE).is_symlink():
             raise UsageError(
                 f"{IGNORE_FILE} is a symlink, which could be replaced. Make it a file."
             )
-        self._guard_own_files()
-        for path, entry, _ in walk(self._folder, self._should_enter):
-            if entry.name in instructions.NAMES and path != entry.name:
-                found.instructed.add(os.path.dirname(path))
-            if entry.name == ".git":
-                self._guard_repository(path)
-            elif path not in self._unhidden:
-                self._classify(path, entry)
-        covered = found.hidden | found.shadowed
-        for paths in (found.hidden, found.shadowed):
-            paths -= {path for path in paths if is_within(os.path.dirname(path), covered)}
-        found.read_only = {path for path in found.read_only if not is_within(path, covered)}
-        fixed = covered | found.read_only
-        found.pinned = {path for path in found.pinned if not is_within(path, fixed)}
-        root = self._folder.root
-        found.left_out = {p for p in self._config.protected if not os.path.lexists(root / p)}
-        own = None if self._config.no_outer_git else repository.find(root)
-        found.outer = own if own and not own.common.is_relative_to(root) else None
+        self.hidden: frozenset[str] = frozenset()
+        self.written: dict[str, str] = {}  # by the sandbox, which therefore knows these digests
+        self._folder = Folder(root)
+        self._part = part
+        self._unhidden = {self._named_to_unhide(path) for path in config.unhide}
+        self._private = self._within(_private_files(config))
+        self._protected = set(map(folded, self._private | self._within(_trusted_files(config))))
+        self._listed = self._read_list()
+        self._secret_files: set[tuple[int, int, int]] = set()
+        self._hidden_folders: set[tuple[str, int]] = set()
+        self._link_targets: set[str] = set()
+        stamps, self._notable, self._secret_digests = earlier or Findings({}, set(), set())
+        self.scanner = Scanner(str(root), self._should_enter, stamps)
+        self.stamps = self.scanner.stamps
+        self.first_changes = self.refresh(also=self._notable | self._private)
+
+    @property
+    def folder(self) -> Folder:
+        """The workspace without what is hidden."""
+        return Folder(self.root, self.hidden)
+
+    @property
+    def findings(self) -> Findings:
+        return Findings(self.stamps, self._notable, self._secret_digests)
+
+    @property
+    def repositories(self) -> set[str]:
+        """Each folder that has a .git."""
+        return self._folders_with({".git"})
+
+    @property
+    def instructed(self) -> set[str]:
+        """Each subfolder with instructions for the model."""
+        return self._folders_with(instructions.NAMES) - {""}
+
+    @property
+    def dependencies(self) -> set[str]:
+        return {path for path in self._notable if os.path.basename(path) in DEPENDENCIES}
+
+    def is_shown(self, path: str) -> bool:
+        return path in self.stamps and not (is_apart(path) or is_within(path, self.hidden))
+
+    def is_protected(self, path: str) -> bool:
+        """Whether the host obeys or runs what is there, or would if something were."""
+        return is_within(folded(path), self._protected)
+
+    def leads_to_protected(self, folder: str) -> bool:
+        return any(path.startswith(f"{folded(folder)}/") for path in self._protected)
+
+    def refresh(self, also: Collection[str] = ()) -> set[str]:
+        """Return the paths that have changed, or whose being hidden has."""
+        changed = self.scanner.look(also=also).union(also)
+        if IGNORE_FILE in changed:
+            self._listed = self._read_list()
+            changed |= self.scanner.look(everywhere=True) | self.stamps.keys()
+        before = self.hidden
+        self._judge(changed)
+        return changed | (before ^ self.hidden)
+
+    def close(self) -> None:
+        self.scanner.close()
+
+    def _judge(self, changed: Collection[str]) -> None:
+        present = [path for path in changed if path in self.stamps]
+        notable = {path for path in present if _is_landmark(path)}
+        present = [path for path in present if not is_apart(path)]
+        by_rule = set(filter(self._is_hidden_by_rule, present))
+        for path in by_rule:
+            self._remember(path)
+        suspects = self._suspects(path for path in present if path not in by_rule)
+        for path, contents in suspects.items():
+            self._remember(path, contents)
+        found = by_rule | (suspects.keys() - self._in_git(suspects))
+        hidden = {path for path in found if not self._is_excused(path, suspects.get(path))}
+        targets = {target for link in hidden for target in self._targets_of(link)}
+        self._link_targets |= targets
+        # Other threads read these two, so each is replaced in one step.
+        self._notable = self._notable.difference(changed) | notable | by_rule | suspects.keys()
+        self.hidden = self.hidden.difference(changed) | hidden | targets
+
+    def _is_hidden_by_rule(self, path: str) -> bool:
+        if path in self._private or path in self._link_targets:
+            return True
+        stamp = self.stamps[path]
+        if is_folder(stamp):  # a folder named .env is a virtual environment
+            return self._is_hidden_folder(path, stamp[INODE])
+        is_listed = path != IGNORE_FILE and self._listed and self._listed(path)
+        return bool(is_listed) or secrets.is_dotenv(path.rpartition("/")[2])
+
+    def _is_hidden_folder(self, path: str, inode: int) -> bool:
+        is_listed = self._listed and self._listed(f"{path}/")
+        has_moved = (os.path.basename(path), inode) in self._hidden_folders
+        leads_to_shown = any(shown.startswith(f"{path}/") for shown in self._unhidden)
+        return bool(is_listed or has_moved) and not leads_to_shown
+
+    def _suspects(self, paths: Iterable[str]) -> dict[str, bytes]:
+        """The files that hold a secret, or are another name or a copy of one that does."""
+        found = {}
+        for path in paths:
+            stamp = self.stamps[path]
+            if not stat.S_ISREG(stamp[MODE]):
+                continue
+            contents = self._contents(path)
+            is_copy = self._secret_digests and _digest(contents) in self._secret_digests
+            is_same = (stamp[INODE], stamp[SIZE], stamp[WRITTEN]) in self._secret_files
+            is_double = (is_copy or is_same) and not secrets.is_example(path)
+            if is_double or secrets.holds_secret(path, contents):
+                found[path] = contents
         return found
+
+    def _remember(self, path: str, contents: bytes | None = None) -> None:
+        """So that it stays hidden if the user renames or copies it."""
+        stamp = self.stamps[path]
+        if is_within(path, self._unhidden):
+            return
+        if is_folder(stamp):
+            self._hidden_folders.add((os.path.basename(path), stamp[INODE]))
+            return
+        self._secret_files.add((stamp[INODE], stamp[SIZE], stamp[WRITTEN]))
+        if contents is None and secrets.is_dotenv(os.path.basename(path)):
+            contents = self._contents(path)
+        if contents and len(contents) >= _SHORTEST_SECRET and not self._is_excused(path, contents):
+            self._secret_digests.add(_digest(contents))
+
+    def _is_excused(self, path: str, contents: bytes | None) -> bool:
+        if path in self._private:
+            return False
+        if is_within(path, self._unhidden):
+            return True
+        if path not in self.written:
+            return False
+        return self.written[path] == _digest(contents or self._contents(path))
+
+    def _in_git(self, files: dict[str, bytes]) -> set[str]:
+        """Those whose very contents git has, such as a library's sample keys."""
+        root, known = self.root, set()
+        by_top: dict[Path, dict[str, bytes]] = {}
+        for path, contents in files.items():
+            tops = (top for top in folders_above(path) if f"{top}/.git" in self.stamps)
+            if path not in secrets.LOGIN_FILES:
+                by_top.setdefault(root / next(tops, ""), {})[path] = contents
+        for top, held in by_top.items():
+            if found := repository.nearest(top):
+                known |= _blobs_in(found, held)
+        return known
+
+    def _contents(self, path: str) -> bytes:
+        if self.stamps[path][SIZE] <= secrets.LARGEST:
+            with contextlib.suppress(OSError), self._folder.open_exactly(path) as file:
+                return file.read(secrets.LARGEST)
+        return b""
+
+    def _targets_of(self, path: str) -> set[str]:
+        """A hidden symlink stands for its target."""
+        if not stat.S_ISLNK(self.stamps[path][MODE]):
+            return set()
+        targets = self._within([self.root / path]) & self.stamps.keys()
+        return {target for target in targets if not is_folder(self.stamps[target])}
 
     def _should_enter(self, path: str) -> bool:
         if self._part and not (is_within(path, {self._part}) or is_within(self._part, {path})):
             return False
-        is_covered = path in self._found.hidden or path in self._found.shadowed
-        return not is_covered and os.path.basename(path) != ".git"
+        if is_apart(path) or path in self._private:
+            return False
+        if not (self._listed or self._hidden_folders) or is_within(path, self._unhidden):
+            return True
+        with contextlib.suppress(OSError):
+            return not self._is_hidden_folder(path, os.lstat(self.root / path).st_ino)
+        return False
 
-    def _classify(self, path: str, entry: os.DirEntry[str]) -> None:
-        is_folder = entry.is_dir(follow_symlinks=False)
-        slash = "/" if is_folder else ""
-        if is_folder and entry.name in DEPENDENCIES:
-            self._found.shadowed.add(path)
-        elif entry.name.startswith(".env") and holds_secrets(entry):
-            self._add(self._found.hidden, path, pin=False)
-        elif path != IGNORE_FILE and self._listed(path + slash) and not self._is_opened(path):
-            self._add(self._found.hidden, path, pin=not self._listed(f"any/{entry.name}{slash}"))
+    def _read_list(self) -> Patterns | None:
+        any_case = ignores_case(self.root / IGNORE_FILE)
+        return read_patterns(self._folder, IGNORE_FILE, any_case)
 
-    def _is_opened(self, path: str) -> bool:
-        """Whether --unhide names a folder around it, or something in it."""
-        leads_to = any(shown.startswith(f"{path}/") for shown in self._unhidden)
-        return leads_to or is_within(path, self._unhidden)
+    def _folders_with(self, names: Collection[str]) -> set[str]:
+        found = (path for path in self._notable if os.path.basename(path) in names)
+        return {os.path.dirname(path) for path in found if path not in self.hidden}
 
-    def _guard_repository(self, path: str) -> None:
-        self._found.repositories.add(os.path.dirname(path))
-        if self._config.git_write:
-            return
-        self._add(self._found.read_only, path, pin=False)
-        with contextlib.suppress(OSError), self._folder.open(path) as file:  # a worktree's
-            target = os.fsdecode(file.readline(4096)).strip().removeprefix("gitdir: ")
-            if "\0" not in target and target:
-                self._add(self._found.read_only, Path(path).parent / target, pin=False)
-
-    def _guard_own_files(self) -> None:
-        """Those that hold the user's secrets, and those that the host will run."""
-        config = self._config
-        private = [home.data_folder(), home.config_file().parent, home.cache_folder()]
-        private += config.hidden
-        for path in filter(None, [*private, config.api_key_file, *config.mcp_config]):
-            self._add(self._found.hidden, path)
-        installation = [str(home.PACKAGE), sys.prefix, sys.base_prefix]
-        for trusted in (IGNORE_FILE, *installation, *map(str, config.tools + config.hook_files)):
-            self._add(self._found.read_only, trusted)
-
-    def _add(self, paths: set[str], path: str | Path, pin: bool = True) -> None:
-        """A symlink stands for its target."""
-        real = real_path(self._folder.root / path)
-        if self._folder.root in real.parents and os.path.exists(real):
-            inner = real.relative_to(self._folder.root)
-            paths.add(str(inner))
-            self._found.pinned.update(map(str, inner.parents[:-1] if pin else ()))
+    def _within(self, paths: Iterable[Path]) -> set[str]:
+        """Those that lie in the workspace, both as they are written and as they resolve."""
+        root, found = self.root, set()
+        for path in paths:
+            written = Path(os.path.normpath(root / path))
+            found |= {written, real_path(written)}
+        return {str(path.relative_to(root)) for path in found if root in path.parents}
 
     def _named_to_unhide(self, path: str) -> str:
-        if not os.path.lexists(full := self._folder.root / path):
+        if not os.path.lexists(full := self.root / path):
             raise UsageError(f"--unhide names {path}, which is not in the workspace. Check it.")
-        return os.path.relpath(full, self._folder.root)
+        return os.path.relpath(full, self.root)
 
 
-def holds_secrets(entry: os.DirEntry[str]) -> bool:
-    is_file = not entry.is_dir(
-        follow_symlinks=False
-    )  # a folder named .env is a virtual environment
-    return is_file and bool(_DOTENV.fullmatch(entry.name)) and not _EXAMPLE.search(entry.name)
+def survey(config: WorkspaceConfig, part: str = "") -> Survey:
+    """One that will not be refreshed."""
+    with contextlib.closing(Survey(config, part=part)) as found:
+        return found
+
+
+def _private_files(config: WorkspaceConfig) -> list[Path]:
+    """Those that hold the secrets that codeact itself is given."""
+    own = [home.data_folder(), home.config_file().parent, home.cache_folder()]
+    return list(filter(None, [*own, *config.hidden, config.api_key_file, *config.mcp_config]))
+
+
+def _trusted_files(config: WorkspaceConfig) -> list[Path]:
+    """Those that the host obeys, or will run."""
+    installation = [home.PACKAGE, Path(sys.prefix), Path(sys.base_prefix)]
+    return [Path(IGNORE_FILE), *installation, *config.tools, *config.hook_files]
+
+
+def _blobs_in(found: repository.Repository, files: dict[str, bytes]) -> set[str]:
+    algorithm = "sha256" if found.text("rev-parse", "--show-object-format") == "sha256" else "sha1"
+    names = [
+        (hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest(), path)
+        for path, contents in files.items()
+        for form in {contents, contents.replace(b"\r\n", b"\n")}
+        if form
+    ]
+    asked = "".join(f"{name}\n" for name, _ in names).encode()
+    with contextlib.suppress(repository.GitError):
+        answers = found.git("cat-file", "--batch-check", given=asked).decode()
+        return {path for name, path in names if f"{name} blob" in answers}
+    return set()
+
+
+def _is_landmark(path: str) -> bool:
+    return path.rpartition("/")[2] in (".git", *DEPENDENCIES, *instructions.NAMES)
+
+
+def _digest(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()

@@ -7,18 +7,21 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from codeact_cli.workspace.folder import DIRECTORY, open_regular
+from codeact_cli.wire.scanner import DIRECTORY
+from codeact_cli.workspace.folder import open_regular
 
 
 @contextlib.contextmanager
-def replacing(parent: int, name: str, mode: int) -> Iterator[BinaryIO]:
-    """The old file stays until the new one is whole."""
+def replacing(parent: int, name: str, mode: int, written: int = 0) -> Iterator[BinaryIO]:
+    """The old file stays until the new one is whole. `written` is its time, unless that is now."""
     with _renamed_to(parent, name) as unfinished:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         with open(os.open(unfinished, flags, 0o600, dir_fd=parent), "wb") as file:
             yield file
             file.flush()
             os.fchmod(file.fileno(), stat.S_IMODE(mode))
+            if written:
+                os.utime(file.fileno(), ns=(written, written))
 
 
 @contextlib.contextmanager
@@ -41,6 +44,7 @@ def put_symlink(parent: int, name: str, target: str) -> None:
 def put_folder(parent: int, name: str, mode: int) -> None:
     with contextlib.suppress(FileExistsError):
         os.mkdir(name, 0o700, dir_fd=parent)
+        _give_to_owner(parent, name, name)
     set_folder_mode(parent, name, mode)
 
 
@@ -58,10 +62,31 @@ def remove(parent: int, name: str) -> None:
     (os.rmdir if is_folder else os.unlink)(name, dir_fd=parent)
 
 
+def mark_of(parent: int, name: str) -> tuple[int, ...]:
+    """It is taken before and after slow work, to see whether somebody saved the file meanwhile."""
+    try:
+        status = os.lstat(name, dir_fd=parent)
+    except FileNotFoundError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def remove_unfinished(parent: int, name: str) -> None:
     """What a writer of that name left when it was killed."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(_unfinished_name(name), dir_fd=parent)
+
+
+def _give_to_owner(parent: int, made: str, name: str) -> None:
+    """What root writes, as under sudo, belongs to whoever owned that name, or else its folder."""
+    if os.geteuid():
+        return
+    owner = os.fstat(parent)
+    with contextlib.suppress(FileNotFoundError):
+        owner = owner if made == name else os.lstat(name, dir_fd=parent)
+    if owner.st_uid or owner.st_gid:
+        with contextlib.suppress(PermissionError):  # as on a share that does not trust root
+            os.chown(made, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
 
 
 def _unfinished_name(name: str) -> str:
@@ -74,6 +99,7 @@ def _renamed_to(parent: int, name: str) -> Iterator[str]:
     unfinished = _unfinished_name(name)
     try:
         yield unfinished
+        _give_to_owner(parent, unfinished, name)
         os.rename(unfinished, name, src_dir_fd=parent, dst_dir_fd=parent)
     except BaseException:
         with contextlib.suppress(OSError):

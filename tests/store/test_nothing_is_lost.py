@@ -15,6 +15,7 @@ import traceback
 from pathlib import Path
 from unittest import mock
 
+from codeact_cli.store.checkpoints import Checkpoints, recover
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -23,7 +24,6 @@ from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import events
 from codeact_cli.core.errors import CodeactError, UsageError
 from codeact_cli.store import shelf, store, timeline
-from codeact_cli.store.checkpoints import Checkpoints, recover
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.working_copy import WorkingCopy
 

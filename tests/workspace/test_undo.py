@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from codeact_cli.workspace.tracker import Snapshot, Tracker
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -17,7 +18,6 @@ from codeact_cli.workspace.diffs import unified
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.planning import plan
-from codeact_cli.workspace.tracker import Snapshot, Tracker
 
 NUMBERS = "seq 30 > f"
 

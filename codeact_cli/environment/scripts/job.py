@@ -17,7 +17,7 @@ from typing import Any
 TOP = Path("/opt/project")
 INPUT, OUTPUT, SCRATCH, TOOL_CACHE = (TOP / name for name in ("in", "out", "tmp", "cache"))
 VENV, WHEELS = TOP / "python/venv", TOP / "downloads/wheels"
-WORKSPACE = Path("/workspace")
+WORKSPACE = Path("/workspace").resolve()  # as the session's tools see it
 KEPT = Path("/opt/codeact/kept")  # what --setup made in the workspace
 Job = Mapping[str, Any]
 

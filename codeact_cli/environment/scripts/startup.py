@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
 
-_WORKSPACE, _GENERATED = "/workspace", "/opt/project/python/venv/generated"
+_WORKSPACE, _GENERATED = os.path.realpath("/workspace"), "/opt/project/python/venv/generated"
 _INSTALLED = "/opt/project/python/venv/lib/"
 _compile = SourceFileLoader.source_to_code
 
@@ -22,7 +22,7 @@ class GeneratedModules:
 
     @staticmethod
     def find_spec(name: str, path: list[str] | None, target: object = None) -> ModuleSpec | None:
-        folders = [os.path.abspath(each) for each in path or sys.path if isinstance(each, str)]
+        folders = [os.path.realpath(each) for each in path or sys.path if isinstance(each, str)]
         inner = [x[len(_WORKSPACE) :] for x in folders if f"{x}/".startswith(f"{_WORKSPACE}/")]
         spec = PathFinder.find_spec(name, [_GENERATED + each for each in inner])
         return spec if spec and spec.origin else None

@@ -18,7 +18,7 @@ from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, Process
 from codeact_cli.sandbox.backends.child import removal_of, spawn
 from codeact_cli.sandbox.backends.environments import default_environment, ensure_environment
 from codeact_cli.sandbox.backends.jail import OWN, check_usable, jail, jail_environment, knows
-from codeact_cli.sandbox.mounts import Mount
+from codeact_cli.sandbox.mounts import WORKSPACE, Mount
 from codeact_cli.sandbox.recipe import Layer
 
 _OWN_LIMIT = 'cat "/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)/memory.max"'
@@ -103,11 +103,14 @@ class BubblewrapBackend(Backend):
         command = [*limits.before, *jail(*own, network=self.has_network)]
         for group in limits.groups[:1]:  # the spare reads how full the memory is
             command += ["--ro-bind", str(group), "/sys/fs/cgroup/memory"]
-        if not self.mounts_workspace:
-            os.mkdir(copy := f"{disk}/workspace")
-            command += ["--bind", copy, self.folders.workspace]
+        if self.folders.workspace != WORKSPACE:
+            command += ["--symlink", self.folders.workspace, WORKSPACE]
         for mount in mounts:
-            command += self._options_for(mount)
+            command += [
+                "--bind" if mount.writable else "--ro-bind",
+                str(mount.source),
+                mount.target,
+            ]
         command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", self.folders.workspace]
         command += ["bash", "-c", limits.inside + LAUNCH, python_source]
         clean_up = [*removal_of(disk), *(["rmdir", str(group)] for group in limits.groups)]
@@ -128,12 +131,6 @@ class BubblewrapBackend(Backend):
         if not default_environment().exists():
             remedy = "Make it with `codeact sandbox build`."
             yield Finding("image", "warning", f"The sandbox's Python is not here yet. {remedy}")
-
-    def _options_for(self, mount: Mount) -> list[str]:
-        if mount.source != "empty":
-            return ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
-        sealed = [] if mount.writable else ["--remount-ro", mount.target]
-        return [*_tmpfs(mount.target, self._memory // 2), *sealed]
 
 
 def _tmpfs(target: str, size: int) -> list[str]:

@@ -25,7 +25,7 @@ from codeact_cli.core.threads import in_thread
 from codeact_cli.sandbox import engine
 from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, Process
 from codeact_cli.sandbox.images import Images
-from codeact_cli.sandbox.mounts import Mount, cached_file
+from codeact_cli.sandbox.mounts import WORKSPACE, Mount, cached_file
 from codeact_cli.sandbox.recipe import Layer
 from codeact_cli.sandbox.sources import default_tag
 
@@ -95,11 +95,10 @@ class DockerBackend(Backend):
         with engine.explained(f"look up the image {self.image}"):
             self.fingerprint = self._client.api.inspect_image(self.image)["Id"].rpartition(":")[2]
         obstacle = self._obstacle_to_mounting()
-        self.can_mount = not obstacle
-        self.mounts_workspace = self.can_mount and not config.copy
+        self.can_mount = self.mounts_workspace = not obstacle
         # Another image, or a mount, might let a workspace supply the Python that compiles it.
         self.shares_bytecode = self.can_mount and not (config.image or config.mount)
-        if obstacle and not config.copy:
+        if obstacle:
             emit(Notice(f"The engine {obstacle}, so the workspace is copied in and back."))
         self.has_network = config.network == "full"
         has_own_network = traits.has("rootless") and not traits.is_podman
@@ -187,7 +186,7 @@ class DockerBackend(Backend):
             )["Id"]
         try:
             with engine.explained(f"start {self.image}", self.remedy):
-                if not self.mounts_workspace:
+                if not self.mounts_workspace or self.folders.workspace != WORKSPACE:
                     api.put_archive(container, "/", self._own_workspace())
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 attachment = Attachment(api.attach_socket(container, params=streams))
@@ -203,8 +202,6 @@ class DockerBackend(Backend):
         memory = config.memory if traits.can_limit("MemoryLimit") else None
         ulimits = _inherited_ulimits() if traits.is_podman else {}
         ulimits |= {} if memory else {"data": config.memory}  # for each process, at least
-        # Podman would fill a tmpfs with what it covers, which is what must stay hidden.
-        empty = ",notmpcopyup" if traits.is_podman else ""
         # Relabelling the workspace instead would change the user's files.
         unlabelled = ["label=disable"] if traits.has("selinux") else []
         return {
@@ -222,16 +219,10 @@ class DockerBackend(Backend):
             "mounts": [
                 docker.types.Mount(m.target, str(m.source), type="bind", read_only=not m.writable)
                 for m in mounts
-                if m.source != "empty"
             ],
             "tmpfs": {
                 "/tmp": f"exec,mode=1777,size={config.memory // 4}",
                 self.folders.runtime: "mode=1777,size=64m",
-                **{
-                    mount.target: ("exec,mode=1777" if mount.writable else "ro,mode=555") + empty
-                    for mount in mounts
-                    if mount.source == "empty"
-                },
             },
         }
 
@@ -244,13 +235,15 @@ class DockerBackend(Backend):
         return []
 
     def _own_workspace(self) -> bytes:
-        """An archive of one empty folder, since the image's own may belong to root."""
+        """An archive of the symlink to the mount, or of a folder that does not belong to root."""
         import tarfile
 
-        folder = tarfile.TarInfo(self.folders.workspace.lstrip("/"))
-        folder.type, folder.mode = tarfile.DIRTYPE, 0o755
-        folder.uid, folder.gid = self._traits.user
-        return folder.tobuf() + bytes(2 * tarfile.BLOCKSIZE)
+        entry = tarfile.TarInfo(WORKSPACE.lstrip("/"))
+        entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+        entry.uid, entry.gid = self._traits.user
+        if self.mounts_workspace:
+            entry.type, entry.linkname = tarfile.SYMTYPE, self.folders.workspace
+        return entry.tobuf() + bytes(2 * tarfile.BLOCKSIZE)
 
     def _remove(self, container: str) -> None:
         with contextlib.suppress(docker.errors.DockerException, OSError):

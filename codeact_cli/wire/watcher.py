@@ -5,15 +5,15 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import re
+import select
 import struct
-
-from .processes import running
 
 _EVENT = struct.Struct("iIII")  # a watch, what happened, a cookie, and the length of the name
 _CHANGES = 0x3CE  # MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE and DELETE
 _FOLDERS_ONLY = 0x3000000  # ONLYDIR and DONT_FOLLOW
 _OVERFLOW, _IGNORED = 0x4000, 0x8000
+# Other machines, or the other side of a virtual one, change these without the kernel hearing.
+_REMOTE = ("nfs", "cifs", "smb", "9p", "fuse", "virtiofs", "drvfs", "vboxsf", "ceph", "lustre")
 
 
 class Watcher:
@@ -22,49 +22,61 @@ class Watcher:
     def __init__(self, root: str) -> None:
         self._root = root
         self._folders: dict[int, str] = {}
-        self._mapping = re.compile(rb" rw.s .* " + re.escape(os.fsencode(root)) + rb"/(.+)")
         self._inotify = -1
-        with contextlib.suppress(ImportError, AttributeError):
+        with contextlib.suppress(ImportError, AttributeError, OSError):
             import ctypes
 
             self._libc, self._errno = ctypes.CDLL(None, use_errno=True), ctypes.get_errno
-            self._inotify = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        if self._inotify >= 0 and not self._hears_itself():
-            self._give_up()
+            if _is_local(root):
+                self._inotify = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+
+    @property
+    def is_on(self) -> bool:
+        return self._inotify >= 0
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether it is certain that nothing has changed since `take`. This never blocks."""
+        if (inotify := self._inotify) < 0:
+            return False
+        waiting = select.poll()
+        waiting.register(inotify, select.POLLIN)
+        return not waiting.poll(0)
 
     def add(self, folder: str) -> None:
         """Call this before listing the folder, or what comes between the two is missed."""
-        if self._inotify < 0:
+        if not self.is_on:
             return
         path = os.fsencode(os.path.join(self._root, folder))
         watch = self._libc.inotify_add_watch(self._inotify, path, _CHANGES | _FOLDERS_ONLY)
         if watch >= 0:
             self._folders[watch] = folder
         elif self._errno() not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
-            self._give_up()
+            self.close()
 
     def take(self) -> set[str] | None:
         """The paths that may have changed since the last call, or None if any may have."""
-        if self._inotify < 0:
+        if not self.is_on:
             return None
-        heard, is_whole = self._mapped(), True
+        heard: set[str] = set()
+        is_whole = True
         with contextlib.suppress(BlockingIOError):
             while is_whole:
                 is_whole = self._decode(os.read(self._inotify, 1 << 20), heard)
         return heard if is_whole else None
 
-    def _hears_itself(self) -> bool:
+    def close_if_deaf(self) -> None:
         """A sandbox's kernel, or its file system, may take a watch and never tell of anything."""
         self.add("")
         with contextlib.suppress(OSError):
             os.utime(self._root)
-            return bool(os.read(self._inotify, 4096))
-        return False
+        if self.is_quiet:
+            self.close()
 
-    def _give_up(self) -> None:
-        with contextlib.suppress(OSError):
-            os.close(self._inotify)
-        self._inotify = -1
+    def close(self) -> None:
+        inotify, self._inotify = self._inotify, -1
+        if inotify >= 0:
+            os.close(inotify)
 
     def _decode(self, events: bytes, heard: set[str]) -> bool:
         offset = 0
@@ -80,10 +92,9 @@ class Watcher:
                 heard.add(os.path.join(self._folders[watch], name))
         return True
 
-    def _mapped(self) -> set[str]:
-        """The kernel says nothing of writes through a memory map."""
-        paths: set[str] = set()
-        for pid in running():
-            with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
-                paths.update(map(os.fsdecode, self._mapping.findall(maps.read())))
-        return paths
+
+def _is_local(path: str) -> bool:
+    device = os.stat(path).st_dev
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        own = (line for line in mounts if f" {os.major(device)}:{os.minor(device)} " in line)
+        return not any(line.partition(" - ")[2].startswith(_REMOTE) for line in own)

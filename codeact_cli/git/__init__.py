@@ -1,0 +1,1 @@
+"""The sandbox's private repositories, and what passes between them and the user's."""

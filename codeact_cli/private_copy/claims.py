@@ -1,0 +1,54 @@
+"""Changes that a session makes on the host itself, and that its undo must know all the same."""
+
+import contextlib
+import stat
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from codeact_cli.private_copy.outward import BusyError, stored
+from codeact_cli.private_copy.pair import Pair, version_at
+from codeact_cli.wire.scanner import INODE, MODE, SIZE, WRITTEN, Scanner
+from codeact_cli.workspace.changes import NOT_STORED, Change, Version
+from codeact_cli.workspace.ignore import IgnoredFolders
+from codeact_cli.workspace.objects import Objects
+from codeact_cli.workspace.survey import is_apart
+
+
+def made_in_place(pair: Pair, paths: Collection[str], objects: Objects) -> Iterator[Change]:
+    """As by a hook, or with no sandbox. Call this while the copy still has the old versions."""
+    ignored = IgnoredFolders(pair.users)
+    for path in sorted(paths):
+        old, is_gone = pair.agreed_at(path), path not in pair.survey.stamps
+        if (is_gone or pair.is_copied(path)) and version_at(pair.users, path) != old:
+            with contextlib.suppress(BusyError):
+                new = stored(pair.users, path, objects)
+                if stored(pair.own, path, objects) == old:
+                    yield ignored.sort(Change(path, old, new))
+
+
+class WritableMounts:
+    """Nothing in them is kept. Undo must hear of losses, to spare what was made of those."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._scanners = {f: Scanner(str(f), lambda path: not is_apart(path)) for f in folders}
+        self._versions: dict[str, Version] = {}
+
+    @property
+    def is_quiet(self) -> bool:
+        return all(scanner.is_quiet for scanner in self._scanners.values())
+
+    def losses(self) -> list[Change]:
+        """Since the last call."""
+        changes = []
+        for folder, scanner in self._scanners.items():
+            for inner in sorted(scanner.look() if folder.is_dir() else ()):
+                old, new = self._versions.pop(path := str(folder / inner), None), None
+                if (stamp := scanner.stamps.get(inner)) and not stat.S_ISDIR(stamp[MODE]):
+                    identity = f"{stamp[SIZE]} {stamp[WRITTEN]} {stamp[INODE]}"
+                    new = self._versions[path] = Version(stamp[MODE], NOT_STORED + identity)
+                changes.append(Change(path, old, new, "mount"))
+        return [change for change in changes if change.takes_away]
+
+    def close(self) -> None:
+        for scanner in self._scanners.values():
+            scanner.close()

@@ -1,0 +1,273 @@
+"""A sandbox's private copy of the workspace and its repositories, from start to end."""
+
+import contextlib
+import os
+import shutil
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from codeact_cli.config.sections import WorkspaceConfig
+from codeact_cli.core.text import byte_size, listed, one_line
+from codeact_cli.git.changes import RepositoryChange, carry_over, obstacle
+from codeact_cli.git.private import InPlace, PrivateRepositories
+from codeact_cli.private_copy import slots
+from codeact_cli.private_copy.claims import made_in_place
+from codeact_cli.private_copy.inward import bring_in
+from codeact_cli.private_copy.journal import Journal
+from codeact_cli.private_copy.outward import bring_out
+from codeact_cli.private_copy.pair import Access, Pair, settled
+from codeact_cli.private_copy.slots import Slot
+from codeact_cli.wire.scanner import INODE, is_folder
+from codeact_cli.workspace import repository
+from codeact_cli.workspace.copying import remove_tree
+from codeact_cli.workspace.folder import is_within
+from codeact_cli.workspace.objects import Objects
+from codeact_cli.workspace.repository import GitError
+from codeact_cli.workspace.survey import Survey, is_apart
+
+_BORROWING: dict[Access, Literal["mount", "direct", "copy"]] = {"mount": "mount", "stream": "copy"}
+_USERS_PAUSE = 0.05  # seconds, in which an editor's temporary file has come and gone
+_SANDBOXS_PAUSE = 0.3
+_LOW_SPACE = 1024**3
+
+
+class PrivateCopy:
+    """Its methods block, and one thread at a time may call them."""
+
+    pair: Pair
+
+    def __init__(self, config: WorkspaceConfig, journal: Journal) -> None:
+        self._config = config
+        self.journal = journal
+        self._slot = Slot.take(config.workspace, journal.session)
+        self._closing = contextlib.ExitStack()
+        self._table = self._slot.read_table()
+        self._objects = journal.objects or Objects(self._emptied("objects"))
+        try:
+            self.survey = Survey(config, self._table.findings)
+        except BaseException:
+            self._slot.remove()
+            raise
+        self._closing.callback(self.survey.close)
+        own = None if config.no_outer_git else repository.find(config.workspace)
+        self.outer = own if own and not own.common.is_relative_to(config.workspace) else None
+        self.top = self.outer.top if self.outer else config.workspace  # which the tree stands for
+        self.tree = self._slot.tree
+        self.root = self.tree / config.workspace.relative_to(self.top)
+        self.failure: OSError | None = None  # why changes are stuck in the copy
+        self.claims: list[Callable[[str], bool]] = []  # which changes on the host are its own
+        self._lent: dict[str, int] = {}  # each path with its inode
+        self._repositories: PrivateRepositories | None = None
+        self._in_place: InPlace | None = None
+        self.outdated_mounts = 0  # a sandbox that started before this rose must end
+        self.git_may_differ = False  # until `git_changes` has looked
+        self._git_refusal = ""
+        self._is_filled = False
+        self._absent: object = None  # what git last knew to be missing from the copy
+
+    def open(self, access: Access, limit: int) -> None:
+        """Clear away what the last sandbox left. The next may start before `fill` has ended."""
+        self._clear_around_root()
+        self.pair = Pair(self.survey, self.root, self._table, limit, access)
+        self._closing.callback(self.pair.scanner.close)
+        self._free = shutil.disk_usage(self.root).free
+        if access == "in place":
+            self._in_place = self._closing.enter_context(
+                contextlib.closing(InPlace(self.survey.root))
+            )
+            return
+        if access == "stream" and self.root != self.tree:
+            self.outer = None
+        self._repositories = PrivateRepositories(
+            self.survey.root,
+            self.tree if self.outer else self.root,
+            self._emptied("git"),
+            outer=self.outer,
+            git_write=self._config.git_write,
+            borrowing=_BORROWING.get(access, "direct"),
+            is_absent=self._is_absent,
+        )
+        self._closing.callback(self._repositories.close)
+
+    def borrowed(self) -> list[tuple[Path, str]]:
+        """The folders of git's objects, each with the place at which to mount it."""
+        return self._repositories.mounts(self.survey.repositories) if self._repositories else []
+
+    def lend(self) -> list[str]:
+        """Return what is too large to copy, and so is mounted read-only from the user's folder."""
+        stamps = self.survey.stamps
+        self._lent = {path: stamps[path][INODE] for path in self.pair.lendable()}
+        for path in self._lent:
+            self.pair.reserve(path, for_folder=is_folder(stamps[path]))
+        return list(self._lent)
+
+    def fill(self) -> None:
+        pair, (waiting, waiting_in_git) = self.pair, self.journal.waiting()
+        is_first = not pair.agreed
+        pair.hold(waiting)
+        bring_in(pair, set(pair.unseen), self._objects)
+        if pair.is_given_up:
+            return
+        pair.scanner.look()  # no sandbox has acted yet, so all of that is an echo
+        self._is_filled = True
+        if is_first and self.journal.session:
+            with contextlib.suppress(OSError):  # it is needed only after a kill
+                self._slot.write_table(pair.table)
+        self._bring_in_git()
+        if waiting_in_git:
+            self._reset_git()
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether it is certain that `exchange` has nothing to do. This never blocks."""
+        git = self._repositories or self._in_place
+        return self.pair.is_quiet and (not git or git.is_quiet)
+
+    def exchange(self, *, is_patient: bool = False, everywhere: bool = False) -> None:
+        """Bring each side's changes to the other. Patience leaves what is still being written."""
+        pair = self.pair
+        pair.look(everywhere=everywhere)
+        if self._lent and pair.unseen:
+            self._check_lent()
+        if self._in_place:
+            pair.unsent.clear()
+        elif not (is_patient and self.failure):
+            self._bring_out(settled(pair.unsent, _SANDBOXS_PAUSE * is_patient))
+        if paths := settled(pair.unseen, _USERS_PAUSE * is_patient):
+            if claimed := {path for is_own in self.claims for path in filter(is_own, paths)}:
+                self.journal.open()
+                self.journal.record(list(made_in_place(pair, claimed, self._objects)))
+            bring_in(pair, paths, self._objects)
+        self._bring_in_git()
+        if self._in_place and not self._in_place.is_quiet:
+            for change in self._in_place.take(self._objects):
+                if self.claims:
+                    self.journal.record_git(change)
+
+    def git_changes(self) -> list[RepositoryChange]:
+        """What the sandbox has done in its repositories, and the user's still lack."""
+        if not self._repositories:
+            return []
+        self.journal.open()
+        changes = self._repositories.take(self.pair.own_repositories, self._objects)
+        self.pair.remarks += self._repositories.remarks()
+        self.git_may_differ = False
+        return changes
+
+    def bring_out_git(self) -> None:
+        for change in self.git_changes():
+            try:
+                self._hand_over(change)
+            except (GitError, OSError) as error:
+                cause = one_line(str(error), 300).rstrip(".")
+                refusal = f"The user's repository did not take {change.describe()}: {cause}."
+                self.pair.remarks += [refusal] if refusal != self._git_refusal else []
+                self._git_refusal = refusal
+
+    def follow_move(self) -> None:
+        """After an undo, a redo, an apply or a discard."""
+        self.pair.hold(self.journal.waiting()[0])
+        self.pair.look()
+        bring_in(self.pair, set(self.pair.unseen), self._objects)
+        self._reset_git()
+
+    def disk_warning(self) -> str:
+        """The sandbox may write where nothing is brought back, so its changes do not show this."""
+        free = shutil.disk_usage(self.root).free
+        used = self._free - free
+        if used <= self.pair.limit and (free >= _LOW_SPACE or used <= free):
+            return ""
+        self._free = free
+        return (
+            f"The disk is filling: {byte_size(used)} more is in use, and {byte_size(free)} is left."
+        )
+
+    def close(self) -> None:
+        """Call it once no sandbox is at work on the copy."""
+        if self._is_filled and self.pair.unsent and self.journal.session:
+            self._slot.release()  # a later command keeps what is stuck in it
+        elif self._is_filled:
+            self._slot.put_away(self.pair.table)
+        else:
+            self._slot.remove()
+        slots.prune()
+        threading.Thread(target=self._closing.close, daemon=True).start()  # watches are slow to end
+
+    def _bring_out(self, paths: set[str]) -> None:
+        if not paths:
+            return
+        self.git_may_differ |= any(os.path.basename(path) == ".git" for path in paths)
+        try:
+            bring_out(self.pair, paths, self.journal, self._objects)
+            self.failure = None
+        except OSError as error:
+            if not self.failure:
+                self.pair.remarks.append(
+                    f"These changes have not reached the user's folder ({error.strerror}), and are "
+                    f"tried again after each action: {listed(sorted(paths))}."
+                )
+            self.failure = error
+
+    def _hand_over(self, change: RepositoryChange) -> None:
+        assert self._repositories
+        goes_now = not self.journal.holds_back
+        if goes_now and (reason := obstacle([change], self.survey.root, self._objects)):
+            raise GitError(reason)
+        self.journal.record_git(change)
+        if goes_now:
+            carry_over(change, self.survey.root, self._objects)
+        self._repositories.settle(change)
+
+    def _check_lent(self) -> None:
+        """A mount shows a secret that is put in it, and does not follow a file that is replaced."""
+        lendable, stamps = self.pair.lendable(), self.survey.stamps
+        for path, inode in list(self._lent.items()):
+            if path not in lendable or stamps[path][INODE] != inode:
+                del self._lent[path]
+                self.outdated_mounts += 1
+                self.pair.remarks.append(
+                    f"{path} was replaced or has got a hidden file, so the sandbox starts anew."
+                )
+
+    def _bring_in_git(self) -> None:
+        if not (repositories := self._repositories):
+            return
+        absent = (
+            self.survey.hidden,
+            len(self.pair.too_large),
+            len(self._lent),
+            self.survey.repositories,
+        )
+        if absent != self._absent or not repositories.is_quiet:
+            repositories.bring_in(self.survey.repositories, absent_changed=absent != self._absent)
+            self._absent, self.git_may_differ = absent, True
+            self.pair.remarks += repositories.remarks()
+
+    def _reset_git(self) -> None:
+        if self._repositories:
+            self._repositories.reset(self.journal.waiting()[1], self._objects)
+
+    def _is_absent(self, path: str) -> bool:
+        pair = self.pair
+        if is_within(path, self.survey.hidden) or is_apart(path):
+            return True
+        return is_within(path, pair.too_large) and not is_within(path, self._lent)
+
+    def _clear_around_root(self) -> None:
+        """In a subfolder, the sandbox could write beside it, and could leave a symlink above it."""
+        self._slot.note_subfolder(inner := self.root.relative_to(self.tree))
+        for depth, name in enumerate(inner.parts):
+            folder = self.tree.joinpath(*inner.parts[:depth])
+            for entry in folder.iterdir():
+                if entry.is_symlink() or not entry.is_dir():
+                    entry.unlink()
+                elif entry.name != name:
+                    remove_tree(entry)
+            (folder / name).mkdir(exist_ok=True)
+
+    def _emptied(self, name: str) -> Path:
+        remove_tree(folder := self._slot.folder / name)
+        folder.mkdir()
+        return folder

@@ -1,0 +1,38 @@
+"""Where a private copy writes down what it is about to do to the user's files."""
+
+from collections.abc import Sequence
+
+from codeact_cli.git.changes import RepositoryChange
+from codeact_cli.workspace.changes import Change
+from codeact_cli.workspace.objects import Objects
+
+
+class Journal:
+    """This one stores nothing. A session that is stored has a subclass. Its methods block."""
+
+    session = ""  # the id
+    holds_back = False  # whether changes wait for an apply, as under --copy
+    objects: Objects | None = None  # for the versions of files, if there is a store that lasts
+
+    def __init__(self) -> None:
+        # All that it has recorded, in order.
+        self.changes: list[Change] = []
+        self.git_changes: list[RepositoryChange] = []
+
+    def open(self) -> None:
+        """Make the store ready to be written. Raises OSError."""
+
+    def waiting(self) -> tuple[Sequence[Change], Sequence[RepositoryChange]]:
+        return (), ()
+
+    def record(self, changes: Sequence[Change]) -> None:
+        """Raises OSError unless they could be undone after a kill."""
+        self.changes += changes
+
+    def record_git(self, change: RepositoryChange) -> None:
+        """Raises OSError unless it could be undone after a kill."""
+        self.git_changes.append(change)
+
+    def set_aside(self, changes: Sequence[Change]) -> str:
+        """Keep their old versions. Return the command that brings those back, if there is one."""
+        return ""

@@ -1,0 +1,216 @@
+"""Brings the sandbox's changes to the user's folder, or under --copy only writes them down.
+
+Both versions of each path are stored, and the journal has the change, before a file is touched.
+"""
+
+import contextlib
+import errno
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from codeact_cli.core.text import listed
+from codeact_cli.private_copy.journal import Journal
+from codeact_cli.private_copy.pair import Pair, unit_of, version_at
+from codeact_cli.private_copy.slots import Slot
+from codeact_cli.wire.scanner import SIZE, WRITTEN, Scanner, Stamps, folders_above
+from codeact_cli.workspace import writing
+from codeact_cli.workspace.applying import carry_out
+from codeact_cli.workspace.changes import Change, Version, by_path
+from codeact_cli.workspace.folder import Folder, is_within, open_regular
+from codeact_cli.workspace.ignore import IgnoredFolders
+from codeact_cli.workspace.objects import Objects
+from codeact_cli.workspace.planning import EDITED, plan
+from codeact_cli.workspace.survey import is_apart
+
+
+class BusyError(Exception):
+    """The file is being written."""
+
+
+def bring_out(pair: Pair, paths: Collection[str], journal: Journal, objects: Objects) -> None:
+    """Raises OSError, as on a full disk, and the changes then stay in the copy for another try."""
+    _Outward(pair, journal, objects).bring(paths)
+
+
+def stored(folder: Folder, path: str, objects: Objects) -> Version | None:
+    """What is there now, with its contents in the store. Raises OSError if they do not fit."""
+    version = version_at(folder, path)
+    if version and version.is_file and not objects.has(version.content):
+        above, name = os.path.split(path)
+        try:
+            with folder.directory(above) as parent, open_regular(parent, name) as file:
+                mark = writing.mark_of(parent, name)
+                version = version._replace(content=objects.add_file(file))
+                if writing.mark_of(parent, name) != mark:
+                    raise BusyError
+        except (FileNotFoundError, NotADirectoryError):
+            raise BusyError from None
+    return version
+
+
+def stranded(slot: Slot, workspace: Path, objects: Objects) -> list[Change]:
+    """Store the files that only an abandoned copy has. Each is the old version of a change."""
+    table, own, users = slot.read_table(), Folder(slot.tree / slot.subfolder), Folder(workspace)
+    if not own.root.is_dir():
+        return []
+    scanner = Scanner(str(own.root), lambda path: not is_apart(path), table.stamps)
+    changes = []
+    with contextlib.closing(scanner):
+        for path in sorted(path for path in scanner.look() if not is_apart(path)):
+            version = version_at(own, path)
+            if not (version and version.is_file) or objects.has(version.content):
+                continue
+            if version != table.agreed.get(path) and version != version_at(users, path):
+                with contextlib.suppress(BusyError):
+                    changes.append(Change(path, stored(own, path, objects), None))
+    return changes
+
+
+class _Outward:
+    def __init__(self, pair: Pair, journal: Journal, objects: Objects) -> None:
+        self._pair = pair
+        self._journal = journal
+        self._objects = objects
+        self._ignored = IgnoredFolders(pair.own)
+        self._left: dict[str, list[str]] = defaultdict(list)  # the paths, by the reason
+        self._busy: set[str] = set()
+
+    def bring(self, paths: Collection[str]) -> None:
+        pair = self._pair
+        unknown = {above for path in paths for above in folders_above(path)} - pair.agreed.keys()
+        wanted = sorted(filter(self._may_cross, {*paths, *unknown}))
+        differing = [path for path in wanted if version_at(pair.own, path) != pair.agreed_at(path)]
+        if differing:
+            self._journal.open()
+            self._check_room(differing)
+        found = list(filter(None, map(self._change_at, differing)))
+        changes = [change for change in found if unit_of(change.path) not in self._busy]
+        if allowed := [change for change in changes if self._is_allowed(change)]:
+            self._hold(allowed) if self._journal.holds_back else self._apply(allowed)
+        for change in changes:
+            if not self._is_own(change.path):
+                pair.agree(change.path, change.new)
+                pair.unseen[change.path] = 0.0  # so that a merge or a refusal reaches the copy
+            if change.new and change.new.is_file:
+                pair.survey.written[change.path] = change.new.content
+        for path in paths:
+            if unit_of(path) not in self._busy:
+                del pair.unsent[path]
+        for reason, left in self._left.items():
+            pair.remarks.append(f"Not brought to the user's folder, as {reason}: {listed(left)}.")
+
+    def _may_cross(self, path: str) -> bool:
+        return not (is_apart(path) or is_within(path, self._pair.reserved))
+
+    def _is_own(self, path: str) -> bool:
+        """Whether the user has something there that the copy lacks. The sandbox's stays its own."""
+        return is_within(path, self._pair.survey.hidden) or is_within(path, self._pair.too_large)
+
+    def _check_room(self, paths: list[str]) -> None:
+        """So that codeact does not itself fill the disk, with a sparse file for one."""
+        stamps = self._pair.scanner.stamps
+        size = sum(
+            stamps[path][SIZE] for path in paths if path in stamps and not self._is_own(path)
+        )
+        places = (self._objects.folder, self._pair.users.root) if size else ()
+        if any(2 * size > shutil.disk_usage(place).free for place in places):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def _change_at(self, path: str) -> Change | None:
+        pair, old = self._pair, self._pair.agreed_at(path)
+        try:
+            new = (
+                version_at(pair.own, path)
+                if self._is_own(path)
+                else stored(pair.own, path, self._objects)
+            )
+        except BusyError:
+            self._busy.add(unit_of(path))
+            return None
+        if new and not new.is_stored:
+            self._left["it cannot be read"].append(path)
+            return None
+        times = _written(pair.survey.stamps, path), _written(pair.scanner.stamps, path)
+        return self._ignored.sort(Change(path, old, new, "", self._has_other_names(path), times))
+
+    def _has_other_names(self, path: str) -> bool:
+        try:
+            return os.lstat(self._pair.users.root / path).st_nlink > 1
+        except OSError:
+            return False
+
+    def _is_allowed(self, change: Change) -> bool:
+        pair, path = self._pair, change.path
+        is_link = change.new and not (change.new.is_file or change.new.is_folder)
+        if pair.survey.is_protected(path) or (is_link and pair.survey.leads_to_protected(path)):
+            reason = "it is protected"
+        elif is_within(path, pair.survey.hidden):
+            reason = "the user has a hidden file there"
+        elif is_within(path, pair.too_large):
+            reason = "what the user has there is too large to keep"
+        elif change.new and self._configures_bare_repository(path):
+            reason = "it is a hook or a setting of a repository"
+        else:
+            return True
+        if not (change.new and change.new.is_folder):
+            self._left[reason].append(path)
+        return False
+
+    def _configures_bare_repository(self, path: str) -> bool:
+        above, name = os.path.split(path)
+        if os.path.basename(above) == "hooks":
+            above = os.path.dirname(above)
+        elif name not in ("config", "config.worktree"):
+            return False
+        parts = (os.path.join(above, part) for part in ("HEAD", "objects", "refs"))
+        return all(part in self._pair.scanner.stamps for part in parts)
+
+    def _hold(self, changes: list[Change]) -> None:
+        pair = self._pair
+        for change in changes:
+            if change.old and change.old.is_file and not self._objects.has(change.old.content):
+                with contextlib.suppress(BusyError):
+                    stored(pair.users, change.path, self._objects)  # for diffs, and for a merge
+        self._journal.record(changes)
+        for change in changes:
+            chain = pair.waiting.pop(change.path, [])
+            pair.waiting |= by_path([*chain, change])
+
+    def _apply(self, changes: list[Change]) -> None:
+        pair = self._pair
+        torn = self._databases_changed_by_both(changes)
+        planned = plan((c for c in changes if c.path not in torn), pair.users, self._objects)
+        planned.left |= dict.fromkeys(torn, EDITED)
+        own = {change.path: change for change in changes}
+        for number, step in enumerate(planned.steps):
+            if step.path in own and step.new == own[step.path].new:  # or else it is a merge
+                planned.steps[number] = step._replace(times=own[step.path].times)
+        self._journal.record(planned.steps)
+        done = carry_out(planned, pair.users, self._objects, skips_refused=True)
+        made = {step.path for step in done.steps}
+        self._journal.record([step.reversed() for step in planned.steps if step.path not in made])
+        if missed := [own[path] for path in done.missed if path in own]:
+            command = self._journal.set_aside([change.reversed() for change in missed])
+            kept = f" (`{command}` has the sandbox's version)" if command else ""
+            for change in missed:
+                why = done.left[change.path].replace(EDITED, "the user has changed it too")
+                self._left[why + kept].append(change.path)
+
+    def _databases_changed_by_both(self, changes: Iterable[Change]) -> set[str]:
+        """One side's journal would corrupt the other side's database."""
+        pair = self._pair
+        units = {unit_of(change.path) for change in changes}
+        users = {
+            unit_of(path)
+            for path in pair.unseen
+            if unit_of(path) in units and version_at(pair.users, path) != pair.agreed_at(path)
+        }
+        journals = {unit_of(p) for p in (*pair.unseen, *pair.unsent) if unit_of(p) != p}
+        return {change.path for change in changes if unit_of(change.path) in users & journals}
+
+
+def _written(stamps: Stamps, path: str) -> int:
+    return stamps[path][WRITTEN] if path in stamps else 0

@@ -1,0 +1,201 @@
+"""The user's folder and its copy: what the two last agreed on, and where each has changed since.
+
+A stamp only says where to look. Whether a path has changed is always decided by its digest, so
+that neither side takes the echo of a write from the other for news.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import stat
+import time
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Literal
+
+from codeact_cli.core.text import byte_size, listed
+from codeact_cli.private_copy import sizing
+from codeact_cli.private_copy.slots import Table
+from codeact_cli.wire.scanner import Scanner, folders_above, is_folder
+from codeact_cli.workspace import writing
+from codeact_cli.workspace.changes import Change, Version, by_path
+from codeact_cli.workspace.copying import remove_tree
+from codeact_cli.workspace.folder import Folder, is_within
+from codeact_cli.workspace.planning import inspect
+from codeact_cli.workspace.survey import Survey, is_apart
+
+# How the sandbox gets at the copy: as a mount, over its stream, by its path on the host, or never,
+# since it works in the user's own folder and the copy only serves undo.
+Access = Literal["mount", "stream", "direct", "in place"]
+_DATABASE_PART = re.compile(r"-(wal|shm|journal)$")
+
+
+class Pair:
+    """Its methods block, and one thread at a time may use it."""
+
+    def __init__(self, survey: Survey, own: Path, table: Table, limit: int, access: Access) -> None:
+        """No sandbox may be at work on the copy yet. `limit` is on its size."""
+        self.survey = survey
+        self.users, self.own = Folder(survey.root), Folder(own)
+        self.access = access
+        self.is_given_up = False  # so that a long first copy can be interrupted
+        self.agreed = table.agreed
+        self.remarks: list[str] = []  # for the user and the model
+        # Each side's changes that have yet to cross, with the time at which each was last heard.
+        self.unseen = dict.fromkeys(survey.first_changes | table.stale, 0.0)
+        self.unsent: dict[str, float] = {}
+        self.waiting: dict[str, list[Change]] = {}  # under --copy, for an apply
+        self.reserved: set[str] = set()  # the places of mounts
+        self._git_folders: set[str] = set()
+        self.limit = limit
+        self.too_large: set[str] = set()
+        self.scanner = Scanner(str(own), self._should_enter, table.stamps)
+        self._drop_leftovers()
+        self._choose_what_fits()
+
+    @property
+    def table(self) -> Table:
+        stale = {*self.unseen, *self.waiting}
+        return Table(self.survey.findings, self.scanner.stamps, self.agreed, stale)
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether it is certain that nothing has to cross. This never blocks."""
+        scanners = self.survey.scanner, self.scanner
+        return not (self.unseen or self.unsent) and all(each.is_quiet for each in scanners)
+
+    @property
+    def own_repositories(self) -> set[str]:
+        """Each folder of the copy that has a .git."""
+        return {os.path.dirname(path) for path in self._git_folders if path in self.scanner.stamps}
+
+    def look(self, *, everywhere: bool = False) -> None:
+        now = time.monotonic()
+        changed = self.scanner.look(everywhere=everywhere)
+        self.unsent.update(dict.fromkeys(changed, now))
+        self._git_folders.update(path for path in changed if os.path.basename(path) == ".git")
+        self.unseen.update(dict.fromkeys(self.survey.refresh(), now))
+
+    def agreed_at(self, path: str) -> Version | None:
+        return Version(*self.agreed[path]) if path in self.agreed else None
+
+    def agree(self, path: str, version: Version | None) -> None:
+        if version:
+            self.agreed[path] = version.mode, version.content
+        else:
+            self.agreed.pop(path, None)
+
+    def is_copied(self, path: str) -> bool:
+        """Whether the user has something there that belongs in the copy."""
+        is_left_out = is_within(path, self.too_large) or is_within(path, self.reserved)
+        return not is_left_out and self.survey.is_shown(path)
+
+    def hold(self, waiting: Iterable[Change]) -> None:
+        """From now on the copy has these changes, which the user's folder lacks."""
+        before, self.waiting = self.waiting, by_path(waiting)
+        self.unseen.update(dict.fromkeys([*before, *self.waiting], 0.0))
+
+    def lendable(self) -> set[str]:
+        """What is too large, and can be shown as it is because nothing in it is hidden."""
+        if not (self.too_large and self.access == "mount"):
+            return set()
+        survey = self.survey
+        secret = {*survey.hidden, *(os.path.join(top, ".git") for top in survey.repositories)}
+        unsafe = secret.union(*map(folders_above, secret))
+        caches = {path for path in self.too_large if f"{path}/CACHEDIR.TAG" in survey.stamps}
+        return {path for path in self.too_large - unsafe - caches if survey.is_shown(path)}
+
+    def reserve(self, path: str, *, for_folder: bool) -> None:
+        """Make a place on which to mount. No symlink may lead the engine elsewhere."""
+        for place in reversed([path, *folders_above(path)]):
+            above, name = os.path.split(place)
+            with self.own.directory(above) as parent:
+                mode = os.lstat(name, dir_fd=parent).st_mode if writing.mark_of(parent, name) else 0
+                if place == path and not for_folder:
+                    if not stat.S_ISREG(mode):
+                        with writing.replacing(parent, name, 0o644):
+                            pass
+                elif not stat.S_ISDIR(mode):
+                    if mode:
+                        writing.remove(parent, name)
+                    writing.put_folder(parent, name, 0o755)
+        self.reserved.add(path)
+
+    def leave_out(self, paths: Collection[str], *, can_lend: bool) -> None:
+        self.too_large.update(paths)
+        lent = self.lendable() if can_lend else set()
+        remedy = f"A --max-copy above {byte_size(self.limit)} allows more, if the disk has room."
+        absent = "not covered by undo" if self.access == "in place" else "absent from the sandbox"
+        for state, group in (("read-only in the sandbox", lent), (absent, set(paths) - lent)):
+            if names := listed(sorted(group)):
+                self.remarks.append(f"Too large to copy, and so {state}: {names}. {remedy}")
+
+    def _should_enter(self, path: str) -> bool:
+        return not (is_apart(path) or path in self.reserved)
+
+    def _drop_leftovers(self) -> None:
+        """Nothing that an earlier sandbox left may pass for the user's, or for this one's work."""
+        doubtful = self.scanner.look() | (self.scanner.stamps.keys() ^ self.agreed.keys())
+        self._drop(
+            path
+            for path in doubtful
+            if path not in self.agreed or version_at(self.own, path) != self.agreed_at(path)
+        )
+        self.unseen.update(dict.fromkeys(self.survey.stamps.keys() ^ self.agreed.keys(), 0.0))
+
+    def _choose_what_fits(self) -> None:
+        stamps, free = self.survey.stamps, shutil.disk_usage(self.own.root).free
+        self.room = min(self.limit, free // 2) - sizing.weight_of(stamps)
+        if self.room < 0:
+            allowance = min(self.limit, sizing.weight_of(self.scanner.stamps) + free // 2)
+            shown = {path: stamps[path] for path in filter(self.survey.is_shown, stamps)}
+            self.leave_out(sizing.too_large(shown, allowance), can_lend=True)
+            copied = {path: stamps[path] for path in filter(self.is_copied, shown)}
+            self.room = allowance - sizing.weight_of(copied)
+            self._drop(self.too_large)
+
+    def _drop(self, paths: Iterable[str]) -> None:
+        for path in sorted(paths):
+            self.agreed.pop(path, None)
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                with self.own.directory(os.path.dirname(path)) as parent:
+                    open_up(parent)
+                if is_folder(self.scanner.stamps.get(path)):
+                    remove_tree(self.own.root / path)
+                else:
+                    os.remove(self.own.root / path)
+        for path in self.scanner.look() - self.scanner.stamps.keys():
+            self.agreed.pop(path, None)
+
+
+def open_up(folder: int) -> None:
+    """The sandbox may have made a folder of the copy read-only."""
+    if (mode := os.fstat(folder).st_mode) & stat.S_IRWXU != stat.S_IRWXU:
+        os.fchmod(folder, stat.S_IMODE(mode) | stat.S_IRWXU)
+
+
+def version_at(folder: Folder, path: str) -> Version | None:
+    return as_copied(inspect(folder, path)[0])
+
+
+def as_copied(version: Version | None) -> Version | None:
+    """No setuid bit crosses, nor a socket, and the host must be able to write in any folder."""
+    if not version or not version.is_stored or stat.S_ISLNK(version.mode):
+        return version
+    if version.is_folder:
+        return Version(version.mode & ~0o7000 | stat.S_IRWXU, "")
+    return Version(version.mode & ~0o7000, version.content) if version.is_file else None
+
+
+def unit_of(path: str) -> str:
+    """A database and its journals are whole only together."""
+    return _DATABASE_PART.sub("", path)
+
+
+def settled(pending: dict[str, float], patience: float) -> set[str]:
+    """The paths that have been left alone for so many seconds, with the folders above them."""
+    since = time.monotonic() - patience
+    busy = {unit_of(path) for path, heard in pending.items() if heard > since}
+    ready = {path for path in pending if unit_of(path) not in busy} if busy else set(pending)
+    return ready | {above for path in ready for above in folders_above(path) if above in pending}

@@ -1,0 +1,69 @@
+"""Chooses what to leave out of a copy that would be too large."""
+
+import os
+from collections import Counter, defaultdict
+
+from codeact_cli.core.errors import UsageError
+from codeact_cli.core.text import byte_size
+from codeact_cli.wire.scanner import SIZE, Stamps, folders_above, is_folder
+from codeact_cli.workspace.folder import is_within
+
+LEAST_WEIGHT = 16 * 1024  # of any entry, so that the limit on size bounds their number too
+_MOST_PATHS = 400  # since each is a mount
+_LARGE_SHARE = 64  # a file is large if that many of it would fill the allowance
+
+
+def weight_of(stamps: Stamps) -> int:
+    return sum(max(stamp[SIZE], LEAST_WEIGHT) for stamp in stamps.values())
+
+
+def build_caches(stamps: Stamps) -> set[str]:
+    """The folders that say of themselves that they can be made again, as cargo's `target` does."""
+    return {os.path.dirname(path) for path in stamps if path.endswith("/CACHEDIR.TAG")}
+
+
+def too_large(stamps: Stamps, allowance: int) -> set[str]:
+    """Caches of builds go first, then large files one by one, and then whole folders."""
+    excess = weight_of(stamps) - allowance
+    if excess <= 0:
+        return set()
+    weights, children = _weights_and_children(stamps)
+
+    def heaviest_in(folder: str) -> str:
+        return max(children[folder], key=weights.__getitem__, default="")
+
+    def next_folder() -> str:
+        """The innermost that makes up the excess, or else the heaviest at the top."""
+        path = heaviest_in("")
+        while (inner := heaviest_in(path)) and weights[inner] >= excess:
+            path = inner
+        return path
+
+    files = (path for path in stamps if not is_folder(stamps[path]))
+    large = [path for path in files if weights[path] * _LARGE_SHARE > allowance]
+    large.sort(key=weights.__getitem__, reverse=True)
+    first = [*sorted(build_caches(stamps)), *large[: _MOST_PATHS // 2]]
+    chosen: set[str] = set()
+    while excess > 0:
+        if is_within(path := first.pop(0) if first else next_folder(), chosen):
+            continue
+        chosen = {other for other in chosen if not is_within(other, {path})} | {path}
+        if len(chosen) > _MOST_PATHS:
+            raise UsageError(
+                f"The workspace has too many files for a copy of {byte_size(allowance)}. "
+                "Raise --max-copy, free some disk space, or list some in .codeactignore."
+            )
+        excess -= (weight := weights[path])
+        for holder in (path, *folders_above(path)):
+            weights[holder] -= weight
+    return chosen
+
+
+def _weights_and_children(stamps: Stamps) -> tuple[Counter[str], dict[str, list[str]]]:
+    weights = Counter[str]()
+    children: dict[str, list[str]] = defaultdict(list)
+    for path, stamp in stamps.items():
+        children[os.path.dirname(path)].append(path)
+        for holder in (path, *folders_above(path)):
+            weights[holder] += max(stamp[SIZE], LEAST_WEIGHT)
+    return weights, children

@@ -1,0 +1,205 @@
+"""The folders that hold private copies. A copy is kept between sessions, and used by one at a time.
+
+A slot holds `tree/`, which the sandbox gets; `table`, which says what the tree held when it was
+last put away; and `session`, a file that is there from a session's start until its orderly end.
+"""
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import marshal
+import os
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from codeact_cli.core import home
+from codeact_cli.wire.scanner import Stamps
+from codeact_cli.workspace import secrets, survey
+from codeact_cli.workspace.copying import remove_tree
+from codeact_cli.workspace.survey import Findings
+
+KEPT_FOR_WORKSPACE = 2
+KEPT_IN_ALL = 8
+DAYS_KEPT = 14
+_DAYS_KEPT_AFTER_KILL = 30
+_DAY = 24 * 3600
+_TIME_TO_TAKE = 60  # seconds in which a new slot may not have been locked yet
+
+
+class Table(NamedTuple):
+    findings: Findings  # of the user's folder
+    stamps: Stamps  # of the copy
+    agreed: dict[str, tuple[int, str]]  # the version of each path that the copy is meant to have
+    stale: set[str]  # the paths at which that may not be the user's version
+
+    @classmethod
+    def empty(cls) -> "Table":
+        return cls(Findings({}, set(), set()), {}, {}, set())
+
+
+class Slot:
+    """Whoever holds one has its lock, until `release`. Its methods block."""
+
+    def __init__(self, folder: Path) -> None:
+        """Raises BlockingIOError if it is in use."""
+        self.folder = folder.resolve()
+        self.tree = self.folder / "tree"
+        self._lock = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            os.close(self._lock)
+            raise
+
+    @classmethod
+    def take(cls, workspace: Path, session: str) -> "Slot":
+        """The workspace's latest idle one, or a new one. Without a session, it is not kept."""
+        slot = None
+        for idle in _unused(_of(workspace) if session else ()):
+            if idle.session is None and idle.tree.is_dir():
+                slot = idle
+                break
+            idle.release()
+        if not slot:
+            parent = home.private_folder(_kept()) if session else _throwaway()
+            parent.mkdir(parents=True, exist_ok=True)
+            slot = cls(Path(tempfile.mkdtemp(prefix=f"{_key(workspace)}-", dir=parent)))
+            slot.tree.mkdir()
+        (slot.folder / "session").write_text(session)
+        return slot
+
+    @staticmethod
+    def sessions_at(workspace: Path) -> set[str]:
+        """Those that have a slot, because they are running or did not end in order."""
+        return {session for folder in _of(workspace) if (session := _session_in(folder))}
+
+    @staticmethod
+    def abandoned(workspace: Path, session: str) -> Iterator["Slot"]:
+        """Those that it left when it was killed, or could not bring all its changes over."""
+        return _unused(folder for folder in _of(workspace) if _session_in(folder) == session)
+
+    @property
+    def session(self) -> str | None:
+        return _session_in(self.folder)
+
+    @property
+    def subfolder(self) -> str:
+        """Where the workspace is in the tree, which may stand for a repository around it."""
+        with contextlib.suppress(FileNotFoundError):
+            return os.fsdecode((self.folder / "subfolder").read_bytes())
+        return "."
+
+    def note_subfolder(self, path: Path) -> None:
+        (self.folder / "subfolder").write_bytes(os.fsencode(path))
+
+    def read_table(self) -> Table:
+        with contextlib.suppress(OSError, EOFError, ValueError, TypeError):
+            version, findings, *rest = marshal.loads((self.folder / "table").read_bytes())
+            if version == _rules():
+                return Table(Findings(*findings), *rest)
+        return Table.empty()
+
+    def write_table(self, table: Table) -> None:
+        """With marshal, which reads 60,000 entries several times faster than JSON does."""
+        whole: Any = (_rules(), tuple(table.findings), *table[1:])
+        (unfinished := self.folder / "table.new").write_bytes(marshal.dumps(whole))
+        unfinished.replace(self.folder / "table")
+
+    def put_away(self, table: Table) -> None:
+        """For a copy that holds nothing that would be missed."""
+        try:
+            if self.session:
+                self.write_table(table)
+                (self.folder / "session").unlink()
+                self.release()
+                return
+        except OSError:
+            pass  # on a full disk it is better gone
+        self.remove()
+
+    def remove(self) -> None:
+        with contextlib.suppress(OSError):
+            (self.folder / "table").unlink(missing_ok=True)
+            remove_tree(self.folder)
+        self.release()
+
+    def release(self) -> None:
+        os.close(self._lock)
+
+
+def prune() -> None:
+    """Remove the copies that nobody is using, and that are too many or too old."""
+    kept = Counter[str]()
+    for folder, age in _by_age([*_kept().glob("*"), *_throwaway().glob("*")]).items():
+        key = folder.name.partition("-")[0]
+        if age < _TIME_TO_TAKE and not (folder / "table").exists():
+            continue
+        for slot in _unused([folder]):
+            if slot.session:
+                stays = age < _DAYS_KEPT_AFTER_KILL * _DAY
+            else:
+                has_room = kept[key] < KEPT_FOR_WORKSPACE and kept.total() < KEPT_IN_ALL
+                stays = slot.session is None and has_room and age < DAYS_KEPT * _DAY
+                kept[key] += stays
+            slot.release() if stays else slot.remove()
+
+
+def remove_idle(workspace: Path) -> None:
+    """For a workspace that has no session left."""
+    for slot in _unused(_of(workspace)):
+        slot.remove()
+
+
+@functools.cache
+def _rules() -> str:
+    """A table is trusted only by the code that wrote it, since other code may hide more."""
+    sources = (
+        Path(str(file)).read_bytes() for file in (__file__, survey.__file__, secrets.__file__)
+    )
+    return hashlib.sha256(b"".join(sources)).hexdigest()
+
+
+def _session_in(folder: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        return (folder / "session").read_text()
+    return None
+
+
+def _unused(folders: Iterable[Path]) -> Iterator[Slot]:
+    for folder in folders:
+        try:
+            slot = Slot(folder)
+        except OSError:
+            continue
+        yield slot
+
+
+def _of(workspace: Path) -> list[Path]:
+    return list(_by_age(_kept().glob(f"{_key(workspace)}-*")))
+
+
+def _by_age(folders: Iterable[Path]) -> dict[Path, float]:
+    """Each with its age in seconds, the newest first."""
+    ages = {}
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            ages[folder] = time.time() - folder.stat().st_mtime
+    return dict(sorted(ages.items(), key=lambda item: item[1]))
+
+
+def _key(workspace: Path) -> str:
+    return hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
+
+
+def _kept() -> Path:
+    """Not in the cache, where a cleaner's removals would pass for the sandbox's own."""
+    return home.data_folder() / "copies"
+
+
+def _throwaway() -> Path:
+    return home.cache_folder() / "copies"

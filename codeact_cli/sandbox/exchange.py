@@ -1,0 +1,137 @@
+"""Decides when changes cross to and from the private copy, and tells of any trouble."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
+
+from codeact_cli.core.errors import SandboxError
+from codeact_cli.core.events import Notice, Sink, Working
+from codeact_cli.core.text import counted
+from codeact_cli.core.threads import in_thread, uninterrupted
+from codeact_cli.private_copy.copy import PrivateCopy
+from codeact_cli.sandbox.commits import Commits
+
+Value = TypeVar("Value")
+_TICK = 0.1  # seconds between two looks at whether anything has changed
+_SHARE_OF_TIME = 0.2  # that looking may take, where each look is a whole scan
+_WORTH_MENTIONING = 2000  # files
+_NOT_ALLOWED = (
+    "The user's repository has not got {what}, which only the sandbox's git knows. "
+    "The files are the same in both. --git-commit allows it."
+)
+
+
+class Exchange:
+    def __init__(self, copy: PrivateCopy, commits: Commits, emit: Sink) -> None:
+        """`copy` is open. It starts to be filled at once."""
+        self.copy = copy
+        self.pause = _TICK  # before the next `tick`
+        self.on_close: Callable[[], None] = lambda: None  # once the last changes have crossed
+        self._commits = commits
+        self._emit = emit
+        self._one_at_a_time = asyncio.Lock()
+        self._news: list[str] = []  # for the model
+        self._refused = ""
+        self._disk_checked = time.monotonic()
+        self._filling: asyncio.Future[None] | None = None
+
+    def start(self) -> None:
+        if (count := len(self.copy.pair.unseen)) >= _WORTH_MENTIONING:
+            self._emit(Working(f"Copying {counted(count, 'file')} for the sandbox"))
+        self._filling = asyncio.ensure_future(self.run(self.copy.fill))
+
+    async def ready(self) -> None:
+        assert self._filling, "it has not been started"
+        await asyncio.shield(self._filling)
+
+    async def run(self, work: Callable[[], Value]) -> Value:
+        """Do blocking work on the copy, or on the user's files, while nothing else crosses."""
+        async with self._one_at_a_time:
+            try:
+                return await uninterrupted(in_thread(work))
+            finally:
+                remarks, self.copy.pair.remarks = self.copy.pair.remarks, []
+                for remark in remarks:
+                    self.tell(remark)
+
+    def tell(self, remark: str) -> None:
+        self._emit(Notice(remark, "warning"))
+        self._news.append(remark)
+
+    def take_news(self) -> list[str]:
+        news, self._news = self._news, []
+        return list(dict.fromkeys(news))
+
+    async def sync(self, *, everywhere: bool = False) -> None:
+        """Bring over all that either side has changed. `everywhere` finds what no watcher hears."""
+        if everywhere or self._one_at_a_time.locked() or not self.copy.is_quiet:
+            await self._run_explained(functools.partial(self.copy.exchange, everywhere=everywhere))
+
+    async def tick(self) -> None:
+        """Bring over what has settled, as is done all the time."""
+        started = time.monotonic()
+        if started - self._disk_checked > 1:
+            self._disk_checked = started
+            if warning := self.copy.disk_warning():
+                self.tell(warning)
+        if not self.copy.is_quiet:
+            await self._run_explained(functools.partial(self.copy.exchange, is_patient=True))
+        if self._commits.are_allowed:
+            await self.hand_over_git()
+        is_scanning = not self.copy.survey.scanner.watcher.is_on
+        self.pause = max(_TICK, (time.monotonic() - started) / _SHARE_OF_TIME * is_scanning)
+
+    async def hand_over_git(self) -> None:
+        """If the sandbox has changed a repository, ask the user, unless they have answered."""
+        if not self.copy.git_may_differ:
+            return
+        if self._commits.are_allowed is not True:
+            changes = await self._run_explained(self.copy.git_changes)
+            if not changes:
+                return
+            if not await self._commits.permit():
+                if (what := " and ".join(each.describe() for each in changes)) != self._refused:
+                    self._refused = what
+                    self.tell(_NOT_ALLOWED.format(what=what))
+                return
+        await self._run_explained(self.copy.bring_out_git)
+
+    @contextlib.asynccontextmanager
+    async def claiming(self, is_own: Callable[[str], bool]) -> AsyncIterator[None]:
+        """Meanwhile, what changes at these paths of the user's folder is the session's work."""
+        await self.sync()
+        self.copy.claims.append(is_own)
+        try:
+            yield
+        finally:
+            try:
+                await uninterrupted(self.sync())
+            finally:
+                self.copy.claims.remove(is_own)
+
+    async def close(self) -> None:
+        """Call it once the sandbox has ended, so that its last writes come over too."""
+        self.copy.pair.is_given_up = not (self._filling and self._filling.done())
+        try:
+            with contextlib.suppress(SandboxError, OSError):
+                if self._filling:
+                    await self._filling
+                    await self.sync()
+                    if self._commits.are_allowed:
+                        await self.hand_over_git()
+                    self.on_close()
+        finally:
+            await self.run(self.copy.close)
+
+    async def _run_explained(self, work: Callable[[], Value]) -> Value:
+        try:
+            return await self.run(work)
+        except OSError as error:
+            where = f" ({error.filename})" if error.filename else ""
+            raise SandboxError(
+                f"The sandbox's copy cannot follow the workspace: {error.strerror}{where}. "
+                "Mend that, and try again."
+            ) from None

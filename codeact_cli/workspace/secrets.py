@@ -1,0 +1,55 @@
+"""Tells the usual files of secrets by their names and by what they hold."""
+
+import re
+
+LARGEST = 64 * 1024  # of a file that is judged by its contents
+# Tools read these at a project's top, so there they are no fixtures, even if git has them.
+LOGIN_FILES = (".netrc", ".npmrc", ".pypirc")
+
+_DOTENV = re.compile(
+    r"\.env(rc)?(\..+|~|___jb_.*)?|#\.env.*#"
+)  # with the backups that editors make
+_EXAMPLE = re.compile(r"\.(example|sample|template|dist)(\.|$)")
+_NAMES = re.compile(
+    r"id_(rsa|dsa|ecdsa|ed25519)[\w-]*|.+\.(p12|pfx|ppk|jks|keystore)|master\.key"
+    r"|[._]netrc|\.(pgpass|git-credentials|s3cfg|boto|terraformrc|vault-token)"
+    r"|application_default_credentials\.json|credentials\.tfrc\.json"
+)
+_PLACES = re.compile(
+    r"(^|/)(\.aws/(credentials|(sso|cli)/cache/.*)|\.azure/.*(?i:token).*|\.kube/config"
+    r"|\.docker/config\.json|\.cargo/credentials(\.toml)?|gcloud/.*(credentials|tokens).*)$"
+)
+# These also hold plain settings, and count only with a login that is written out.
+_SETTINGS = (".npmrc", ".yarnrc", ".yarnrc.yml", ".pypirc", "pip.conf", ".gitmodules")
+_LOGIN = re.compile(
+    rb"""(?i)(auth|token|ident|password)["']?[ \t]*[=:][ \t]*["']?(?!true\b|false\b)[^\s"'$]"""
+    rb"|https?://[^\s/@$]+@"
+)
+# Each pattern is tried only on a file that has its word, since a plain search is much quicker.
+_KEYS = {
+    b"PRIVATE KEY": rb"""(?m)(^[ \t]*|["'])-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----"""
+    rb"(\s+|(\\r)?\\n)[\w+/]",
+    b"PuTTY-User-Key-File-": rb"\APuTTY-User-Key-File-",
+    b"AGE-SECRET-KEY-1": rb"(?m)^AGE-SECRET-KEY-1",
+    b"aws_secret_access_key": rb"(?m)^aws_secret_access_key[ \t]*=[ \t]*[\w/+-]+\s*$",
+    b"client-key-data": rb"(?m)^\s*client-key-data: *\w",
+    b'"refresh_token"': rb'"type":\s*"authorized_user"',
+}
+
+
+def is_dotenv(name: str) -> bool:
+    return bool(_DOTENV.fullmatch(name)) and not is_example(name)
+
+
+def is_example(name: str) -> bool:
+    return bool(_EXAMPLE.search(name))
+
+
+def holds_secret(path: str, contents: bytes) -> bool:
+    """`contents` are empty for a file over the largest size."""
+    name = path.rpartition("/")[2]
+    if _NAMES.fullmatch(name) or _PLACES.search(path):
+        return True
+    if name in _SETTINGS and _LOGIN.search(contents):
+        return True
+    return any(word in contents and re.search(key, contents) for word, key in _KEYS.items())
