@@ -283,8 +283,8 @@ def _create(workspace: Path, change: RepositoryChange) -> Repository:
     top = workspace / change.top
     with files.made_folder(workspace, os.path.join(change.top, ".git")):
         repository = Repository(top, top / ".git", top / ".git")
-    repository.git("init", "-q", "--template=", f"--object-format={change.after.values['format']}")
-    repository.git("config", "--unset", "core.worktree")  # init has noted the empty one
+    format_ = f"--object-format={change.after.values['format']}"
+    repository.git(f"--work-tree={top}", "init", "-q", "--template=", format_)
     return repository
 
 

@@ -34,7 +34,7 @@ def read(root: Path, path: str) -> str | None:
             return f"link {os.readlink(name, dir_fd=parent)}"
         if status.st_size > _LARGEST:
             raise GitError(f"{path} is too large")
-        if stat.S_ISREG(status.st_mode):
+        if not stat.S_ISDIR(status.st_mode):
             with open_regular(parent, name) as file:
                 kind = "program" if status.st_mode & stat.S_IXUSR else "plain"
                 return f"{kind} {os.fsdecode(file.read(status.st_size))}"
@@ -52,7 +52,7 @@ def write(root: Path, path: str, file: str | None) -> None:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             _remove(root, path)
         with contextlib.suppress(OSError):
-            while (path := os.path.dirname(path)) not in ("", "refs"):
+            while (path := os.path.dirname(path)) not in ("", "refs", "hooks", "info"):
                 _remove(root, path)
         return
     kind, _, contents = file.partition(" ")

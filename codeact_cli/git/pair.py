@@ -18,7 +18,6 @@ _WATCHED = re.compile(
     rf"refs(?:/.+)?|logs(?:/refs)?|reftable|worktrees(?:/[^/]+)?|{state.FOLDERS.pattern}"
 )
 _NO_NEWS = re.compile(r".*\.lock|sharedindex\..*|FETCH_HEAD|COMMIT_EDITMSG")
-_MARK = "codeact"  # a file that is gone if the sandbox has removed or replaced the repository
 
 
 class Watch:
@@ -51,7 +50,7 @@ class Pair:
         self._base: State = {}  # the private one, as far as the user has it or it is waiting
         self._mine: State | None = None  # the private one, unless it has to be read again
         self._settled: set[str] = set()  # the keys that the sandbox has set
-        self._taken: list[RepositoryChange] | None = None  # None if it has to be worked out again
+        self._taken: list[RepositoryChange] | GitError | None = None  # until something changes
         self._is_brought_in = False
 
     @property
@@ -67,10 +66,6 @@ class Pair:
         is_done = self._is_brought_in and self._taken is not None
         return is_done and all(scanner.is_quiet for scanner in self.scanners)
 
-    @property
-    def is_marked(self) -> bool:
-        return self.shadow.has(_MARK)
-
     def start(self, user: Repository, borrowed: list[str], copied: list[tuple[Path, str]]) -> None:
         """Make the private repository from the user's."""
         self.is_new, self._copied = False, copied
@@ -80,7 +75,6 @@ class Pair:
         theirs |= {key: value for key, value in has.items() if key.startswith(("index/", "skip/"))}
         self._theirs = self._seen = self._as_shown(theirs)
         self._mine = self._base = has | self._theirs
-        self.shadow.put(_MARK, files.plain(""))
         if borrowed:
             self.shadow.put("objects/info/alternates", files.plain("\n".join([*borrowed, ""])))
         self._lend()
@@ -103,15 +97,12 @@ class Pair:
     def take(self, objects: Objects) -> list[RepositoryChange]:
         self._pull()
         if self._taken is None:
-            self._taken, self.remarks["take"] = [], []
-            if lock := self.shadow.lock:
-                raise GitError(f"git holds .git/{lock}. If no git is running, remove that file")
-            source, base = self.shadow.repository, self._base
-            new, self.remarks["take"] = rules.outgoing(source, base, self._read(), self._guard)
-            old, new = self._with_settings(new)
-            lfs = self.shadow.store_lfs(self.user, objects) if old != new else {}
-            if change := changes.between(source, self.top, old, new, objects, lfs):
-                self._taken = [change]
+            try:
+                self._taken = self._take(objects)
+            except GitError as refusal:
+                self._taken = refusal
+        if isinstance(self._taken, GitError):
+            raise GitError(str(self._taken))
         return self._taken
 
     def removal(self, objects: Objects) -> RepositoryChange | None:
@@ -133,9 +124,8 @@ class Pair:
 
     def replay(self, change: RepositoryChange, objects: Objects) -> None:
         """Make a waiting change in a private repository that has just been started."""
-        source, present = self.shadow.repository, self._mine or {}
-        if not present:
-            present = self.shadow.fill(None, change.made_in({}))
+        source = self.shadow.repository
+        present = self._read() if self._base else self.shadow.fill(None, change.made_in({}))
         change.after.add_objects_to(source, objects)
         for name in ("objects", "lfs/objects"):
             self.shadow.lend(source.common / name, name)
@@ -208,6 +198,16 @@ class Pair:
     def _lend(self) -> None:
         for folder, name in self._copied:
             self.shadow.lend(folder, name)
+
+    def _take(self, objects: Objects) -> list[RepositoryChange]:
+        if lock := self.shadow.lock:
+            raise GitError(f"git holds .git/{lock}. If no git is running, remove that file")
+        source = self.shadow.repository
+        new, self.remarks["take"] = rules.outgoing(source, self._base, self._read(), self._guard)
+        old, new = self._with_settings(new)
+        lfs = self.shadow.store_lfs(self.user, objects) if old != new else {}
+        change = changes.between(source, self.top, old, new, objects, lfs)
+        return [change] if change else []
 
     def _with_settings(self, new: State) -> tuple[State, State]:
         """The states before and after, with such hooks and settings as may be taken."""

@@ -73,7 +73,7 @@ class PrivateRepositories:
         for top, pair in list(self._pairs.items()):
             if pair.user and not os.path.lexists(pair.user.top / ".git"):
                 self._drop(top)
-            elif not pair.is_new and not pair.is_marked:
+            elif not pair.is_new and pair.shadow.is_orphaned:
                 self._news.append(
                     f"The sandbox cannot remove or replace the user's {pair.name}, "
                     "so it has been put back as the user has it."
@@ -83,7 +83,7 @@ class PrivateRepositories:
             with self._remarking(top, "could not be brought into the sandbox"):
                 if top not in self._pairs:
                     self._start(top)
-                elif self._git_dir(top) == self._pairs[top].shadow.git_dir:
+                elif not self._pairs[top].shadow.is_orphaned:
                     self._pairs[top].bring_in(absent_changed)
         self._is_in_order = True
 
@@ -105,7 +105,8 @@ class PrivateRepositories:
         """It has been carried over, or is waiting."""
         with self._remarking(change.top, "could not be read"):
             if change.removes:
-                self._drop(change.top)
+                self._forget(change.top)
+                self._is_in_order = False  # the sandbox may have made another in its place
             elif pair := self._pairs.get(change.top):
                 pair.settle(change, self._user(change.top) if change.creates else None)
 
@@ -178,8 +179,10 @@ class PrivateRepositories:
     def _start(self, top: str) -> None:
         if not (user := self._user(top)):
             return
+        if not (stores := _stores(user.common)):
+            raise GitError(".git/objects is a symlink, which could lead anywhere")
         borrowed, copied = [], []
-        for store in _stores(user.common):
+        for store in stores:
             for name in ("objects", "lfs/objects"):
                 place = self._mounted.get(store / name)
                 if not (place := str(store / name) if self._borrowing == "direct" else place):
@@ -224,19 +227,19 @@ class PrivateRepositories:
 
     def _take(self, top: str, objects: Objects) -> list[RepositoryChange]:
         pair = self._pairs.get(top)
-        if pair and not pair.is_new and not pair.is_marked:
+        if pair and not pair.shadow.is_orphaned:
+            return pair.take(objects)
+        if pair and not pair.is_new:
             self._is_in_order = False  # `bring_in` puts it back
             raise GitError("the sandbox has removed or replaced its own, which is never passed on")
-        git_dir = self._git_dir(top)
-        if pair and git_dir != pair.shadow.git_dir:
-            if removal := pair.removal(objects):
-                return [removal]
-            self._forget(top)
-        if not git_dir:
+        if pair and (removal := pair.removal(objects)):
+            return [removal]
+        self._forget(top)
+        if not (git_dir := self._git_dir(top)):
             return []
-        if top not in self._pairs and os.path.lexists(self._workspace / top / ".git"):
+        if os.path.lexists(self._workspace / top / ".git"):
             raise GitError("the sandbox has made another in its place")
-        return (self._pairs.get(top) or self._add(top, git_dir)).take(objects)
+        return self._add(top, git_dir).take(objects)
 
 
 class InPlace:

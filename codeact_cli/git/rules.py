@@ -17,7 +17,7 @@ _REF = re.compile(
 )
 _HOOK_OR_SETTING = re.compile(
     r"file/(?:hooks|info/).*"
-    r"|config/(?!extensions\.|core\.(?:repositoryformatversion|bare|worktree)$).+",
+    r"|config/(?!extensions\.|lfs\.repositoryformatversion|core\.(?:repositoryformatversion|bare|worktree)$).+",
     re.DOTALL,
 )
 

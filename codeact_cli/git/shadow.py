@@ -19,10 +19,11 @@ from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.repository import GitError, Repository
 
 _THEIR_SETTINGS = "sandbox-config"  # the shadow's name for the private repository's `config`
+_MARK = "codeact"  # an empty file, by which the private repository is known again
 _FROM_HOST = re.compile(r"user-(?:ignore|attributes)|worktrees/users-.+")
 _DATA = re.compile(
-    rf"HEAD|(?:CHERRY_PICK|REVERT)_HEAD|index|sharedindex\.{ID}|packed-refs|refs/.+|logs/refs/stash"
-    rf"|reftable/[^/]+|{_THEIR_SETTINGS}|{state.FILES.pattern}"
+    rf"HEAD|(?:CHERRY_PICK|REVERT)_HEAD|index|sharedindex\.{ID}|packed-refs|refs(?:/.+)?"
+    rf"|logs/refs/stash|reftable/[^/]+|{_THEIR_SETTINGS}|{state.FILES.pattern}"
 )
 _WRITTEN = re.compile(f"{_DATA.pattern}|{_FROM_HOST.pattern}")
 _FOLDERS = re.compile(rf"refs(?:/.+)?|logs(?:/refs)?|reftable|{state.FOLDERS.pattern}")
@@ -32,7 +33,7 @@ _LFS_OBJECT = re.compile(r"lfs/objects/(..)/(..)/(?=\1\2)[0-9a-f]{64}")
 _LOCK = re.compile(r"(?:index|HEAD|packed-refs|config|shallow|refs/.+|reftable/.+)\.lock")
 # git would take a damaged ref for a removed one, and would open any path in a list of tables.
 _WELL_FORMED = {
-    re.compile(r"refs/(?!heads$).+"): re.compile(rf"\w+ (?:{ID}|ref: refs/\S+)\n?"),
+    re.compile(r"refs/.+"): re.compile(rf"\w+ (?:{ID}|ref: refs/\S+)\n?"),
     re.compile(r"reftable/tables\.list"): re.compile(r"\w+ (?:[\w-]+\.\w+\n)*"),
 }
 
@@ -51,6 +52,7 @@ class Shadow:
         self._lfs: dict[str, str] = {}
         for name in ("refs", "objects/info"):
             (folder / name).mkdir(parents=True)
+        self.put(_MARK, files.plain(""))
 
     def set_up(self, format_: str, borrowed: Path | None, *, is_reftable: bool = False) -> State:
         """Returns the settings that make a repository of this kind."""
@@ -99,7 +101,7 @@ class Shadow:
         state.write(self.repository, present, wanted, "codeact", self._folder / _THEIR_SETTINGS)
         folders = re.compile(f"{_FOLDERS.pattern}|worktrees(?:/.+)?")
         found = files.read_all(self._folder, _WRITTEN, folders)
-        for name in ("refs", "objects/info"):
+        for name in {"refs/heads", "refs/tags", "objects/info", "hooks", "info"} - found.keys():
             with files.made_folder(self._tree, f"{self.git_dir}/{name}"):
                 pass
         # HEAD is last, since it makes a folder a repository.
@@ -112,8 +114,10 @@ class Shadow:
         self._agreed = found
         files.give_to_owner(self._tree, self.git_dir)
 
-    def has(self, name: str) -> bool:
-        return os.path.lexists(self._tree / self.git_dir / name)
+    @property
+    def is_orphaned(self) -> bool:
+        """Whether the sandbox has removed the private repository, or replaced it."""
+        return not os.path.lexists(self._tree / self.git_dir / _MARK)
 
     def put(self, name: str, file: str | None) -> None:
         files.write(self._tree, f"{self.git_dir}/{name}", file)

@@ -68,7 +68,8 @@ KINDS = {
     "many files": f"git init -q; git config feature.manyFiles true; {START}; git status",
     "sparse index": f"git init -q; {START}; git sparse-checkout set --sparse-index app",
     "shallow": f"{CLONE} --depth 1 file://$PWD/../o .",
-    "partial": f"{CLONE} --filter=blob:none --sparse file://$PWD/../o .; git sparse-checkout set app",
+    "partial": f"{CLONE} --filter=blob:none --sparse file://$PWD/../o .\n"
+    "git sparse-checkout set app",
     "alternates": f"{CLONE} --shared ../o .",
     "worktree": f"{CLONE} ../o ../main; git -C ../main worktree add -qb side ../w",
     "unborn": "git init -q; mkdir app; echo 1 > app/a; git add app",
@@ -176,7 +177,7 @@ def test_a_kill_at_any_point_is_made_good(project, start, monkeypatch, then):
     "making",
     [
         "git init -q new; cd new; echo 1 > a; git add a; git commit -qm First",
-        "git init -q --object-format=sha256 new; cd new; echo 1 > a; git add a; git commit -qm First",
+        "git init --object-format=sha256 new; cd new; echo 1 > a; git add a; git commit -m First",
         "git clone -q --depth 1 file://$ORIGIN new; cd new",
         "git -c protocol.file.allow=always submodule -q add $ORIGIN new; cd new",
     ],
@@ -232,6 +233,9 @@ def test_a_new_repository_stays_once_the_user_has_added_to_it(tmp_path, start, a
 def test_a_repository_that_the_sandbox_made_and_removed_is_gone(project, start):
     session = start(project)
     session.act(f"mkdir new; cd new; echo 1 > a; {NEW}")
+    session.act(f"rm -rf new; mkdir new; cd new; echo 2 > a; {NEW}")
+    session.act("true")
+    assert sh(project / "new", "git show HEAD:a") == "2"
     changes = session.act("rm -rf new")
     assert not (project / "new/.git").exists()
     session.undo(changes)

@@ -16,7 +16,8 @@ echo main > app/a; git commit -qam Main"""
 def test_what_does_not_last_is_no_change(project, start):
     sh(project, f"{CONFLICT}; touch new; git add -N new")
     session = start(project)
-    script = """touch app/a; git status; git rm -q --cached new; echo 2 > app/a; git stash; git stash pop
+    script = """touch app/a; git status; git rm -q --cached new
+        echo 2 > app/a; git stash; git stash pop
         git restore .; git bisect start main main~; git bisect reset; git blame app/a; git gc -q"""
     assert (session.act(script), session.remarks()) == ([], "")
 
@@ -35,10 +36,7 @@ def test_it_is_quiet_until_either_side_changes(project, start):
 
 
 def test_an_edit_in_the_same_second_is_seen_on_both_sides(project, start):
-    sh(
-        project,
-        "touch -d @2000000000 app/a; git add app; echo 2 > app/a; git config core.trustctime no",
-    )
+    sh(project, "echo 2 > app/a; git config core.trustctime no")
     sh(project, "touch -d @1000000000 app/a; git add app; touch -d @1000000000 .git/index")
     sh(project, "echo 3 > app/a; touch -d @1000000000 app/a")
     session = start(project)
@@ -164,6 +162,17 @@ def test_a_subfolder_commits_only_its_own_files(project, start):
     assert sh(project, "git log --format=%s") == "Start"
 
 
+def test_a_subfolder_can_stash_and_rebase_and_has_the_rules_above_it(project, start):
+    sh(project, "echo '*.log' > .gitignore; git add .; git commit -qm Rules; git switch -qc side")
+    sh(project, "touch app/side; git add .; git commit -qm Side; git switch -q main")
+    sh(project, "echo mine > lib/b")
+    script = """touch x.log; echo 2 > a; git stash -qu; git stash pop -q; git add -A
+        git commit -qm Fix; git rebase -q side"""
+    start(project / "app").act(script)
+    look = "git log --format=%s; git show --format= --name-only; git status -s"
+    assert sh(project, look) == "Fix\nSide\nRules\nStart\napp/a\n M lib/b"
+
+
 @pytest.mark.parametrize("workspace", ["top", "top/project"])
 def test_a_submodule_takes_commits(project, start, tmp_path, workspace):
     sh(tmp_path, "git init -q top; cd top; git submodule -q add ../project; git commit -qm Top")
@@ -282,14 +291,14 @@ def test_git_write_carries_them_over_and_keeps_logins(project, start):
         "rm -rf .git; ln -s $USERS .git",
         "rm -rf .git/refs; ln -s $USERS/refs .git/refs",
         "rm .git/packed-refs; mkfifo .git/packed-refs",
-        "git tag bad $(echo nonsense | git hash-object -wt commit --stdin --literally) || exit 0",
+        "echo no | git hash-object -wt commit --stdin --literally > .git/refs/heads/main",
     ],
 )
 def test_a_damaged_private_repository_harms_nothing(project, start, damage):
     before, session = sh(project, PICTURE), start(project)
     session.run(f"USERS={project}/.git; {damage}")
-    assert session.take() == []
-    assert session.remarks() or "bad" in damage
+    assert session.take() == session.take() == []
+    assert session.remarks()
     session.bring_in()
     session.git.reset([], session.objects)
     assert sh(project, PICTURE) == before
@@ -300,7 +309,8 @@ def test_the_host_runs_nothing_that_a_repository_names(project, start, tmp_path)
     (program := tmp_path / "program").write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
     program.chmod(0o755)
     hooks = "reference-transaction post-index-change"
-    plant = f"git config core.fsmonitor {program}; for h in {hooks}; do cp {program} .git/hooks/$h; done"
+    plant = f"git config core.fsmonitor {program}"
+    plant += f"; for name in {hooks}; do cp {program} .git/hooks/$name; done"
     session = start(project, git_write=True)
     session.undo(session.act(f"{COMMIT}; {plant}"))
     assert not (tmp_path / "ran").exists()
