@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -53,9 +54,9 @@ class PrivateCopy:
         self._closing.callback(self.survey.close)
         own = None if config.no_outer_git else repository.find(config.workspace)
         self.outer = own if own and not own.common.is_relative_to(config.workspace) else None
-        self.top = self.outer.top if self.outer else config.workspace  # which the tree stands for
+        top = self.outer.top if self.outer else config.workspace  # which the tree stands for
         self.tree = self._slot.tree
-        self.root = self.tree / config.workspace.relative_to(self.top)
+        self.root = self.tree / config.workspace.relative_to(top)
         self.failure: OSError | None = None  # why changes are stuck in the copy
         self.claims: list[Callable[[str], bool]] = []  # which changes on the host are its own
         self._lent: dict[str, int] = {}  # each path with its inode
@@ -129,13 +130,16 @@ class PrivateCopy:
         """Bring each side's changes to the other. Patience leaves what is still being written."""
         pair = self.pair
         pair.look(everywhere=everywhere)
+        if not is_patient and pair.just_made(_USERS_PAUSE):
+            time.sleep(_USERS_PAUSE)
+            pair.look()
         if self._lent and pair.unseen:
             self._check_lent()
         if self._in_place:
             pair.unsent.clear()
         elif not (is_patient and self.failure):
             self._bring_out(settled(pair.unsent, _SANDBOXS_PAUSE * is_patient))
-        if paths := settled(pair.unseen, _USERS_PAUSE * is_patient):
+        if paths := settled(pair.unseen, _USERS_PAUSE * is_patient) - pair.just_made(_USERS_PAUSE):
             if claimed := {path for is_own in self.claims for path in filter(is_own, paths)}:
                 self.journal.open()
                 self.journal.record(list(made_in_place(pair, claimed, self._objects)))
@@ -206,7 +210,7 @@ class PrivateCopy:
             if not self.failure:
                 self.pair.remarks.append(
                     f"These changes have not reached the user's folder ({error.strerror}), and are "
-                    f"tried again after each action: {listed(sorted(paths))}."
+                    f"tried again after each action: {listed(sorted(self.pair.unsent))}."
                 )
             self.failure = error
 

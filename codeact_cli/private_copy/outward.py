@@ -5,10 +5,11 @@ Both versions of each path are stored, and the journal has the change, before a 
 
 import contextlib
 import errno
+import fcntl
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from codeact_cli.core.text import listed
@@ -24,6 +25,8 @@ from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.planning import EDITED, plan
 from codeact_cli.workspace.survey import is_apart
+
+_READ_AT_ONCE = 64 * 1024**2
 
 
 class BusyError(Exception):
@@ -57,9 +60,11 @@ def stranded(slot: Slot, workspace: Path, objects: Objects) -> list[Change]:
     if not own.root.is_dir():
         return []
     scanner = Scanner(str(own.root), lambda path: not is_apart(path), table.stamps)
-    changes = []
+    changes, free = [], shutil.disk_usage(objects.folder).free
     with contextlib.closing(scanner):
         for path in sorted(path for path in scanner.look() if not is_apart(path)):
+            if _size(scanner.stamps, path) > free:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             version = version_at(own, path)
             if not (version and version.is_file) or objects.has(version.content):
                 continue
@@ -76,20 +81,26 @@ class _Outward:
         self._objects = objects
         self._ignored = IgnoredFolders(pair.own)
         self._left: dict[str, list[str]] = defaultdict(list)  # the paths, by the reason
-        self._busy: set[str] = set()
+        self._busy: set[str] = set()  # by `unit_of`
+        self._stuck: set[str] = set()  # for want of room, until there is some
+        self._unkeepable: set[str] = set()  # removals for which the store has no room
 
     def bring(self, paths: Collection[str]) -> None:
         pair = self._pair
         unknown = {above for path in paths for above in folders_above(path)} - pair.agreed.keys()
         wanted = sorted(filter(self._may_cross, {*paths, *unknown}))
-        differing = [path for path in wanted if version_at(pair.own, path) != pair.agreed_at(path)]
-        if differing:
+        if differing := list(filter(self._may_differ, wanted)):
             self._journal.open()
-            self._check_room(differing)
-        found = list(filter(None, map(self._change_at, differing)))
-        changes = [change for change in found if unit_of(change.path) not in self._busy]
+            self._find_room(differing)
+        found = [self._change_at(path) for path in differing if path not in self._stuck]
+        staying = self._busy | set(map(unit_of, self._stuck))
+        changes = [change for change in found if change and unit_of(change.path) not in staying]
         if allowed := [change for change in changes if self._is_allowed(change)]:
-            self._hold(allowed) if self._journal.holds_back else self._apply(allowed)
+            if self._journal.holds_back:
+                self._hold(allowed)
+            else:
+                with _alone_in(self._objects.folder):
+                    self._apply(allowed)
         for change in changes:
             if not self._is_own(change.path):
                 pair.agree(change.path, change.new)
@@ -97,10 +108,14 @@ class _Outward:
             if change.new and change.new.is_file:
                 pair.survey.written[change.path] = change.new.content
         for path in paths:
-            if unit_of(path) not in self._busy:
+            if unit_of(path) not in staying:
                 del pair.unsent[path]
+        if changes:  # what comes in next must be judged by the user's folder as it is now
+            pair.look_at_users()
         for reason, left in self._left.items():
             pair.remarks.append(f"Not brought to the user's folder, as {reason}: {listed(left)}.")
+        if self._stuck:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _may_cross(self, path: str) -> bool:
         return not (is_apart(path) or is_within(path, self._pair.reserved))
@@ -109,15 +124,27 @@ class _Outward:
         """Whether the user has something there that the copy lacks. The sandbox's stays its own."""
         return is_within(path, self._pair.survey.hidden) or is_within(path, self._pair.too_large)
 
-    def _check_room(self, paths: list[str]) -> None:
-        """So that codeact does not itself fill the disk, with a sparse file for one."""
-        stamps = self._pair.scanner.stamps
-        size = sum(
-            stamps[path][SIZE] for path in paths if path in stamps and not self._is_own(path)
+    def _may_differ(self, path: str) -> bool:
+        """The sizes come first, since a sparse file can be too large even to read."""
+        pair = self._pair
+        if _size(pair.scanner.stamps, path) > max(_size(pair.survey.stamps, path), _READ_AT_ONCE):
+            return True
+        return version_at(pair.own, path) != pair.agreed_at(path)
+
+    def _find_room(self, paths: list[str]) -> None:
+        """codeact must not fill the disk itself, and a large change must not hold up small ones."""
+        pair = self._pair
+        own, users = pair.scanner.stamps, pair.survey.stamps
+        needs = {path: 2 * _size(own, path) + _size(users, path) for path in paths}
+        room = min(
+            shutil.disk_usage(place).free for place in (self._objects.folder, pair.users.root)
         )
-        places = (self._objects.folder, self._pair.users.root) if size else ()
-        if any(2 * size > shutil.disk_usage(place).free for place in places):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        for path in sorted(paths, key=needs.__getitem__):
+            room -= needs[path]
+            if room < 0:
+                (self._stuck if path in own else self._unkeepable).add(path)
+        if self._stuck:  # what is stuck may have been made from what was removed
+            self._stuck.update(path for path in paths if path not in own)
 
     def _change_at(self, path: str) -> Change | None:
         pair, old = self._pair, self._pair.agreed_at(path)
@@ -129,6 +156,8 @@ class _Outward:
             )
         except BusyError:
             self._busy.add(unit_of(path))
+            return None
+        if new == old:
             return None
         if new and not new.is_stored:
             self._left["it cannot be read"].append(path)
@@ -151,6 +180,8 @@ class _Outward:
             reason = "the user has a hidden file there"
         elif is_within(path, pair.too_large):
             reason = "what the user has there is too large to keep"
+        elif path in self._unkeepable:
+            reason = "the disk has no room to keep it for an undo"
         elif change.new and self._configures_bare_repository(path):
             reason = "it is a hook or a setting of a repository"
         else:
@@ -210,6 +241,21 @@ class _Outward:
         }
         journals = {unit_of(p) for p in (*pair.unseen, *pair.unsent) if unit_of(p) != p}
         return {change.path for change in changes if unit_of(change.path) in users & journals}
+
+
+@contextlib.contextmanager
+def _alone_in(store: Path) -> Iterator[None]:
+    """The sessions of a workspace share a store, and take turns at writing the user's files."""
+    descriptor = os.open(store, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _size(stamps: Stamps, path: str) -> int:
+    return stamps[path][SIZE] if path in stamps else 0
 
 
 def _written(stamps: Stamps, path: str) -> int:

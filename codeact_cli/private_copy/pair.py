@@ -17,7 +17,7 @@ from typing import Literal
 from codeact_cli.core.text import byte_size, listed
 from codeact_cli.private_copy import sizing
 from codeact_cli.private_copy.slots import Table
-from codeact_cli.wire.scanner import Scanner, folders_above, is_folder
+from codeact_cli.wire.scanner import WRITTEN, Scanner, folders_above, is_folder
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.changes import Change, Version, by_path
 from codeact_cli.workspace.copying import remove_tree
@@ -71,11 +71,21 @@ class Pair:
         return {os.path.dirname(path) for path in self._git_folders if path in self.scanner.stamps}
 
     def look(self, *, everywhere: bool = False) -> None:
-        now = time.monotonic()
         changed = self.scanner.look(everywhere=everywhere)
-        self.unsent.update(dict.fromkeys(changed, now))
+        self.unsent.update(dict.fromkeys(changed, time.monotonic()))
         self._git_folders.update(path for path in changed if os.path.basename(path) == ".git")
-        self.unseen.update(dict.fromkeys(self.survey.refresh(), now))
+        self.look_at_users()
+
+    def look_at_users(self) -> None:
+        self.unseen.update(dict.fromkeys(self.survey.refresh(), time.monotonic()))
+
+    def just_made(self, seconds: float) -> set[str]:
+        """The user's newest files. One may be an editor's, and about to be renamed to `.env`."""
+        if self.access == "in place":
+            return set()
+        stamps, now = self.survey.stamps, time.time_ns()
+        new = (path for path in self.unseen if path in stamps and path not in self.agreed)
+        return {path for path in new if abs(now - stamps[path][WRITTEN]) < seconds * 1e9}
 
     def agreed_at(self, path: str) -> Version | None:
         return Version(*self.agreed[path]) if path in self.agreed else None

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -19,6 +20,7 @@ def replacing(parent: int, name: str, mode: int, written: int = 0) -> Iterator[B
         with open(os.open(unfinished, flags, 0o600, dir_fd=parent), "wb") as file:
             yield file
             file.flush()
+            _copy_attributes(parent, name, file)
             os.fchmod(file.fileno(), stat.S_IMODE(mode))
             if written:
                 os.utime(file.fileno(), ns=(written, written))
@@ -75,6 +77,14 @@ def remove_unfinished(parent: int, name: str) -> None:
     """What a writer of that name left when it was killed."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(_unfinished_name(name), dir_fd=parent)
+
+
+def _copy_attributes(parent: int, name: str, file: BinaryIO) -> None:
+    """Such as an access list, which a write in place would have kept."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), open_regular(parent, name) as old:
+            for key in set(os.listxattr(old.fileno())) - {"security.capability"}:
+                os.setxattr(file.fileno(), key, os.getxattr(old.fileno(), key))
 
 
 def _give_to_owner(parent: int, made: str, name: str) -> None:

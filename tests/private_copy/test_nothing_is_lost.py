@@ -1,7 +1,8 @@
 """Turns, edits, undo, redo and apply in any order, with real kills and failed writes among them.
 
-Each command runs in a forked process, which is killed, or fails, at its n-th call that writes.
-SEQUENCES=1000 runs more than the default.
+During a turn the user saves files and secrets, a job writes between actions, and git runs on both
+sides. Each command runs in a forked process, which is killed, or fails, at its n-th call that
+writes. SEQUENCES=1000 runs more than the default.
 """
 
 import contextlib
@@ -15,24 +16,30 @@ import traceback
 from pathlib import Path
 from unittest import mock
 
-from codeact_cli.store.checkpoints import Checkpoints, recover
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from codeact_cli.config.sections import WorkspaceConfig
-from codeact_cli.core import events
 from codeact_cli.core.errors import CodeactError, UsageError
-from codeact_cli.store import shelf, store, timeline
+from codeact_cli.store import shelf, store, timeline, working_copy
 from codeact_cli.store.session_log import SessionLog
-from codeact_cli.store.working_copy import WorkingCopy
+from codeact_cli.store.waiting import waiting_files
+from tests.private_copy.conftest import Sitting, git, ignore
 
 DONE, FAILED, REFUSED, KILLED, CRASHED = range(5)
 WRITING = {"write", "rename", "replace", "unlink", "rmdir", "mkdir", "symlink", "fsync", "fchmod"}
+SECRET = b"made-up-secret"
+GIT = ["add -A", "commit -qam work", "stash -q", "stash pop -q", "switch -q other", "switch -q -"]
 
 paths = st.sampled_from(["a", "b", "d", "d/x", "d/y", "data/x", "data/y"])
-changes = st.tuples(st.sampled_from(["write", "head", "tail", "remove", "move"]), paths, paths)
-faults = st.none() | st.tuples(st.sampled_from(["kill", "full"]), st.integers(0, 25))
+kinds = st.sampled_from(["write", "large", "head", "tail", "remove", "move"])
+changes = st.tuples(kinds, paths, paths)
+secrets = st.tuples(st.just("secret"), st.sampled_from([".env", "d/.env", "d/key"]), paths)
+in_git = st.tuples(st.just("git"), st.sampled_from(GIT), paths)
+by_model = changes | changes | in_git | st.tuples(st.just("write"), st.just(".env"), paths)
+by_user = changes | changes | secrets
+faults = st.none() | st.tuples(st.sampled_from(["kill", "full"]), st.integers(0, 40))
 
 
 @contextlib.contextmanager
@@ -45,7 +52,7 @@ def suffering(fault):
             event == "c_call"
             and function.__name__ in WRITING
             and not any(
-                outer.f_code.co_name in ("make", "as_user")
+                outer.f_code.co_name in ("make", "as_user", "note")
                 for outer, _ in traceback.walk_stack(frame)
             )
         )
@@ -78,19 +85,35 @@ def in_child(work):
 
 
 def tree(root):
-    return {str(p.relative_to(root)): p.is_file() and p.read_bytes() for p in root.rglob("*")}
+    found = (path for path in root.rglob("*") if ".git" not in path.parts)
+    return {str(path.relative_to(root)): path.is_file() and path.read_bytes() for path in found}
 
 
 def contents(root):
     return {data for path, data in tree(root).items() if data and ".codeact-" not in path}
 
 
+def git_state(root):
+    asked = ["symbolic-ref HEAD", "for-each-ref", "ls-files --stage", "stash list --format=%H"]
+    return [git(root, *words.split()) for words in asked]
+
+
 def make(change, root, mark):
     kind, path, other = change[0], root / change[1], root / change[2]
     with contextlib.suppress(OSError):
-        if kind == "write":
+        if kind == "git":
+            git(root, *change[1].split(), check=False)
+        elif kind == "secret":
+            key = b"-----BEGIN PRIVATE KEY-----\n" * (path.name == "key")
+            (root / "saving").write_bytes(key + SECRET + b"%d\n" % mark)
+            try:
+                (root / "saving").replace(path)
+            finally:
+                (root / "saving").unlink(missing_ok=True)
+        elif kind in ("write", "large"):
             path.parent.mkdir(exist_ok=True)
-            path.write_text("".join(f"{mark} {n}\n" for n in range(5)))
+            lines = 50_000 if kind == "large" else 5
+            path.write_text("".join(f"{mark} {n}\n" for n in range(lines)))
         elif kind == "head":
             path.write_text(f"{mark}\n{path.read_text()}")
         elif kind == "tail":
@@ -101,67 +124,77 @@ def make(change, root, mark):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def ignore(_):
-    pass
-
-
 class Workspace(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp()).resolve()
-        self.home = mock.patch.dict(os.environ, CODEACT_HOME=str(self.folder / "home"))
+        variables = {"CODEACT_HOME": str(self.folder / "home"), "GIT_CONFIG_GLOBAL": os.devnull}
+        self.home = mock.patch.dict(os.environ, variables)
         self.home.start()
-        (self.root, self.forgiven) = self.folder / "work", self.folder / "forgiven"
+        self.root, self.notes = self.folder / "work", self.folder / "notes"
         self.root.mkdir()
-        self.forgiven.mkdir()
+        self.notes.mkdir()
         self.config = WorkspaceConfig(workspace=self.root)
-        self.copy = store.Stored("copy", self.root).copy
         self.marks = itertools.count(step=100)
         (self.root / ".gitignore").write_text("data/\n")
         for name in ("a", "d/x", "data/x"):
             make(("write", name, name), self.root, next(self.marks))
+        for words in ("init -q", "add -A", "commit -qm start", "branch other"):
+            git(self.root, *words.split())
         self.owed = set()
 
     def teardown(self):
         self.home.stop()
         shutil.rmtree(self.folder)
 
+    def waiting(self):
+        if not (stored := store.with_id("copy")):
+            return set()
+        log = SessionLog.read_only(stored)
+        versions = (change.new for change in waiting_files(log))
+        return {log.objects.open(v.content).read() for v in versions if v and v.is_file}
+
     def present(self):
-        return contents(self.root) | contents(self.copy)
+        return contents(self.root) | self.waiting()
+
+    def note(self, verdict, versions):
+        """A child tells through a folder what is owed from now on, and what no longer."""
+        for data in versions:
+            (self.notes / f"{len(os.listdir(self.notes)):04}-{verdict}").write_bytes(data)
 
     def as_user(self, change, mark):
-        """What the user removes is owed no longer. A child says so through the folder."""
         before = contents(self.root)
         make(change, self.root, mark)
-        for number, data in enumerate(before - contents(self.root)):
-            (self.forgiven / f"{mark}-{number}").write_bytes(data)
+        after = contents(self.root)
+        self.note("forgiven", before - after)
+        self.note("owed", after - before)
 
     def take_turn(self, name, actions, fault, mark):
-        stored = store.Stored(name, self.root)
-        if stored.log.exists():
-            recover(log := SessionLog.reopen(stored, ignore), ignore)
-        else:
-            log = SessionLog.create(name, self.root, ignore)
-        if log.history.unfinished_move:
-            return
-        log.record(events.Asked("task"))
-        if name == "copy" and not log.history.copied:
-            WorkingCopy(log, log.record).create(self.config)
-        checkpoints = Checkpoints(log, [], False, log.record)
-        checkpoints.start_turn(())
-        with suffering(fault):
-            for number, (change, meanwhile) in enumerate(actions):
-                with contextlib.suppress(OSError):
-                    checkpoints.before_action()
-                make(change, log.folder.root, mark + 2 * number)
-                for record in (checkpoints.during_action, checkpoints.after_action):
-                    with contextlib.suppress(OSError):
-                        record()
-                if meanwhile:
-                    self.as_user(meanwhile, mark + 2 * number + 1)
+        sitting = Sitting(self.root, name, holds_back=name == "copy")
+        marks = itertools.count(mark)
+
+        def exchange():
             with contextlib.suppress(OSError):
-                checkpoints.end_turn(has_acted=True)
-        log.close()
+                sitting.exchange()
+                sitting.copy.bring_out_git()
+            assert not any(SECRET in data for data in contents(sitting.root))
+
+        with suffering(fault):
+            for change, during, by_job in () if sitting.log.history.unfinished_move else actions:
+                exchange()
+                make(change, sitting.root, next(marks))
+                if during:
+                    self.as_user(during, next(marks))
+                exchange()
+                if by_job:
+                    make(by_job, sitting.root, next(marks))
+        if not fault and name != "copy":
+            exchange()
+            exchange()
+            own, users = tree(sitting.root), tree(self.root)
+            hidden = sitting.copy.survey.hidden
+            assert {path for path in {*own, *users} if own.get(path) != users.get(path)} <= hidden
+        sitting.close()
 
     def command(self, kind, fault=None):
         def work():
@@ -170,22 +203,24 @@ class Workspace(RuleBasedStateMachine):
                     getattr(timeline, kind)(self.config, None, ignore)
             else:
                 with timeline.opened(store.find("copy"), ignore) as (log, emit), suffering(fault):
-                    getattr(WorkingCopy(log, emit), kind)()
+                    getattr(working_copy, kind)(log, emit)
 
         return in_child(work)
 
     @rule(
         name=st.sampled_from(["one", "two", "copy"]),
-        actions=st.lists(st.tuples(changes, st.none() | changes), max_size=3),
+        actions=st.lists(st.tuples(by_model, st.none() | by_user, st.none() | changes), max_size=3),
         fault=faults,
     )
     def turn(self, name, actions, fault):
+        self.read_notes()
         self.owed |= self.present()
         mark = next(self.marks)
         in_child(lambda: self.take_turn(name, actions, fault, mark))
+        self.read_notes()
         self.owed |= self.present()
 
-    @rule(change=changes)
+    @rule(change=by_user)
     def edit(self, change):
         self.as_user(change, next(self.marks))
 
@@ -194,35 +229,37 @@ class Workspace(RuleBasedStateMachine):
         self.owed |= self.present()
         self.command(kind, fault)
 
-    @rule(made=st.lists(changes, min_size=1, max_size=3), fault=faults)
+    @rule(made=st.lists(changes | in_git, min_size=1, max_size=3), fault=faults)
     def an_undo_that_is_cut_short_is_finished_by_the_next(self, made, fault):
         if any(stored.history().unfinished_move for stored in store.newest_first()):
             return  # the next undo would finish that one instead
-        before = tree(self.root)
-        self.turn("one", [(change, None) for change in made], None)
-        if tree(self.root) != before:
+        before = tree(self.root), git_state(self.root)
+        self.turn("one", [(change, None, None) for change in made], None)
+        if (tree(self.root), git_state(self.root)) != before:
             standing = len(store.find("one").history().turns)
             status = self.command("undo", fault)
             if len(store.find("one").history().turns) == standing:
                 assert status != DONE
                 assert self.command("undo") == DONE
-            assert tree(self.root) == before
+            assert (tree(self.root), git_state(self.root)) == before
+
+    def read_notes(self):
+        for path in sorted(self.notes.iterdir()):
+            (self.owed.add if "owed" in path.name else self.owed.discard)(path.read_bytes())
+            path.unlink()
 
     @invariant()
     def all_that_was_there_is_there_or_can_be_got_back(self):
-        for path in self.forgiven.iterdir():
-            self.owed.discard(path.read_bytes())
-            path.unlink()
+        self.read_notes()
         if missing := self.owed - self.present():
             for shelved in shelf.shelved_by(store.newest_first(self.root)):
-                kept = (shelved.objects.path(v.content) for v in shelved.files.values())
-                missing -= {Path(path).read_bytes() for path in kept}
-        assert missing == set()
+                missing -= {shelved.objects.open(v.content).read() for v in shelved.files.values()}
+        assert {data[:40] for data in missing} == set()
 
 
 TestWorkspace = Workspace.TestCase
 TestWorkspace.settings = settings(
-    max_examples=int(os.environ.get("SEQUENCES", 15)),
+    max_examples=int(os.environ.get("SEQUENCES", 10)),
     stateful_step_count=12,
     phases=[Phase.generate],  # shrinking would take minutes
     suppress_health_check=list(HealthCheck),

@@ -1,0 +1,252 @@
+"""How changes cross between the user's folder and the copy."""
+
+import collections
+import os
+import shutil
+import stat
+
+import pytest
+
+from codeact_cli.core.errors import UsageError
+from codeact_cli.private_copy import slots
+from codeact_cli.store import shelf, store
+from codeact_cli.workspace.changes import run_unasked
+from tests.private_copy.conftest import git, names, write
+
+LINES = "".join(f"line {n}\n" for n in range(20))
+MEGABYTE = 1024**2
+
+
+def kept(work):
+    """All that `codeact recover` can bring back."""
+    found = shelf.shelved_by(store.newest_first(work))
+    return {each.objects.open(v.content).read() for each in found for v in each.files.values()}
+
+
+def with_free_space(monkeypatch, size):
+    usage = collections.namedtuple("usage", "total used free")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage(0, 0, size))
+
+
+def test_files_cross_both_ways_with_their_modes_times_and_links(work, sit):
+    write(work, {"in.sh": "1"})
+    os.utime(work / "in.sh", (1000, 1000))
+    (work / "in.sh").chmod(0o750)
+    sitting = sit()
+    write(sitting.root, {"out/made.o": "2"})
+    os.utime(sitting.root / "out/made.o", (2000, 2000))
+    (sitting.root / "out/made.o").chmod(0o4755)
+    (sitting.root / "link").symlink_to("/etc/passwd")
+    assert sitting.exchange() == ""
+    for path, mode, time in [
+        (sitting.root / "in.sh", 0o750, 1000),
+        (work / "out/made.o", 0o755, 2000),
+    ]:
+        assert (stat.S_IMODE(path.stat().st_mode), path.stat().st_mtime) == (mode, time)
+    assert names(sitting.root) == names(work)
+    assert os.readlink(work / "link") == "/etc/passwd"
+
+
+def test_a_touch_by_the_user_reaches_the_copy(work, sit):
+    write(work, {"a": "1"})
+    sitting = sit()
+    os.utime(work / "a", (4e9, 4e9))
+    sitting.exchange()
+    assert (sitting.root / "a").stat().st_mtime == 4e9
+
+
+def test_undo_takes_back_only_what_this_sandbox_wrote(work, sit):
+    write(work, dict.fromkeys(["one", "two", "user"], "old"))
+    first, second = sit("one"), sit("two")
+    assert first.root != second.root
+    for root, name in [(first.root, "one"), (second.root, "two"), (work, "user")]:
+        write(root, {name: "new"})
+    for sitting in (first, second, first):
+        sitting.exchange()
+    assert (first.root / "two").read_text() == (first.root / "user").read_text() == "new"
+    first.undo()
+    assert [(work / name).read_text() for name in ("one", "two", "user")] == ["old", "new", "new"]
+
+
+def test_edits_of_both_sides_to_one_file_are_merged(work, sit):
+    sitting = sit()
+    write(sitting.root, {"a": LINES})
+    sitting.exchange()
+    write(sitting.root, {"a": LINES.replace("line 2\n", "model\n")})
+    write(work, {"a": (users := LINES.replace("line 15\n", "user\n"))})
+    assert sitting.exchange() == ""
+    both = users.replace("line 2\n", "model\n")
+    assert (work / "a").read_text() == (sitting.root / "a").read_text() == both
+    assert users.encode() in kept(work)
+
+
+def test_where_both_changed_a_line_the_users_stands_and_the_other_is_kept(work, sit):
+    write(work, {"a": "old\n"})
+    sitting = sit()
+    write(sitting.root, {"a": "model\n"})
+    write(work, {"a": "user\n"})
+    assert "codeact recover" in sitting.exchange()
+    assert (work / "a").read_text() == (sitting.root / "a").read_text() == "user\n"
+    assert b"model\n" in kept(work)
+
+
+def test_one_sides_journal_never_meets_the_others_database(work, sit):
+    write(work, {"app.db": "old"})
+    sitting = sit()
+    write(sitting.root, {"app.db": "model"})
+    write(work, {"app.db-wal": "user"})
+    assert "app.db" in sitting.exchange()
+    assert (work / "app.db").read_text() == "old"
+    assert b"model" in kept(work)
+
+
+def test_a_folder_that_the_sandbox_swaps_for_a_symlink_leads_nowhere(work, sit, tmp_path):
+    write(work, {"d/a": "1"})
+    write(outside := tmp_path / "outside", {"a": "private"})
+    sitting = sit()
+    shutil.rmtree(sitting.root / "d")
+    (sitting.root / "d").symlink_to(outside)
+    write(work, {"d/a": "2", "d/b": "3"})
+    sitting.exchange()
+    assert names(outside) == {"a"} and (outside / "a").read_text() == "private"
+    assert (work / "d/a").read_text() == "2"
+    assert b"private" not in kept(work)
+
+
+def test_protected_files_are_put_back_and_repositories_bring_no_settings(work, sit):
+    write(work, {".codeactignore": "x\n", "own/tools.py": "1"})
+    sitting = sit(tools=(work / "own/tools.py",))
+    write(sitting.root, {".codeactignore": "", "new/.GIT/config": "[core]"})
+    shutil.rmtree(sitting.root / "own")
+    git(sitting.root, "init", "-q", "--bare", "remote")
+    told = sitting.exchange()
+    assert ".codeactignore, own/tools.py" in told and "remote/config" in told
+    assert {".codeactignore", "own/tools.py"} <= names(sitting.root) & names(work)
+    assert not [name for name in names(work) if "config" in name or "hooks/" in name]
+
+
+def test_the_next_session_gets_the_same_copy_and_nothing_that_the_last_kept_to_itself(work, sit):
+    write(work, {"same": "1", "edited": "1", "removed": "1", ".env": "A=made-up\n"})
+    first = sit()
+    inode = (first.root / "same").stat().st_ino
+    write(first.root, {".venv/bin/python": "x", "node_modules/a/b": "x", ".env": "A=own\n"})
+    first.close()
+    write(work, {"edited": "2"})
+    (work / "removed").unlink()
+    (first.root / "same").with_name("dropped-by-a-cleaner").touch()
+    second = sit("two")
+    assert (second.root / "same").stat().st_ino == inode
+    assert names(second.root) == {"same", "edited"}
+    assert (second.root / "edited").read_text() == "2"
+
+
+def test_a_file_that_goes_from_an_idle_copy_is_not_removed_from_the_workspace(work, sit):
+    write(work, {"d/a": "1"})
+    (first := sit()).close()
+    shutil.rmtree(first.root / "d")
+    (second := sit("two")).exchange()
+    assert names(work) == names(second.root) == {"d/a"}
+
+
+def test_what_a_kill_strands_in_the_copy_can_be_recovered(work, sit):
+    killed = sit()
+    write(killed.root, {"late": "never handed over"})
+    killed.copy._slot.release()
+    killed.log.close()
+    killed.copy = None
+    assert names(sit("two").root) == names(work) == set()
+    assert kept(work) == {b"never handed over"}
+    assert not killed.root.exists()
+
+
+def test_idle_copies_are_bounded(work, sit):
+    sittings = [sit(f"s{number}") for number in range(slots.KEPT_FOR_WORKSPACE + 2)]
+    for sitting in sittings:
+        sitting.close()
+    assert sum(sitting.root.exists() for sitting in sittings) == slots.KEPT_FOR_WORKSPACE
+
+
+def test_what_does_not_fit_is_lent_or_left_out_and_never_changed(work, sit):
+    write(work, {"big.bin": bytes(3 * MEGABYTE), "a.py": "1", "keys/.env": "A=made-up\n"})
+    write(work, {f"{folder}/{n}": "x" for folder in ("data", "keys", "target") for n in range(80)})
+    write(work, {"target/CACHEDIR.TAG": ""})
+    sitting = sit(access="mount", max_copy=MEGABYTE)
+    assert sorted(sitting.lent) == ["big.bin", "data"]
+    told = sitting.exchange()
+    assert "read-only in the sandbox: big.bin, data" in told and "--max-copy" in told
+    assert "absent from the sandbox: keys, target" in told
+    write(sitting.root, {"keys/1": "model"})
+    assert "too large to keep" in sitting.exchange()
+    assert (work / "keys/1").read_text() == "x"
+    write(work, {"data/.env": "A=made-up-too\n"})
+    assert "starts anew" in sitting.exchange()
+    assert sitting.copy.outdated_mounts and sitting.copy.lend() == ["big.bin"]
+    sitting.close()
+    assert len(names(sit(access="mount").root)) == 243
+
+
+def test_too_many_loose_files_are_refused_with_the_remedy(work, sit):
+    write(work, {str(n): "" for n in range(600)})
+    with pytest.raises(UsageError, match="--max-copy"):
+        sit(max_copy=MEGABYTE)
+
+
+def test_a_removal_that_the_disk_cannot_keep_does_not_happen(work, sit, monkeypatch):
+    write(work, {"data": os.urandom(2 * MEGABYTE), "a": "old"})
+    sitting = sit()
+    with_free_space(monkeypatch, MEGABYTE)
+    (sitting.root / "data").unlink()
+    write(sitting.root, {"a": "new"})
+    assert "no room to keep it for an undo: data" in sitting.exchange()
+    assert (work / "data").read_bytes() == (sitting.root / "data").read_bytes()
+    assert (work / "a").read_text() == "new"
+
+
+def test_a_file_that_has_no_room_waits_with_its_source_and_holds_up_no_edit(work, sit, monkeypatch):
+    write(work, {"source": "1", "a": "old"})
+    sitting = sit()
+    write(sitting.root, {"made": os.urandom(MEGABYTE), "a": "new"})
+    (sitting.root / "source").unlink()
+    with monkeypatch.context() as patch:
+        with_free_space(patch, MEGABYTE)
+        assert "have not reached the user's folder" in sitting.exchange()
+    assert names(work) == {"source", "a"} and (work / "a").read_text() == "new"
+    sitting.exchange()
+    assert names(work) == {"made", "a"} and not sitting.copy.failure
+
+
+def test_a_huge_sparse_file_is_not_even_read(work, sit):
+    sitting = sit()
+    with (sitting.root / "huge").open("wb") as file:
+        file.truncate(4 * 1024**4)
+    assert "huge" in sitting.exchange()
+    (sitting.root / "huge").unlink()
+    assert sitting.exchange() == "" and names(work) == set()
+
+
+def test_a_filling_disk_is_noticed(work, sit, monkeypatch):
+    sitting = sit()
+    assert sitting.copy.disk_warning() == ""
+    with_free_space(monkeypatch, 100 * MEGABYTE)
+    assert "100 MB is left" in sitting.copy.disk_warning()
+
+
+def test_an_edit_keeps_the_files_owner_and_attributes(work, sit):
+    write(work, {"a": "old"})
+    owner = (1234, 1234) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    for path in (work, work / "a"):
+        os.chown(path, *owner)
+    os.setxattr(work / "a", "user.note", b"mine")
+    sitting = sit()
+    write(sitting.root, {"a": "new", "d/b": "new"})
+    sitting.exchange()
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in work.rglob("*")} == {owner}
+    assert os.getxattr(work / "a", "user.note") == b"mine"
+
+
+def test_files_that_run_unasked_are_told_from_the_rest(work, sit):
+    risky = [".claude/settings.json", ".envrc", ".husky/pre-commit", "web/.vscode/tasks.json"]
+    sitting = sit()
+    write(sitting.root, dict.fromkeys([*risky, "vscode.md", "src/husky.py"], "x"))
+    sitting.exchange()
+    assert run_unasked(sitting.copy.journal.changes) == risky
