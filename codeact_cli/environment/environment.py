@@ -20,7 +20,7 @@ from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.records import Action
 from codeact_cli.core.text import listed, one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.environment import cache
+from codeact_cli.environment import cache, edits
 from codeact_cli.environment.indexes import Settings, without_login
 from codeact_cli.environment.jobs import Equipment, Jobs, PreparationError, scripts
 from codeact_cli.environment.language import Language, ProjectFiles
@@ -72,6 +72,7 @@ class Environment:
         self._languages: dict[type[Language], Language] = {}
         self._work: asyncio.Task[None] | None = None
         self._handled: dict[type[Language], str] = {}  # the state that each was last tried in
+        self._settled: dict[type[Language], Language] = {}  # whose packages were decided on
         self._catching_up = asyncio.Lock()
         self._waiting = 0
         self._progress = "Preparing the environment"
@@ -107,7 +108,7 @@ class Environment:
             try:
                 if language := self._read(kind):
                     self._equipment |= language.equipment(own, sandbox)
-                    self._languages[kind] = language
+                    self._languages[kind] = self._settled[kind] = language
             except PreparationError as failure:
                 self._report(kind, [f"nothing was prepared, as {failure}"])
         sandbox.functions[""]["fetch_packages"] = self._serve_install
@@ -118,15 +119,18 @@ class Environment:
         sandbox = self._sandbox
         if sandbox.recipe.is_custom:
             self._emit(sandbox.recipe.record)
+        if left_out := listed(sandbox.recipe.left_out):
+            why = "the project names a source of its own, which pip would ignore"
+            self._emit(Notice(f"--with left out {left_out}: {why}.", "warning"))
+        # The variables of a session that goes on may need packages that are yet to come back.
+        must_wait = resumes and await in_thread(self._lacks_python_packages)
         if self._cache:
             self._work = asyncio.create_task(self._prepare(list(self._languages.values())))
         if not self._languages:
             arguments = (self.sandbox_config, sandbox.folder.root, sandbox.facts.packages)
             if lack := await in_thread(advice, *arguments):
                 self._emit(Notice(lack))
-        # The variables of a session that goes on may need packages that a prune has taken away.
-        own = self._cache if resumes and python.Python in self._languages else None
-        if own and not await in_thread(own.holds, python.Python.proof):
+        if must_wait:
             await self._wait()
 
     async def close(self) -> None:
@@ -135,6 +139,22 @@ class Environment:
             await asyncio.gather(self._work, return_exceptions=True)
         if self._cache:
             self._cache.close()
+            await in_thread(self._note_additions)
+
+    async def drop_edits(self) -> bool:
+        """After an undo, reinstall what was edited. Return whether any Python package was."""
+        if not self._work:
+            return False
+        async with self._catching_up:
+            own = self._jobs().cache
+            if not self._work.done():  # which began by dropping them, and actions wait for it
+                return False
+            edited = [each for each in self._in_use if await in_thread(edits.are_edited, own, each)]
+            if edited:
+                changed = await in_thread(self._changed)
+                self._work = asyncio.create_task(self._prepare(changed, in_mid_session=True))
+                await self._wait()
+            return python.Python in edited
 
     def briefing(self, can_install: bool) -> list[str]:
         """For the model. It holds before the work is done, as what needs that work waits."""
@@ -198,6 +218,23 @@ class Environment:
                         changed.append(now)
         return changed
 
+    @property
+    def _in_use(self) -> list[type[Language]]:
+        """Every session has a virtual environment, whatever its project declares."""
+        return [kind for kind in LANGUAGES if kind is python.Python or kind in self._languages]
+
+    def _lacks_python_packages(self) -> bool:
+        if not (own := self._cache):
+            return False
+        is_pruned = python.Python in self._languages and not own.holds(python.Python.proof)
+        return is_pruned or edits.are_edited(own, python.Python)
+
+    def _note_additions(self) -> None:
+        for kind in LANGUAGES if self._config.prepare == "auto" else ():
+            with contextlib.suppress(PreparationError, OSError):
+                if now := self._read(kind):
+                    self.permissions.note_additions(self._settled.get(kind), now)
+
     def _state_of(self, language: Language) -> str:
         return language.files.state(with_locks=False) + language.files.stamp(language.compiled)
 
@@ -238,7 +275,7 @@ class Environment:
             self._equipment,
             self._settings,
             self._on_progress,
-            self.permissions.to_install,
+            _nothing,
         )
 
     async def _prepare(self, languages: list[Language], in_mid_session: bool = False) -> None:
@@ -246,13 +283,28 @@ class Environment:
             await self._sandbox.ready()
         except CodeactError:
             return  # the first action says so
+        dropped = await self._drop_edits()
         async with self._reporting(python.Python):
             await self._make_virtual_environment()
-        for language in languages:
+        declared = filter(None, map(self._languages.get, LANGUAGES))
+        for language in [each for each in declared if each in languages or type(each) in dropped]:
             async with self._reporting(type(language)):
                 await self._prepare_language(language, in_mid_session)
             self._handled[type(language)] = await in_thread(self._state_of, language)
+        async with self._reporting(python.Python):
+            if lost := listed(await edits.reinstall(self._jobs())):
+                self._report(python.Python, [f"{lost} came from no index, so install that again"])
         in_thread(_sweep)
+
+    async def _drop_edits(self) -> list[type[Language]]:
+        """It comes before all preparing, after which an edit would pass for an installed file."""
+        dropped = []
+        for kind in self._in_use:
+            async with self._reporting(kind):
+                if await edits.drop(self._jobs().cache, kind):
+                    self._report(kind, ["installed files had been changed, so they are made anew"])
+                    dropped.append(kind)
+        return dropped
 
     @contextlib.asynccontextmanager
     async def _reporting(self, kind: type[Language]) -> AsyncIterator[None]:
@@ -267,16 +319,18 @@ class Environment:
         jobs = self._jobs()
         record = {"key": cache.digest(jobs.image, scripts())}
         if jobs.cache.recall("venv") != record or not jobs.cache.holds(python.VENV_PROOF):
-            async with jobs.cache.exclusively():
+            async with edits.installing(jobs.cache, python.Python):
                 await jobs.in_session("venv_making.make", {})
                 jobs.cache.remember("venv", record)
 
     async def _prepare_language(self, language: Language, in_mid_session: bool) -> None:
         jobs = self._jobs()
         record = Record(language, jobs)
+        if not in_mid_session:
+            await self.permissions.reconsider(language)
         if (problems := await in_thread(record.problems_if_current, language.addresses)) is None:
             jobs.allowed, language.problems = await self.permissions.to_reach(language.addresses)
-            async with jobs.cache.exclusively():
+            async with edits.installing(jobs.cache, type(language)):
                 if (problems := await in_thread(record.problems_if_current, jobs.allowed)) is None:
                     await self._carry_out(language, jobs, record, in_mid_session)
                     problems = language.problems
@@ -287,11 +341,8 @@ class Environment:
     ) -> None:
         started, known = time.monotonic(), await in_thread(record.begin)
 
-        async def permit(packages: Collection[str]) -> None:
-            """The model can edit the declarations, so what is new in them is an install."""
-            if in_mid_session:
-                await self.permissions.to_install(set(packages) - known)
-            known.update(packages)
+        async def permit(packages: Collection[str]) -> list[str]:
+            return await self.permissions.to_fetch(language, packages, known, in_mid_session)
 
         self._emit(Notice(f"Preparing {language.name} from {listed(language.files.names, 3)}."))
         self._on_progress(f"Preparing {language.name}")
@@ -301,6 +352,7 @@ class Environment:
             self._report(type(language), language.problems)
             raise
         await in_thread(record.finish, known)
+        self._settled[type(language)] = language
         self._emit(Notice(f"Prepared {language.name} in {time.monotonic() - started:.0f} s."))
 
     def _cannot_prepare(self, cause: str) -> None:
@@ -330,6 +382,7 @@ class Environment:
         try:
             await self._wait()
             await permissions.to_install(lines)
+            await in_thread(permissions.withheld(python.Python.name).release, lines)
             jobs.allowed, problems = await permissions.to_reach(
                 filter(None, map(address_in, lines))
             )
@@ -342,7 +395,13 @@ class Environment:
             refusal = f"Nothing was fetched: {failure}."
             self._emit(Notice(refusal.replace("The user can allow", "Allow"), "warning"))
             has_network = self._sandbox.backend.has_network or bool(self._sandbox.gateway.rules)
-            return {"refusal": refusal, "has_network": has_network}
+            is_private = isinstance(failure, python.PrivatePackageError)
+            return {"refusal": refusal, "has_network": has_network and not is_private}
+
+
+async def _nothing(_: Collection[str]) -> list[str]:
+    """Outside the preparing of a language, no declared package is permitted."""
+    return []
 
 
 def _sweep() -> None:

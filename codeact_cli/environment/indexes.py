@@ -100,9 +100,22 @@ class Settings:
     def npm(self) -> dict[str, str]:
         return {name: value for name, value in self._npm.items() if _OF_NPM.fullmatch(name)}
 
+    @property
+    def addresses(self) -> list[str]:
+        """Of all the indexes and registries that the user has chosen."""
+        of_npm = [value for name, value in self.npm.items() if name.endswith("registry")]
+        of_cargo = [each.get("index") for each in self.cargo["registries"].values()]
+        of_cargo += [each.get("registry") for each in self.cargo["source"].values()]
+        return [*self.python.addresses, *of_npm, *filter(None, of_cargo)]
+
     def read(self) -> object:
         """All of them at once, after which they no longer block."""
         return self.python, self.cargo, self.npm
+
+    def as_users_own(self, index: str) -> str:
+        """Return it with its login, if the user's settings for Python have it too."""
+        own = {without_login(each).rstrip("/"): each for each in self.python.addresses}
+        return own.get(index.rstrip("/"), index)
 
     def certificates(self) -> str:
         """Every authority that this machine or one of those tools has been told to trust."""

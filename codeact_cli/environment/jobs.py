@@ -19,7 +19,7 @@ from codeact_cli.config.sections import SandboxConfig, WorkspaceConfig
 from codeact_cli.core import home
 from codeact_cli.core.errors import CodeactError
 from codeact_cli.core.records import Action
-from codeact_cli.core.text import one_line
+from codeact_cli.core.text import listed, one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.environment import cache, indexes
 from codeact_cli.network import policy
@@ -113,13 +113,18 @@ class Jobs:
     equipment: Equipment  # the session's
     settings: indexes.Settings
     on_progress: Callable[[str], None]
-    # Raises PreparationError unless these packages may be fetched.
-    permit: Callable[[Collection[str]], Awaitable[None]]
+    # Returns those of the packages that may be fetched. One whose new version was refused is
+    # there in its earlier version.
+    permit: Callable[[Collection[str]], Awaitable[list[str]]]
     allowed: list[str] = field(default_factory=list)  # of the addresses that the project names
 
     @property
     def image(self) -> str:
         return self.session.backend.fingerprint or self.session.backend.image
+
+    async def permit_all(self, packages: Collection[str]) -> None:
+        if refused := sorted(set(packages) - set(await self.permit(packages))):
+            raise PreparationError(f"it cannot do without {listed(refused)}")
 
     async def fetch(
         self,

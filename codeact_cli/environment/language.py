@@ -131,6 +131,7 @@ class Language(abc.ABC):
     name: ClassVar[str]
     manifests: ClassVar[tuple[str, ...]]  # any of these marks a project's folder
     proof: ClassVar[str]  # a file in the workspace's cache, without which it is not prepared
+    installed: ClassVar[str] = ""  # matches the folders there in which its packages can be edited
     advice: ClassVar[str]  # for the model
 
     def __init__(self, files: ProjectFiles, roots: list[str]) -> None:
@@ -144,6 +145,10 @@ class Language(abc.ABC):
     def debian_packages(cls) -> tuple[str, ...]:
         """Those that give the sandbox a toolchain, if the user has none that it can borrow."""
         return ()
+
+    @abc.abstractmethod
+    def declared(self) -> list[str]:
+        """The packages that its files name, each as a line that starts with the name."""
 
     @abc.abstractmethod
     def equipment(self, cache: WorkspaceCache, sandbox: Sandbox) -> Equipment:

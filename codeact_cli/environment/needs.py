@@ -21,6 +21,8 @@ _RUNS_OTHER_CODE = re.compile(
 
 def may_need_packages(action: Action) -> bool:
     """In doubt, it does."""
+    if re.search(r"\.venv|VIRTUAL_ENV|node_modules|/opt/", action.code):
+        return True
     try:
         if action.language == "bash":
             return not _is_plain_bash(action.code)
@@ -30,7 +32,7 @@ def may_need_packages(action: Action) -> bool:
 
 
 def _is_plain_bash(code: str) -> bool:
-    if re.search(r"`|\$\(|-exec|\.venv|node_modules|/opt/", code):
+    if re.search(r"`|\$\(|-exec", code):
         return False
     code = re.sub(r"(?m)^\s*#.*|\d?>&\d", "", code)
     words = shlex.shlex(code, posix=True, punctuation_chars=_PUNCTUATION)

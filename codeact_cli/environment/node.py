@@ -5,12 +5,13 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from codeact_cli.core import home
 from codeact_cli.environment import cache
-from codeact_cli.environment.indexes import host_of
+from codeact_cli.environment.indexes import host_of, without_login
 from codeact_cli.environment.jobs import (
     INPUT,
     OUTPUT,
@@ -30,6 +31,7 @@ _KINDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDepend
 _KEPT = ("name", "version", "peerDependenciesMeta", "overrides")
 _LOCKS = ("npm-shrinkwrap.json", "package-lock.json", "yarn.lock")
 _FROM_REGISTRY = re.compile(r"(npm:(@[\w.-]+/)?[\w.-]+@?)?(?!\.)[\w\s.*^~<>=|+-]*")
+_PUBLIC_HOSTS = ("registry.npmjs.org", "registry.yarnpkg.com")
 _NAME = re.compile(r"(@[\w.~-]+/)?[\w~-][\w.~-]*")
 
 
@@ -37,6 +39,7 @@ class Node(Language):
     name = "Node"
     manifests = ("package.json",)
     proof = "node/ready"
+    installed = "node*"
     advice = (
         "node_modules is the sandbox's own, and npm has no network. "
         "To add a package, edit package.json: it is fetched before your next step."
@@ -45,14 +48,21 @@ class Node(Language):
     def __init__(self, files: ProjectFiles, roots: list[str]) -> None:
         super().__init__(files, roots)
         self._manifests: dict[str, dict[str, Any]] = {}
+        self._root_of: dict[str, str] = {}  # for each folder that has a manifest
+        self._registries = {root: _registries_in(files, root) for root in roots}
         for root in roots:
             self._read(root)
+            self._root_of = dict.fromkeys(self._manifests, root) | self._root_of
+            self.addresses += filter(None, self._registries[root].values())
         paths = [f"{root}/{name}" for root in roots for name in _LOCKS]
         self._locks = {path: text for path in paths if (text := files.text(path, is_lock=True))}
 
     @classmethod
     def debian_packages(cls) -> tuple[str, ...]:
         return () if _installed() else ("nodejs", "npm")
+
+    def declared(self) -> list[str]:
+        return _wanted_by(self._manifests.values())
 
     def equipment(self, cache: cache.WorkspaceCache, sandbox: Sandbox) -> Equipment:
         own = {at: cache.folder(f"node_modules-{_digest(at)}") for at in self._manifests}
@@ -69,10 +79,13 @@ class Node(Language):
 
     async def prepare(self, jobs: Jobs) -> None:
         manifests = {at: self._fetchable(at, jobs) for at in self._manifests}
-        wanted = [item for x in manifests.values() for kind in _KINDS for item in x[kind].items()]
-        await jobs.permit({f"{name}@{version}" for name, version in wanted})
+        permitted = await jobs.permit(_wanted_by(manifests.values()))
+        for table in (manifest[kind] for manifest in manifests.values() for kind in _KINDS):
+            _keep_only(table, permitted)
         files = {f"{at}/package.json": json.dumps(each) for at, each in manifests.items()}
         files |= {path: _without_addresses(path, text) for path, text in self._locks.items()}
+        for root, named in self._registries.items():
+            files[f"{root}/.npmrc"] = "".join(f"{key}={x}\n" for key, x in named.items() if x)
         if any(self.files.exists(f"{root}/pnpm-lock.yaml") for root in self.roots):
             self.problems.append("npm cannot read pnpm-lock.yaml, so versions may differ from it")
         tools, settings = self._toolchain(jobs.session), jobs.settings.npm
@@ -129,6 +142,9 @@ class Node(Language):
         manifest: dict[str, Any] = self._manifests[folder] | {kind: {} for kind in _KINDS}
         for kind in _KINDS:
             for name, version in self._manifests[folder][kind].items():
+                if place := self._out_of_reach(folder, name, version, jobs):
+                    self.problems.append(f"left out {name}: it comes from {without_login(place)}")
+                    continue
                 version = re.sub(r"^(workspace|catalog):.*", "*", version)
                 is_linked = _linked_folder(folder, version) in self._manifests
                 is_plain = is_linked or _FROM_REGISTRY.fullmatch(version)
@@ -137,6 +153,65 @@ class Node(Language):
                 elif not _is_archive(version):  # npm runs a git dependency's code as it fetches
                     self.problems.append(f"{name} is not from a registry, so it needs --setup")
         return manifest
+
+    def _out_of_reach(self, folder: str, name: str, version: str, jobs: Jobs) -> str | None:
+        """Return where a package comes from, if another of its name would be fetched instead."""
+        if any(manifest.get("name") == name for manifest in self._manifests.values()):
+            return None
+        if version.startswith("workspace:"):
+            return "a folder of the workspace that was not found"
+        if not (version.startswith("catalog:") or _FROM_REGISTRY.fullmatch(version)):
+            return None
+        scope = (version[4:] if version.startswith("npm:") else name).partition("/")[0]
+        named, key = self._registries[self._root_of[folder]], f"{scope}:registry"
+        registry = named.get(key, None if key in jobs.settings.npm else named.get("registry"))
+        return registry if registry and registry not in jobs.allowed else None
+
+
+def _registries_in(files: ProjectFiles, root: str) -> dict[str, str]:
+    """Those that a project names, by npm's keys. The public one is empty: the user's will do."""
+    pattern = r"""(?m)^\s*"?((?:@[\w.~-]+:)?registry)"?(?:[ \t]*=[ \t]*| +)["']?([^\s"']+)"""
+    named = dict(re.findall(pattern, files.text(f"{root}/.yarnrc")))
+    if text := files.text(f"{root}/.yarnrc.yml"):
+        named |= _registries_of_yarn(f"{root}/.yarnrc.yml", text)
+    named |= re.findall(pattern, files.text(f"{root}/.npmrc"))
+    return {key: "" if _is_public(x) else x for key, x in named.items()}
+
+
+def _registries_of_yarn(path: str, text: str) -> dict[str, str]:
+    import yaml
+
+    with reading(path):
+        try:
+            table = yaml.safe_load(text) or {}
+        except yaml.YAMLError as error:
+            raise ValueError(error) from None
+        scopes = {f"@{name}:": each for name, each in table.get("npmScopes", {}).items()}
+        servers = {
+            key: each.get("npmRegistryServer") for key, each in {"": table, **scopes}.items()
+        }
+        lines = [f"{key}registry={server}" for key, server in servers.items() if server]
+        return dict(line.split("=", 1) for line in lines if not re.search(r"\s", line))
+
+
+def _is_public(registry: str) -> bool:
+    rule = host_of(registry)
+    return bool(rule and rule.pattern in _PUBLIC_HOSTS)
+
+
+def _wanted_by(manifests: Iterable[dict[str, Any]]) -> list[str]:
+    tables = [manifest[kind] for manifest in manifests for kind in _KINDS]
+    return [f"{name}@{version}" for table in tables for name, version in table.items()]
+
+
+def _keep_only(table: dict[str, str], permitted: list[str]) -> None:
+    """A version that was refused gives way to the permitted one, if there is any."""
+    for name, version in list(table.items()):
+        if f"{name}@{version}" not in permitted:
+            del table[name]
+            for line in permitted:
+                if line.startswith(f"{name}@"):
+                    table[name] = line.removeprefix(f"{name}@")
 
 
 def _digest(folder: str) -> str:

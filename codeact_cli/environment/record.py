@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from codeact_cli.environment.cache import digest
 from codeact_cli.environment.jobs import Jobs, scripts
 from codeact_cli.environment.language import Language
+from codeact_cli.environment.withheld import Withheld
 
 
 class Record:
@@ -25,18 +26,18 @@ class Record:
         problems: list[str] = record["problems"]
         return None if problems and record["circumstances"] != self._circumstances() else problems
 
-    def begin(self) -> set[str]:
+    def begin(self) -> list[str]:
         """Until it finishes, it counts as not prepared. Return the packages allowed so far."""
         self._jobs.settings.read()
         known = self._jobs.cache.recall(self._language.name).get("known", [])
         record = {"known": known, "compiled": self._language.compiled}
         self._jobs.cache.remember(self._language.name, record)
-        return set(known)
+        return list(known)
 
-    def finish(self, known: set[str]) -> None:
+    def finish(self, known: list[str]) -> None:
         record = {
             "key": self._key(self._jobs.allowed),
-            "known": sorted(known),
+            "known": known,
             "compiled": self._language.compiled,
             "problems": self._language.problems,
             "circumstances": self._circumstances(),
@@ -52,4 +53,5 @@ class Record:
     def _circumstances(self) -> str:
         """What was left out is tried again on another day, or with other settings."""
         hosts = sorted(map(str, self._jobs.session.gateway.rules))
-        return digest(datetime.date.today(), self._jobs.settings.read(), hosts)
+        withheld = Withheld(self._jobs.session.folder.root, self._language.name).names()
+        return digest(datetime.date.today(), self._jobs.settings.read(), hosts, sorted(withheld))

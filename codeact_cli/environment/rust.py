@@ -56,6 +56,8 @@ class Rust(Language):
         self._locks = {root: files.text(f"{root}/Cargo.lock", is_lock=True) for root in roots}
         for lock in self._locks.values():
             self.addresses += re.findall(r'(?m)^source = "git\+([^"?#]+)', lock)
+        self._replacement_name, self._replacement = _replacement_in(files, roots[0])
+        self.addresses += filter(None, [self._replacement])
         pinned = files.text("rust-toolchain.toml") or files.text("rust-toolchain")
         channel = re.search(r"""channel\s*=\s*["']([\w.-]+)|\A([\w.-]+)\s*\Z""", pinned)
         self._channel = channel and (channel[1] or channel[2])
@@ -63,6 +65,9 @@ class Rust(Language):
     @classmethod
     def debian_packages(cls) -> tuple[str, ...]:
         return () if _installed(None) else ("cargo", "rustfmt", "rust-clippy")
+
+    def declared(self) -> list[str]:
+        return sorted(self._wanted)
 
     def equipment(self, cache: cache.WorkspaceCache, sandbox: Sandbox) -> Equipment:
         variables = {"CARGO_HOME": f"{_OWN}/home", "CARGO_TARGET_DIR": f"{_OWN}/target"}
@@ -76,10 +81,12 @@ class Rust(Language):
             raise PreparationError(f"cargo cannot do without {without_login(refused[0])}")
         if self._channel and not _installed(self._channel):
             self.problems.append(f"rustup has no toolchain {self._channel}, so another is used")
-        await jobs.permit(self._wanted)
+        await jobs.permit_all(self._wanted)
         files = {f"{at}/Cargo.toml": tomli_w.dumps(each) for at, each in self._manifests.items()}
         files |= {f"{root}/Cargo.lock": lock for root, lock in self._locks.items() if lock}
         settings, tools = jobs.settings.cargo, self._toolchain(jobs.session)
+        if self._replacement:
+            settings = _replacing(settings, self._replacement)
         places = [v for kind in settings.values() for each in kind.values() for v in each.values()]
         job = {"files": files, "roots": self.roots, "config": tomli_w.dumps(settings)}
 
@@ -94,7 +101,11 @@ class Rust(Language):
         await in_thread(cache.link_tree, crates.files, jobs.cache.folder("downloads") / "crates")
         # Building the tests is worth it only where they are likely to be run.
         roots = [root for root in self.roots if not self.files.exists("pyproject.toml")]
-        config = tomli_w.dumps(_offline_config(crates.result, settings))
+        offline = _offline_config(crates.result, settings)
+        if self._replacement:  # the project's own settings come before these, and lead there
+            source = {"registry": without_login(self._replacement), "replace-with": "codeact"}
+            offline["source"][self._replacement_name] = source
+        config = tomli_w.dumps(offline)
         await jobs.build("cargo_steps.set_up", {"config": config, "roots": roots}, Equipment())
 
     def _toolchain(self, sandbox: Sandbox) -> Equipment:
@@ -140,6 +151,26 @@ def _dependencies(manifest: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     tables = [owner.get(kind, {}) for owner in owners for kind in _KINDS]
     for table in (*tables, *manifest.get("patch", {}).values(), manifest.get("replace", {})):
         yield from table.items()
+
+
+def _replacement_in(files: ProjectFiles, root: str) -> tuple[str, str]:
+    """The name and index of the registry that the project puts in place of the public one."""
+    path = f"{root}/.cargo/config.toml"
+    with reading(path):
+        config = files.table(path) or files.table(f"{root}/.cargo/config")
+        sources, name = config.get("source", {}), "crates-io"
+        for _ in sources:
+            name = sources.get(name, {}).get("replace-with", name)
+        index = config.get("registries", {}).get(name, {}).get("index")
+        found = sources.get(name, {}).get("registry", index)
+        return name, str(found) if found and name != "crates-io" else ""
+
+
+def _replacing(settings: dict[str, Any], index: str) -> dict[str, Any]:
+    """Cargo takes a registry under one name only, and the user's own has its token."""
+    names = [name for name, each in settings["registries"].items() if each.get("index") == index]
+    sources = {} if names else {"of-project": {"registry": index}}
+    return settings | {"source": {"crates-io": {"replace-with": [*names, *sources][0]}, **sources}}
 
 
 def _offline_config(printed: str, settings: dict[str, Any]) -> dict[str, Any]:

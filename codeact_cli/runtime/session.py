@@ -249,12 +249,15 @@ class Session:
         async with self._exclusively(may_stop=False):
             await self._needed_recorder().undo()
             await self._put_inputs_back()
+            await self._put_packages_back()
 
     async def rewind(self, number: int, part: events.Part = "all") -> None:
         """Go back to before that turn, counted from 1."""
         async with self._exclusively(may_stop=False):
             await self._needed_recorder().rewind(number, part)
             await self._put_inputs_back()
+            if part != "conversation":
+                await self._put_packages_back()
 
     async def redo(self) -> None:
         async with self._exclusively(may_stop=False):
@@ -324,6 +327,13 @@ class Session:
     async def _put_inputs_back(self) -> None:
         if self.stored.log.exists():
             await self._attacher.resume(self.stored.standing_events(), self._emit)
+
+    async def _put_packages_back(self) -> None:
+        if await self._resources.environment.drop_edits():
+            recovered = await self._interpreter.restart()
+            text = f"Python was restarted, as it may have loaded an edited package. {recovered}"
+            self._emit(events.Notice(text))
+            self._emit(events.Told(text))
 
     def _follow(self, event: events.Event) -> None:
         self._conversation.apply(event)

@@ -171,6 +171,11 @@ class Interpreter:
         """End the interpreter in the sandbox. Its next action starts a fresh one."""
         await self.sandbox.discard(self.name)
 
+    async def restart(self) -> str:
+        """Start afresh from what was last saved, with no module loaded. Return how it went."""
+        await self.discard()
+        return (await self.recover(True) if self.recover else "") or _NOTHING_SAVED
+
     def _timeout_for(self, code: str) -> float:
         asked = _ASKS_FOR_TIME.match(code)
         return min(float(asked[1]), self._config.longest_timeout) if asked else self._config.timeout

@@ -6,7 +6,7 @@ import hashlib
 import os
 import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,12 @@ from codeact_cli.core.text import listed
 from codeact_cli.guest.environment import KEPT
 from codeact_cli.workspace.copying import copy_tree
 from codeact_cli.workspace.folder import Folder
-from codeact_cli.workspace.requirements import PROJECT_FILES, package_name, read_requirements
+from codeact_cli.workspace.requirements import (
+    PROJECT_FILES,
+    Requirements,
+    package_name,
+    read_requirements,
+)
 
 # What a build takes from the host's environment, so that it finds packages as the host does.
 BUILD_VARIABLES = (
@@ -92,12 +97,14 @@ BROWSER = Layer(
 class Recipe:
     def __init__(self, config: SandboxConfig, folder: Folder) -> None:
         self._folder = folder
-        self._lines: list[str] = []
+        self._wanted = Requirements()
         self._archives: list[Path] = []
         for wanted in config.with_:
             self._add(wanted, folder.root)
+        lines, constraints = self._wanted.lines, self._wanted.constraints
+        self.left_out = self._wanted.elsewhere  # of what --with names
         built = config.built or Equipped()
-        names = [*map(package_name, self._lines), *built.packages]
+        names = [*map(package_name, lines), *built.packages]
         names += [package_name(path.name.partition("-")[0]) for path in self._archives]
         self.packages = list(dict.fromkeys(filter(None, names)))
         self.is_users_own = bool(config.image or config.setup)  # and so may have toolchains
@@ -109,8 +116,8 @@ class Recipe:
             layers.append(Layer(f"install {toolchains}", _APT.format(toolchains), is_optional=True))
         if config.project_packages and not built.layers:  # which then hold them already
             layers.append(_project_layer(config.project_packages, config.pins))
-        if self._lines or self._archives:
-            layers.append(pip_layer(self._lines, self._archives))
+        if lines or self._archives:
+            layers.append(pip_layer(lines, self._archives, constraints))
         if config.setup and config.setup != built.setup:
             layers.append(self._setup_layer(config.setup))
         self.layers = list({layer.fingerprint: layer for layer in layers}.values())
@@ -123,9 +130,9 @@ class Recipe:
         if path and wanted.endswith((".whl", ".tar.gz")):
             self._archives.append(path)
         elif wanted.endswith((".txt", ".in", ".toml", ".lock", ".whl")) and "://" not in wanted:
-            self._lines += read_requirements(path or candidates[0], workspace)
+            self._wanted.read(path or candidates[0], workspace)
         elif package_name(wanted) or "://" in wanted:
-            self._lines.append(wanted)
+            self._wanted.lines.append(wanted)
         else:
             raise UsageError(
                 f"--with takes a package, requirements.txt or pyproject.toml: not {wanted}."
@@ -142,17 +149,19 @@ class Recipe:
         return Layer("run --setup", script, lambda to: copy_tree(self._folder, to), digest.digest())
 
 
-def pip_layer(lines: list[str], archives: list[Path]) -> Layer:
+def pip_layer(lines: list[str], archives: list[Path], constraints: Sequence[str] = ()) -> Layer:
+    limits = "\n".join(constraints).encode()
+    lines = ["-c .constraints", *lines] if limits else lines
     listing = "\n".join([*lines, *(f"./{archive.name}" for archive in archives), ""]).encode()
 
     def fill(folder: Path) -> None:
         (folder / ".requirements").write_bytes(listing)
+        (folder / ".constraints").write_bytes(limits)
         for archive in archives:
             shutil.copy(archive, folder)
 
-    return Layer(
-        "install the packages", _PIP, fill, listing + b"".join(map(Path.read_bytes, archives))
-    )
+    inputs = b"".join([listing, limits, *map(Path.read_bytes, archives)])
+    return Layer("install the packages", _PIP, fill, inputs)
 
 
 def _project_layer(packages: tuple[str, ...], pins: tuple[str, ...]) -> Layer:

@@ -138,7 +138,7 @@ class _Handler(BaseHTTPRequestHandler):
         registry = self.server
         registry.seen.append(self.path)
         registry.is_answering.wait()
-        body = registry.pages.get(self.path, b"")
+        body = registry.pages.get(self.path.replace("%2f", "/"), b"")
         status = 200 if body else 404
         expected = registry.login and f"Basic {base64.b64encode(registry.login.encode()).decode()}"
         if expected and self.headers["Authorization"] != expected:

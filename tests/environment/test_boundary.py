@@ -54,11 +54,10 @@ def test_addresses_in_the_workspace_need_the_users_yes(project, registry, elsewh
     registry.add_wheel("plum")
     elsewhere.add_wheel("fig")
     elsewhere.add_source("sloe")
-    lines = [f"--extra-index-url {elsewhere.url}/simple", "plum", "fig"]
+    lines = ["plum", f"fig @ {elsewhere.url}/files/fig-1.0-py3-none-any.whl"]
     lines += [f"sloe @ {elsewhere.url}/files/sloe-1.0.tar.gz"]
     project.write({
         "requirements.txt": "\n".join(lines),
-        "uv.toml": f'index-url = "{elsewhere.url}/simple"',
         "pip.conf": f"[global]\nindex-url = {elsewhere.url}/simple",
     })  # fmt: skip
     assert project.launch("plum") == ["plum 1.0"]

@@ -4,7 +4,9 @@ import shutil
 
 import pytest
 
+from codeact_cli.workspace.requirements import Requirements
 from tests.environment.registry import wheel
+from tests.environment.test_reading import POETRY
 from tests.scripted import py
 
 WHEEL = "plum-1.0-py3-none-any.whl"
@@ -49,3 +51,23 @@ def test_the_venv_of_setup_is_active_and_continue_never_runs_setup_again(buildin
     building.write({"yarn.lock": "edited by the model"})
     assert building.launch("plum", flags=["-c"]) == ["plum 1.0"]
     assert "once" not in building.notices
+
+
+def test_with_keeps_the_constraints_of_a_file(building, registry):
+    for version in ("1.0", "2.0"):
+        registry.add_wheel("quince", version)
+    registry.add_wheel("plum", needs=["quince"])
+    building.write({"more.txt": "-c limits.txt\nplum", "limits.txt": "quince<2\nunused==1"})
+    build(building, "--with", "more.txt")
+    assert building.launch("quince", flags=["--with", "more.txt"]) == ["quince 1.0"]
+
+
+def test_with_keeps_the_limits_of_a_project_and_leaves_out_what_is_private(tmp_path):
+    (path := tmp_path / "pyproject.toml").write_text(f"""
+        project = {{ name = "app", dependencies = ["own"], optional-dependencies.x = ["g<2"] }}
+        dependency-groups = {{ dev = ["app[x]", {{ include-group = "lint" }}], lint = ["h==1"] }}
+        tool.uv = {{ constraint-dependencies = ["i<3"], sources.own.index = "mine" }}
+        {POETRY}""")
+    (found := Requirements()).read(path, tmp_path)
+    assert {"a>=1.2,<2", "d>=0.0.4,<0.0.5", "g<2", "h==1"} <= set(found.lines) - {"own"}
+    assert (found.constraints, found.elsewhere) == (["i<3"], ["own"])

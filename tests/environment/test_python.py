@@ -159,6 +159,19 @@ def test_with_nobody_to_ask_nothing_is_installed_and_the_flag_is_named(project, 
     assert registry.seen == []
 
 
+def test_what_was_not_allowed_is_not_fetched_by_a_later_launch(project, registry):
+    for name in ("plum", "pear", "fig", "sloe"):
+        registry.add_wheel(name)
+    project.write({"requirements.txt": "plum\n"})
+    project.launch("plum; echo pear >> requirements.txt", "pear", "echo fig >> requirements.txt")
+    project.write({"requirements-dev.txt": "sloe"})  # the user's own
+    for flags in (["-c"], ["--read-only"]):
+        assert project.launch("plum; sloe", flags=flags) == ["plum 1.0\nsloe 1.0"]
+        assert "installing fig, pear was not allowed" in project.notices.replace(" and", ",")
+    assert [path for path in registry.seen if "pear" in path or "fig" in path] == []
+    assert project.launch("pear; fig", flags=["--installs", "allow"]) == ["pear 1.0\nfig 1.0"]
+
+
 def test_a_changed_declaration_is_fetched_before_the_next_step(project, registry):
     registry.add_wheel("plum")
     flags = ["--installs", "allow"]

@@ -85,7 +85,6 @@ def test_npm_follows_the_lock_and_runs_install_scripts_offline(
         "packages/own/package.json": '{"name": "own", "version": "1.0.0"}',
         "packages/own/index.js": "module.exports = 'own'",
         "test.js": "console.log(...['plum', 'sloe', 'own'].map(require))",
-        ".npmrc": f"registry={elsewhere.url}/npm/",
     })  # fmt: skip
     before = on_each.files()
     assert on_each.launch("npm test -s") == ["plum 1.0.0 built own"]

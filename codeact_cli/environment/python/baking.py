@@ -25,18 +25,22 @@ class Baking:
         """Blocks. Raises PreparationError if nothing can be done."""
         with reading("pyproject.toml"):
             declared = Declarations(files, roots := files.roots(MANIFESTS))
+        pins = [*declared.constraints, *declared.locked()]
+        names_another = declared.origins.indexes or declared.pages or declared.no_index
         # There, anybody may have published a package under the name of a private one.
-        if settings.python.addresses or settings.python.no_index or declared.indexes:
+        if settings.python.addresses or settings.python.no_index or names_another:
             raise PreparationError(
                 "the service would use the public index, and you or the project name another. "
                 "Name what is public with --with"
             )
-        self.problems = [f"{name} is not a package in an index" for name in declared.sources]
+        names = set(map(package_name, declared.requirements))
+        elsewhere = sorted(names.intersection(declared.origins.tied(names)) - declared.names)
+        self.problems = [f"{name} is not a package in an index" for name in elsewhere]
         self.problems += [f"{without_login(x)} is outside the workspace" for x in declared.outside]
-        local = {*declared.names, *declared.sources}
+        local = {*declared.names, *elsewhere}
         wanted = [line for line in declared.requirements if package_name(line) not in local]
         self._packages = tuple(only_plain(wanted, self.problems))
-        self._pins = tuple(only_plain([*declared.constraints, *declared.locked()]))
+        self._pins = tuple(only_plain(pins))
         folders = [
             os.path.normpath(f"{WORKSPACE}/{folder}/{inner}")
             for folder in dict.fromkeys([*roots, *declared.projects])

@@ -10,7 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from codeact_cli.environment.language import ProjectFiles, inside, reading
-from codeact_cli.workspace.requirements import package_name
+from codeact_cli.environment.python.origins import Origins
+from codeact_cli.workspace.requirements import (
+    of_groups_named,
+    of_poetry,
+    package_name,
+    poetry_specifier,
+    source_address,
+)
 
 # The groups and extras that are installed. Of two that conflict, the earlier wins.
 FOR_TESTS = ("test", "tests", "testing", "dev", "develop", "development")
@@ -31,6 +38,7 @@ _PLUGINS = {
     "pytest-xdist": r"""addopts.*[\s"'](-n|--numprocesses)\b""",
 }
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[ =]*(.*)")
+_LOCKED_INDEX = re.compile(r"""(?:registry|\nindex|"legacy"\s+url) ?= ?["'](http[^"']+)""")
 _WITH_EXTRAS = re.compile(r"(.*?)(?:\[([\w, .-]*)\])?")
 
 
@@ -51,11 +59,12 @@ class Declarations:
         self.requirements: list[str] = []
         self.constraints: list[str] = []
         self.overrides: list[str] = []
-        self.indexes: list[str] = []
+        self.origins = Origins()
+        self.no_index = False
         self.pages: list[str] = []  # of links to packages
         self.wheels: list[str] = []  # in the workspace
         self.projects: dict[str, LocalProject] = {}
-        self.names: set[str] = set()  # of those projects
+        self.names = self.origins.own  # of those projects
         self.sources: dict[str, str] = {}  # the address of a package that is in no index
         self.python = ""  # a specifier
         self.outside: list[str] = []  # paths that cannot be followed
@@ -64,14 +73,20 @@ class Declarations:
             self._read_root(root)
         paths = [f"{root}/{name}" for root in roots for name in _LOCKS]
         self._locks = {path: text for path in paths if (text := files.text(path, is_lock=True))}
+        for path, text in self._locks.items():
+            with reading(path):
+                for address in dict.fromkeys(map("".join, _LOCKED_INDEX.findall(text))):
+                    self.origins.add_index(address, is_general=False)
 
     def locked(self) -> Iterator[str]:
+        """The locked versions. On the way, `origins` learns where each package is from."""
         for path, text in self._locks.items():
             with reading(path):
                 lock = tomllib.loads(text)
                 packages = lock.get("package") or lock.get("packages") or []
                 names = [package["name"] for package in packages]
                 for package in packages:
+                    self.origins.read_locked(os.path.basename(path), package)
                     forks = " or ".join(f"({x})" for x in package.get("resolution-markers", []))
                     marker = forks or package.get("marker") or package.get("markers")
                     pin = f"{package['name']}=={package.get('version')}"
@@ -95,9 +110,12 @@ class Declarations:
         for path in (p for each in _REQUIREMENTS for p in self._files.matching(f"{root}/{each}")):
             self._read_requirements(path, self.requirements)
         pipfile = self._files.table(f"{root}/Pipfile")
+        with reading(f"{root}/uv.toml"):
+            self.origins.read_uv(self._files.table(f"{root}/uv.toml"))
         with reading(f"{root}/Pipfile"):
+            self.origins.read_pipfile(pipfile)
             for kind in ("packages", "dev-packages"):
-                for line in _of_poetry(pipfile.get(kind, {})):
+                for line in of_poetry(pipfile.get(kind, {})):
                     self._add(root, line)
         for line in tox.get("testenv", "deps", fallback="").splitlines():
             self._read_line(root, line.replace("{toxinidir}", "."), self.requirements, of_tox=True)
@@ -126,25 +144,25 @@ class Declarations:
             own_name = package_name(project.get("name") or poetry.get("name") or "")
             self.names.update([own_name] if own_name else [])
             self._read_python(project, poetry, script + config)
-            self._read_tools(folder, uv, poetry)
+            self.origins.read_uv(uv)
+            self.origins.read_poetry(poetry)
+            self.origins.read_pdm(tools.get("pdm", {}))
+            self._read_uv(folder, uv)
             for line in (
                 *_of_project(project, extras),
-                *_of_poetry(poetry.get("dependencies", {})),
+                *of_poetry(poetry.get("dependencies", {})),
             ):
                 self._add(folder, line)
 
     def _read_python(self, project: dict[str, Any], poetry: dict[str, Any], setup: str) -> None:
         in_setup = re.search(r"""python_requires\s*=\s*["']?([<>=!~][<>=!~\d.*, ]+)""", setup)
-        of_poetry = _specifier(poetry.get("dependencies", {}).get("python", ""))
-        asked = project.get("requires-python") or of_poetry or (in_setup[1] if in_setup else "")
+        given_range = poetry_specifier(poetry.get("dependencies", {}).get("python", ""))
+        asked = project.get("requires-python") or given_range or (in_setup[1] if in_setup else "")
         self.python = self.python or str(asked)
 
-    def _read_tools(self, folder: str, uv: dict[str, Any], poetry: dict[str, Any]) -> None:
+    def _read_uv(self, folder: str, uv: dict[str, Any]) -> None:
         self.constraints += map(str, uv.get("constraint-dependencies", []))
         self.overrides += map(str, uv.get("override-dependencies", []))
-        listed = [each.get("url") for each in (*uv.get("index", []), *poetry.get("source", []))]
-        listed += [uv.get("index-url"), *uv.get("extra-index-url", [])]
-        self.indexes += map(str, filter(None, listed))
         for pattern in uv.get("workspace", {}).get("members", []):
             for path in self._files.matching(f"{inside(folder, pattern)}/pyproject.toml"):
                 self._read_project(os.path.dirname(path) or ".", set(FOR_TESTS))
@@ -152,7 +170,7 @@ class Declarations:
             source = source[0] if isinstance(source, list) else source
             if "path" in source:
                 self._add_path(folder, source["path"])
-            elif address := _address(source):
+            elif address := source_address(source):
                 self.sources[package_name(name)] = address
 
     def _read_undeclared(self, root: str) -> None:
@@ -185,9 +203,12 @@ class Declarations:
                     path, self.constraints if flag in "-c --constraint" else into
                 )
         elif flag in ("-i", "--index-url", "--extra-index-url"):
-            self.indexes.append(value)
+            self.origins.add_index(value, is_default=flag != "--extra-index-url")
+        elif flag == "--no-index":
+            self.no_index = True
         elif flag in ("-f", "--find-links") and "://" in value:
             self.pages.append(value)
+            self.origins.general.append(value)
         elif flag in ("-f", "--find-links"):
             found = self._files.matching(f"{self._inside(folder, value)}/*.whl")
             self.wheels += [path for path in found if self._files.data(path, is_lock=True)]
@@ -197,6 +218,8 @@ class Declarations:
             self._add(".", value)  # pip takes a path from where it runs, not from the file
 
     def _add(self, folder: str, line: str) -> None:
+        if named := re.match(r"(?:-e )?([\w.-]+)(?:\[.*?\])?\s*@\s*(\S+)", line):
+            self.origins.add_place(named[1], named[2])
         local = re.fullmatch(r"(?:-e )?(?:[\w.-]+\s*@\s*)?(?:file:|(?=[./]))([^;#]*).*", line)
         if local or re.fullmatch(r"[\w./+-]+\.whl|[\w-]+/[\w./-]*", line):
             self._add_path(folder, local[1].strip() if local else line)
@@ -211,6 +234,7 @@ class Declarations:
             self._read_project(path, set(re.findall(r"[\w.-]+", parts[2] or "")))
         elif self._files.data(path, is_lock=True):
             self.wheels.append(path)
+            self.origins.add_place(os.path.basename(path).partition("-")[0], path)
             self.requirements.append("==".join(os.path.basename(path).split("-")[:2]))
 
     def _inside(self, folder: str, path: str) -> str | None:
@@ -255,60 +279,12 @@ def _for_development(table: dict[str, Any], wanted: list[str]) -> Iterator[str]:
     for_tox = tox.get("env_run_base", {})
     names = list(wanted)
     names += groups if (default := uv.get("default-groups", [])) == "all" else default
-    seen = set()
-    while names:
-        if isinstance(name := names.pop(0), str) and name not in seen:
-            seen.add(name)
-            yield from (each for each in groups.get(name, []) if isinstance(each, str))
-            names[:0] = [x["include-group"] for x in groups.get(name, []) if isinstance(x, dict)]
+    yield from of_groups_named(table, names)
     for name in FOR_TESTS:
-        yield from _of_poetry(poetry.get("group", {}).get(name, {}).get("dependencies", {}))
+        yield from of_poetry(poetry.get("group", {}).get(name, {}).get("dependencies", {}))
         yield from tools.get("pdm", {}).get("dev-dependencies", {}).get(name, [])
-    yield from _of_poetry(poetry.get("dev-dependencies", {}))
+    yield from of_poetry(poetry.get("dev-dependencies", {}))
     yield from uv.get("dev-dependencies", [])
     yield from (x for x in for_tox.get("deps", []) if isinstance(x, str) and x[:1].isalpha())
     for of_hatch in _of_hatch(tools):
         yield from (*of_hatch.get("dependencies", []), *of_hatch.get("extra-dependencies", []))
-
-
-def _of_poetry(table: dict[str, Any]) -> Iterator[str]:
-    """Pipfile has the same form."""
-    for name, given in table.items():
-        for wanted in given if isinstance(given, list) else [given]:
-            wanted = wanted if isinstance(wanted, dict) else {"version": wanted}
-            if name == "python" or wanted.get("optional"):
-                continue
-            extras = f"[{','.join(wanted['extras'])}]" if wanted.get("extras") else ""
-            bounds = re.findall(r"([<>=!~]+)([\d.*]+)", _specifier(wanted.get("python", "")))
-            markers = [f"python_full_version {sign} '{version}'" for sign, version in bounds]
-            markers += [f"({wanted['markers']})"] if wanted.get("markers") else []
-            marker = f" ; {' and '.join(markers)}" if markers else ""
-            if "path" in wanted:
-                yield f"file:{wanted['path']}{extras}"
-            elif address := _address(wanted):
-                yield f"{name}{extras} @ {address}{marker}"
-            else:
-                yield f"{name}{extras}{_specifier(wanted.get('version', ''))}{marker}"
-
-
-def _specifier(of_poetry: str) -> str:
-    """Of several ranges, the last, since a specifier cannot say `or`."""
-    parts = []
-    for sign, version in re.findall(r"([<>=!~^]*)\s*(\d[\w.*+!]*)", of_poetry.rpartition("|")[2]):
-        numbers = [int(number) for number in re.findall(r"(?:^|\.)(\d+)", version)]
-        if sign in ("^", "~"):
-            leading_zeros = next((i for i, number in enumerate(numbers) if number), len(numbers))
-            kept = min(leading_zeros if sign == "^" else 1, len(numbers) - 1)
-            ceiling = ".".join(map(str, [*numbers[:kept], numbers[kept] + 1]))
-            parts += [f">={version}", f"<{ceiling}"]
-        else:
-            parts.append(f"{sign if sign.strip('=') else '=='}{version}")
-    return ",".join(parts)
-
-
-def _address(source: dict[str, Any]) -> str | None:
-    if "git" not in source:
-        return source.get("url") and str(source["url"])
-    revision = next((source[key] for key in ("rev", "tag", "branch", "ref") if key in source), "")
-    folder = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-    return f"git+{source['git'].removeprefix('git+')}{f'@{revision}' if revision else ''}{folder}"

@@ -1,6 +1,7 @@
 """Prepares a Python project, and fetches what is installed later."""
 
 import datetime
+import functools
 import os
 import re
 import sys
@@ -27,11 +28,16 @@ from codeact_cli.environment.python.versions import Wish
 from codeact_cli.environment.python.wheels import Order, Wheelhouse, address_in, only_plain
 from codeact_cli.sandbox.connection import Facts
 from codeact_cli.sandbox.sandbox import Sandbox
-from codeact_cli.workspace.requirements import package_name
+from codeact_cli.workspace.folder import Folder, walk
+from codeact_cli.workspace.requirements import extras_in, package_name
 
 VENV = f"{TOP}/python/venv"
 VENV_PROOF = "python/venv/pyvenv.cfg"
 _BUILD_ROUNDS = 4
+
+
+class PrivatePackageError(PreparationError):
+    """What is missing must not be looked for in the public index either."""
 
 
 def virtual_environment(cache: WorkspaceCache) -> Equipment:
@@ -55,6 +61,7 @@ class Python(Language):
     name = "Python"
     manifests = MANIFESTS
     proof = "python/venv/ready"
+    installed = "python"
     advice = (
         "The project and its test and dev dependencies are in the active virtual environment. "
         "Edits are live, and extensions are rebuilt for you. Run pytest and other commands "
@@ -67,12 +74,22 @@ class Python(Language):
             declared = self._declared = Declarations(files, roots)
             direct = filter(None, map(address_in, declared.requirements))
             self.addresses += [
-                *declared.indexes,
+                *declared.origins.indexes,
                 *declared.pages,
                 *declared.sources.values(),
                 *direct,
             ]
         self.wish = Wish(files.text(f"{roots[0]}/.python-version"), declared.python)
+
+    def declared(self) -> list[str]:
+        projects = self._declared.projects.values()
+        for_builds = [line for project in projects for line in project.build_requirements]
+        return [*self._declared.requirements, *for_builds]
+
+    @functools.cached_property
+    def _pins(self) -> list[str]:
+        """Reading it parses the locks, which blocks."""
+        return only_plain([*self._declared.constraints, *self._declared.locked()])
 
     def equipment(self, cache: WorkspaceCache, sandbox: Sandbox) -> Equipment:
         facts = Facts.recall(sandbox.backend.fingerprint)
@@ -85,6 +102,7 @@ class Python(Language):
         declared = self._declared
         self.problems += [f"{without_login(x)} is outside the workspace" for x in declared.outside]
         house = await self.wheelhouse(jobs)
+        house.no_index = declared.no_index
         await jobs.in_session("venv_making.make", {"python": house.python})
         lines = list(declared.requirements)
         built: dict[str, dict[str, Any]] = {}
@@ -98,33 +116,33 @@ class Python(Language):
                 self.problems.append(f"{what} did not build, so it is only on sys.path: {failure}")
         for line in lines:  # grows, where a line such as `itself[docs]` stands for more
             if found := built.get(package_name(line), {}):
-                lines += [x for x in _needed_by(found, _extras(line)) if x not in lines]
+                lines += [x for x in _needed_by(found, extras_in(line)) if x not in lines]
 
         # What --with put in the image shows through, and so wins.
         excluded = sorted({*declared.names, *built, *jobs.session.recipe.packages})
         lines = [line for line in lines if package_name(line) not in excluded]
         lines += ["pip", "pytest"] if house.python else []  # the image's are for another version
         requirements = only_plain(await self._by_name(house, lines), self.problems)
-        await jobs.permit(requirements)
+        requirements = await jobs.permit(requirements)
         pinned = {package_name(name.partition("-")[0]) for name in house.given}
-        locked = await in_thread(lambda: only_plain([*declared.constraints, *declared.locked()]))
-        locked = [line for line in locked if package_name(line) not in pinned]
+        locked = [line for line in self._pins if package_name(line) not in pinned]
         got = await house.stock(
             Order(requirements, locked, only_plain(declared.overrides), excluded)
         )
         self.problems += got.problems
-        job = {"pins": got.pins, "removed": jobs.session.recipe.packages, "roots": self.roots}
+        # An earlier preparation may have installed another package under one of these names.
+        tied = declared.origins.tied(map(package_name, requirements))
+        removed = [*jobs.session.recipe.packages, *(x for x in tied if x not in excluded)]
+        job = {"pins": got.pins, "removed": removed, "roots": self.roots}
         await jobs.build(
             "wheel_building.install", job, await house.with_uv() if got.pins else Equipment()
         )
 
     async def wheelhouse(self, jobs: Jobs) -> Wheelhouse:
         declared, own = self._declared, jobs.session.facts.python
-        house = Wheelhouse(
-            jobs,
-            indexes=[each for each in declared.indexes if each in jobs.allowed],
-            pages=[each for each in declared.pages if each in jobs.allowed],
-        )
+        await in_thread(lambda: self._pins)
+        pages = [each for each in declared.pages if each in jobs.allowed]
+        house = Wheelhouse(jobs, origins=declared.origins, pages=pages)
         wheels = await in_thread(
             lambda: {p: self.files.data(p, is_lock=True) for p in declared.wheels}
         )
@@ -148,7 +166,7 @@ class Python(Language):
                 f"edits count only after `pip install {folder}`, as Meson builds it"
             )
         for _ in range(_BUILD_ROUNDS):
-            await house.jobs.permit(needs)
+            await house.jobs.permit_all(needs)
             if (got := await house.stock(Order(needs))).missing:
                 raise PreparationError(got.problems[-1])
             found = await house.jobs.build("wheel_building.project", job, await house.with_uv())
@@ -164,11 +182,11 @@ class Python(Language):
         named = []
         for line in dict.fromkeys(lines):
             if source := self._declared.sources.get(package_name(line)):
-                line = f"{package_name(line)}[{','.join(_extras(line))}] @ {source}"
+                line = f"{package_name(line)}[{','.join(extras_in(line))}] @ {source}"
             address = address_in(line)
             if address in house.jobs.allowed:
                 try:
-                    await house.jobs.permit([without_login(line)])
+                    await house.jobs.permit_all([without_login(line)])
                     named.append(await house.by_name(line))
                 except PreparationError as failure:
                     self.problems.append(f"{without_login(line)} is missing: {failure}")
@@ -191,14 +209,35 @@ async def fetch_for_install(
     named = [renamed.get(line, line) for line in lines]
     problems: list[str] = []
     order = Order(only_plain(named, problems), edition=str(datetime.date.today()))
-    if problems or (got := await house.stock(order)).missing:
-        raise PreparationError("; ".join(problems or got.problems))
+    if problems:
+        raise PreparationError("; ".join(problems))
+    if (got := await house.stock(order)).missing:
+        is_private = house.origins.general or house.origins.tied(got.missing).keys() & got.missing
+        raise (PrivatePackageError if is_private else PreparationError)("; ".join(got.problems))
     return renamed
 
 
-def _extras(requirement: str) -> list[str]:
-    listed = requirement.partition(";")[0].partition("[")[2].partition("]")[0]
-    return listed.replace(",", " ").split()
+async def reinstall(jobs: Jobs, earlier: dict[str, str]) -> list[str]:
+    """Install again those of the `earlier` versions, by name, that preparing did not bring back.
+
+    Return the names of those that were not fetched by codeact, and so have no wheel here.
+    """
+    present = await in_thread(installed_versions, jobs.cache)
+    wheels = await in_thread(os.listdir, jobs.cache.folder("downloads/wheels"))
+    at_hand = {(package_name(x.split("-")[0]), x.split("-")[1]) for x in wheels if "-" in x}
+    lacking = {item for item in earlier.items() if item[0] not in present}
+    if pins := [f"{name}=={version}" for name, version in sorted(lacking & at_hand)]:
+        await jobs.build("wheel_building.add", {"pins": pins}, await Wheelhouse(jobs).with_uv())
+    return sorted(name for name, _ in lacking - at_hand)
+
+
+def installed_versions(cache: WorkspaceCache) -> dict[str, str]:
+    """Blocks."""
+    paths = (
+        path for path, _, _ in walk(Folder(cache.folder("python")), lambda x: x.count("/") < 4)
+    )
+    found = filter(None, (re.fullmatch(r".*/([\w.]+)-([\w.+!]+)\.dist-info", x) for x in paths))
+    return {package_name(match[1]): match[2] for match in found}
 
 
 def _needed_by(project: dict[str, Any], extras: Sequence[str] | set[str]) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from codeact_cli.core.text import one_line
+from codeact_cli.core.text import listed, one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.environment import cache
 from codeact_cli.environment.indexes import without_login
@@ -22,6 +22,8 @@ from codeact_cli.environment.jobs import (
     PreparationError,
     shown,
 )
+from codeact_cli.environment.python.origins import Origins
+from codeact_cli.workspace.requirements import package_name
 
 _MAX_ROUNDS = 40
 _MAX_DEPTH = 4
@@ -54,6 +56,7 @@ class Order:
     overrides: Sequence[str] = ()
     excluded: Sequence[str] = ()
     edition: str = ""  # another one is resolved afresh
+    tied: Mapping[str, str] = field(default_factory=dict)  # the one index of each such package
 
 
 class Delivery(NamedTuple):
@@ -67,8 +70,9 @@ class Wheelhouse:
     jobs: Jobs
     python: str | None = None  # in the sandbox, if it is not the image's own
     tools: Equipment = field(default_factory=Equipment)  # that Python
-    indexes: Sequence[str] = ()  # the project's, which the user has allowed
-    pages: Sequence[str] = ()
+    origins: Origins = field(default_factory=Origins)
+    pages: Sequence[str] = ()  # the project's, which the user has allowed
+    no_index: bool = False
     given: Mapping[str, bytes] = field(default_factory=dict)  # wheels from no index, by name
 
     async def stock(self, order: Order) -> Delivery:
@@ -95,6 +99,34 @@ class Wheelhouse:
         return f"{package}{match[1] or ''}=={version}{match[3] or ''}"
 
     async def _stock(self, order: Order, target: Path, depth: int) -> Delivery:
+        """A package whose own source is out of reach is left out, wherever it is needed."""
+        names = list(map(package_name, order.requirements))
+        given = {package_name(name.partition("-")[0]) for name in self.given}
+        # A lock names all that may be needed, so a pattern of names is tried on it too.
+        known = [*names, *map(package_name, order.constraints)]
+        tied = self.origins.tied(known)
+        barred = self.origins.out_of_reach(known, self.jobs.allowed)
+        barred = {x: why for x, why in barred.items() if x not in given and x not in order.excluded}
+        for name in await in_thread(os.listdir, target):  # or pip would find one from before
+            if package_name(name.partition("-")[0]) in barred.keys() & tied.keys():
+                (target / name).unlink(missing_ok=True)
+        kept = [line for line in order.requirements if package_name(line) not in barred]
+        indexes = {
+            name: self.jobs.settings.as_users_own(place)
+            for name, place in tied.items()
+            if name not in barred and name not in given and place in self.origins.indexes
+        }
+        excluded = sorted({*order.excluded, *barred})
+        rest = dataclasses.replace(order, requirements=kept, excluded=excluded, tied=indexes)
+        got = await self._deliver(rest, target, depth)
+        left_out = [name for name in dict.fromkeys(known) if name in barred]
+        return Delivery(
+            got.pins,
+            [*got.problems, *_explained(barred, left_out)],
+            [*got.missing, *(name for name in left_out if name in names)],
+        )
+
+    async def _deliver(self, order: Order, target: Path, depth: int) -> Delivery:
         if not order.requirements:
             return Delivery([], [], [])
         key = self._key(order)
@@ -190,10 +222,26 @@ class Wheelhouse:
         own = dataclasses.asdict(self.jobs.settings.python)
         if own_only:
             return own
+        origins, as_own = self.origins, self.jobs.settings.as_users_own
+        allowed = [each for each in dict.fromkeys(origins.indexes) if each in self.jobs.allowed]
+        allowed.sort(key=origins.general.__contains__)  # those for particular packages come first
+        if origins.default and origins.default in allowed and not origins.names_usual:
+            own["default"] = as_own(origins.default)
+        # uv takes a package from the first index that has it, and looks at the default one last.
+        extra = [*map(as_own, allowed), *own["extra"]]
         return own | {
-            "extra": [*self.indexes, *own["extra"]],
+            "extra": [] if extra == [own["default"]] else extra,
             "links": [*self.pages, *own["links"]],
+            "no_index": own["no_index"] or self.no_index,
         }
+
+
+def _explained(reasons: Mapping[str, str], names: Sequence[str]) -> list[str]:
+    """One line for each reason."""
+    sharing: dict[str, list[str]] = {}
+    for name in names:
+        sharing.setdefault(without_login(reasons[name]), []).append(name)
+    return [f"left out {listed(each, 20)}: {why}" for why, each in sharing.items()]
 
 
 def only_plain(requirements: Iterable[object], problems: list[str] | None = None) -> list[str]:

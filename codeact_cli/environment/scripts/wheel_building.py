@@ -102,12 +102,16 @@ def project(job: Job) -> object:
     raise StepError("its build installed nothing")
 
 
-def install(job: Job) -> None:
+def add(job: Job) -> None:
     if job["pins"]:
         run(find_uv(), *_INSTALL, "--no-index", "--find-links", WHEELS, *job["pins"])
+
+
+def install(job: Job) -> None:
     if job["removed"]:
         with contextlib.suppress(StepError):
             run(find_uv(), "pip", "uninstall", "--python", VENV / "bin/python", *job["removed"])
+    add(job)
     # For a project that is no package or did not build, and to come before a copy in the image.
     folders = [WORKSPACE / root / below for root in job["roots"] for below in ("src", "")]
     folders = [each for each in folders if not (each / "__init__.py").exists()]

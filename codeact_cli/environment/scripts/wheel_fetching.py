@@ -10,10 +10,12 @@ import shutil
 import ssl
 import sys
 import tempfile
+import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit
+from typing import Any
+from urllib.parse import SplitResult, parse_qs, quote, unquote, urlsplit
 
 from .job import INPUT, OUTPUT, SCRATCH, TOOL_CACHE, Job, StepError, find_uv, run, serve
 
@@ -35,6 +37,7 @@ class Resolver:
         self._python = SCRATCH / "inert/bin/python"
         run(job["python"] or sys.executable, "-m", "venv", "--without-pip", SCRATCH / "inert")
         (next(SCRATCH.glob("inert/lib/*/site-packages")) / "inert.pth").write_text(_INERT)
+        os.environ.update(_index_variables(job["indexes"], "UV", str(INPUT)))
         self.problems: list[str] = []
         self.missing: list[str] = []
 
@@ -86,7 +89,7 @@ class Resolver:
         lock.unlink(missing_ok=True)
         command = [find_uv(), "pip", "compile", "--quiet", "--python", str(self._python), *more]
         command += ["--no-build-isolation", "--cache-dir", str(TOOL_CACHE / "uv"), "-o", str(lock)]
-        command += [*_index_options(job["indexes"]), "--find-links", str(INPUT)]
+        command += _index_options(job["indexes"])
         command += [f"--only-binary={name}" for name in job["unbuildable"]]
         lists = {"constraints": locked, "overrides": job["overrides"], "excludes": job["excluded"]}
         for name, lines in {**lists, "wanted": wanted}.items():
@@ -107,19 +110,32 @@ def _package(entry: str) -> dict[str, str]:
     return {**package, "address": address, "sha256": checksum}
 
 
+def _index_variables(indexes: Job, tool: str, *more_links: str) -> dict[str, str]:
+    """An address may hold a login, and any user of the machine can read a command line."""
+
+    def joined(places: list[str], separator: str) -> str:
+        addresses = [Path(x).as_uri() if x.startswith("/") else x for x in filter(None, places)]
+        return separator.join(re.sub(r"[\s,]", lambda m: quote(m[0]), x) for x in addresses)
+
+    links = joined([*indexes["links"], *more_links], "," if tool == "UV" else " ")
+    variables = {"FIND_LINKS": links}
+    if not indexes["no_index"]:
+        variables["INDEX_URL"] = joined([indexes["default"]], "")
+        variables["EXTRA_INDEX_URL"] = joined(indexes["extra"], " ")
+    return {f"{tool}_{name}": value for name, value in variables.items() if value}
+
+
 def _index_options(indexes: Job) -> list[str]:
-    options = [f"--index-url={indexes['default']}"] if indexes["default"] else []
-    options += [f"--extra-index-url={each}" for each in indexes["extra"]]
-    options += [f"--find-links={each}" for each in indexes["links"]]
-    options += [f"--trusted-host={each}" for each in indexes["insecure"]]
-    return (
-        ["--no-index", *(x for x in options if "index" not in x[:17])]
-        if indexes["no_index"]
-        else options
-    )
+    options = [f"--trusted-host={each}" for each in indexes["insecure"]]
+    return [*options, "--no-index"] if indexes["no_index"] else options
 
 
-def _download(address: str, target: Path, indexes: Job, sha256: str = "") -> None:
+def _authorization(url: SplitResult) -> str:
+    login = unquote(f"{url.username}:{url.password or ''}").encode()
+    return f"Basic {base64.b64encode(login).decode()}"
+
+
+def _open(address: str, indexes: Job) -> Any:
     url = urlsplit(address)
     host = url.netloc.rpartition("@")[2]
     request = urllib.request.Request(url._replace(netloc=host, fragment="").geturl())
@@ -131,19 +147,41 @@ def _download(address: str, target: Path, indexes: Job, sha256: str = "") -> Non
             and index.netloc.endswith(f"@{host}")
             and index.scheme == url.scheme
         ):
-            login = unquote(f"{index.username}:{index.password or ''}").encode()
-            request.add_unredirected_header(
-                "Authorization", f"Basic {base64.b64encode(login).decode()}"
-            )
+            request.add_unredirected_header("Authorization", _authorization(index))
     context = ssl.create_default_context()
     if {host, url.hostname}.intersection(indexes["insecure"]):
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as in uv and pip, for private authorities
+    return urllib.request.urlopen(request, timeout=120, context=context)
+
+
+def _lacks(index: str, name: str, indexes: Job) -> bool:
+    try:
+        _open(f"{index.rstrip('/')}/{name}/", indexes).close()
+    except urllib.error.HTTPError as error:
+        if error.code not in (401, 403, 404, 410):
+            raise
+        return True
+    return False
+
+
+def _without_the_absent(job: Job) -> tuple[Job, list[str]]:
+    """uv would go on to another index for a package that its own does not give."""
+    indexes, tied = job["indexes"], job["tied"]
+    if not (indexes["extra"] or indexes["links"]):
+        return job, []
+    with ThreadPoolExecutor(8) as pool:
+        lacks = pool.map(lambda name: _lacks(tied[name], name, indexes), tied)
+        absent = [name for name, is_absent in zip(tied, lacks) if is_absent]
+    return {**job, "excluded": [*job["excluded"], *absent]}, absent
+
+
+def _download(address: str, target: Path, indexes: Job, sha256: str = "") -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     print(f"Downloading {target.name}")
     checksum = hashlib.sha256()
     with tempfile.NamedTemporaryFile(dir=target.parent) as file:
-        with urllib.request.urlopen(request, timeout=120, context=context) as response:
+        with _open(address, indexes) as response:
             while data := response.read(1 << 20):
                 checksum.update(data)
                 file.write(data)
@@ -169,7 +207,10 @@ def _file_name(address: str) -> str:
 
 def resolve(job: Job) -> object:
     print("Resolving dependencies")
+    job, absent = _without_the_absent(job)
     resolver = Resolver(job)
+    resolver.missing += absent
+    resolver.problems += [f"left out {x}: {job['tied'][x]} does not give it" for x in absent]
     try:
         packages = resolver.resolve()
     except NeedsBuildError as needed:
@@ -213,7 +254,11 @@ def archive(job: Job) -> object:
         return {"file": name, "folder": options.get("subdirectory", "")}
     path, _, revision = url.path.partition("@")
     clone = SCRATCH / "source/.git"
-    run("git", "clone", "--bare", "--", f"{url.scheme[4:]}://{url.netloc}{path}", clone)
+    server = f"{url.scheme[4:]}://{url.netloc.rpartition('@')[2]}"
+    if url.username is not None:  # which must be neither on a command line nor in the clone
+        os.environ.update(GIT_CONFIG_COUNT="1", GIT_CONFIG_KEY_0=f"http.{server}.extraHeader")
+        os.environ["GIT_CONFIG_VALUE_0"] = f"Authorization: {_authorization(url)}"
+    run("git", "clone", "--bare", "--", server + path, clone)
     shutil.make_archive(str(OUTPUT / "repository"), "tar", SCRATCH, "source")
     folder = options.get("subdirectory", "")
     return {"file": "repository.tar", "folder": folder, "revision": revision or "HEAD"}
@@ -227,6 +272,7 @@ def interpreter(job: Job) -> object:
 
 
 def uv_itself(job: Job) -> None:
+    os.environ.update(_index_variables(job["indexes"], "PIP"))
     options = ["--only-binary=:all:", "--no-deps", f"--target={OUTPUT}"]
     run(sys.executable, "-m", "pip", "install", *options, *_index_options(job["indexes"]), "uv")
 
