@@ -75,6 +75,7 @@ class Environment:
         self._settled: dict[type[Language], Language] = {}  # whose packages were decided on
         self._catching_up = asyncio.Lock()
         self._waiting = 0
+        self._is_copied = False
         self._progress = "Preparing the environment"
         self._news: list[str] = []  # for the model
         self._baked: baking.Baking | None = None
@@ -201,7 +202,8 @@ class Environment:
             self._report(python.Python, self._baked.problems)
 
     def _read(self, kind: type[Language]) -> Language | None:
-        files = ProjectFiles(self._sandbox.files if self._work else self._sandbox.folder)
+        users = self._sandbox.folder  # which must do until the copy has been filled
+        files = ProjectFiles(self._sandbox.files if self._is_copied else users, users.root)
         roots = files.roots(kind.manifests)
         return kind(files, roots) if roots else None
 
@@ -283,6 +285,7 @@ class Environment:
             await self._sandbox.ready()
         except CodeactError:
             return  # the first action says so
+        self._is_copied = True
         dropped = await self._drop_edits()
         async with self._reporting(python.Python):
             await self._make_virtual_environment()

@@ -8,6 +8,7 @@ import json
 import os
 import tomllib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, ClassVar
 
 from codeact_cli.core.text import byte_size, one_line
@@ -26,8 +27,10 @@ _ASIDE = ("bench*", "doc", "docs", "example*", "fuzz", "test*", "third*party", "
 class ProjectFiles:
     """Reads the workspace, and notes what it read: that is the state that was prepared for."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, users: Path | None = None) -> None:
+        """`users` is the user's own folder, if `folder` is a copy of that."""
         self._folder = folder
+        self._users = Folder(users or folder.root)
         self._digests: dict[str, str] = {}
         self._locks: set[str] = set()
 
@@ -61,6 +64,13 @@ class ProjectFiles:
         # PowerShell's `pip freeze > requirements.txt` writes UTF-16.
         is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
         return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+
+    def settings(self, path: str) -> str:
+        """The user's file, even if it is hidden for a login. Take only addresses from it."""
+        users = ProjectFiles(self._users)
+        text = users.text(path)
+        self._digests |= users._digests
+        return text
 
     def table(self, path: str) -> dict[str, Any]:
         """Of a JSON or TOML file; empty if there is none."""

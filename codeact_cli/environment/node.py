@@ -170,10 +170,10 @@ class Node(Language):
 def _registries_in(files: ProjectFiles, root: str) -> dict[str, str]:
     """Those that a project names, by npm's keys. The public one is empty: the user's will do."""
     pattern = r"""(?m)^\s*"?((?:@[\w.~-]+:)?registry)"?(?:[ \t]*=[ \t]*| +)["']?([^\s"']+)"""
-    named = dict(re.findall(pattern, files.text(f"{root}/.yarnrc")))
-    if text := files.text(f"{root}/.yarnrc.yml"):
+    named = dict(re.findall(pattern, files.settings(f"{root}/.yarnrc")))
+    if text := files.settings(f"{root}/.yarnrc.yml"):
         named |= _registries_of_yarn(f"{root}/.yarnrc.yml", text)
-    named |= re.findall(pattern, files.text(f"{root}/.npmrc"))
+    named |= re.findall(pattern, files.settings(f"{root}/.npmrc"))
     return {key: "" if _is_public(x) else x for key, x in named.items()}
 
 

@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 
 from codeact_cli.environment.cache import WorkspaceCache
-from codeact_cli.workspace.folder import Folder, stamp_of, walk
+from codeact_cli.workspace.folder import Folder, walk
 
 # Tools fill these as they run.
 _CACHES = ("__pycache__", ".cache", ".vite", ".vite-temp", ".vitest")
@@ -22,7 +22,7 @@ class Seal:
         self._pattern = pattern
 
     def renew(self) -> None:
-        stamps = {path: stamp_of(status) for path, status in self._files().items()}
+        stamps = {path: _stamp_of(status) for path, status in self._files().items()}
         self._cache.remember(self._name, stamps)
 
     def is_broken(self) -> bool:
@@ -30,7 +30,7 @@ class Seal:
         if not (sealed := self._cache.recall(self._name)):
             return False
         files = self._files()
-        changed = {path for path, status in files.items() if sealed.get(path) != stamp_of(status)}
+        changed = {path for path, status in files.items() if sealed.get(path) != _stamp_of(status)}
         for record in [path for path in changed if path.endswith(".dist-info/RECORD")]:
             # An installer writes its list of a package's files after the files themselves.
             listed = changed.intersection(self._listed_in(record))
@@ -61,3 +61,8 @@ class Seal:
                 rows = csv.reader(file.read(64 * 1024**2).decode().splitlines())
             return [os.path.normpath(f"{record}/../../{row[0]}") for row in rows if row]
         return []
+
+
+def _stamp_of(status: os.stat_result) -> int:
+    """Changes whenever the file does: unlike the others, the change time cannot be set back."""
+    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))

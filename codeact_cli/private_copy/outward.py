@@ -101,21 +101,26 @@ class _Outward:
             else:
                 with _alone_in(self._objects.folder):
                     self._apply(allowed)
-        for change in changes:
-            if not self._is_own(change.path):
-                pair.agree(change.path, change.new)
-                pair.unseen[change.path] = 0.0  # so that a merge or a refusal reaches the copy
-            if change.new and change.new.is_file:
-                pair.survey.written[change.path] = change.new.content
+        self._agree_on(changes)
         for path in paths:
             if unit_of(path) not in staying:
                 del pair.unsent[path]
-        if changes:  # what comes in next must be judged by the user's folder as it is now
-            pair.look_at_users()
         for reason, left in self._left.items():
             pair.remarks.append(f"Not brought to the user's folder, as {reason}: {listed(left)}.")
         if self._stuck:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def _agree_on(self, changes: list[Change]) -> None:
+        """Each path is then brought in again, so that a merge or a refusal reaches the copy."""
+        pair = self._pair
+        for change in changes:
+            if not self._is_own(change.path):
+                pair.agree(change.path, change.new)
+                pair.unseen[change.path] = 0.0
+            if change.new and change.new.is_file:
+                pair.survey.written[change.path] = change.new.content
+        if changes:
+            pair.look_at_users()
 
     def _may_cross(self, path: str) -> bool:
         return not (is_apart(path) or is_within(path, self._pair.reserved))

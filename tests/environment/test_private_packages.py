@@ -105,7 +105,7 @@ def test_npm_takes_a_package_only_from_the_registry_that_the_project_names(
     project.write({
         "package.json": json.dumps(wanted),
         "package-lock.json": json.dumps({"lockfileVersion": 3, "packages": {"": wanted, **locked}}),
-        ".npmrc": f"{key}={elsewhere.url}/npm/",
+        ".npmrc": f"{key}={elsewhere.url}/npm/\n//other.example/:_authToken=made-up",  # so hidden
     })  # fmt: skip
     show = "for x in @acme/lib plum; do node -p \"require('$x')\" 2>/dev/null || true; done"
     assert (project.launch(show), elsewhere.seen) == ([at_first], [])

@@ -1,4 +1,4 @@
-"""A real private copy with a real session's log. The test writes in the copy, as a sandbox would."""
+"""A real private copy with a real session's log. A test writes in it as a sandbox would."""
 
 import contextlib
 import os
