@@ -2,11 +2,12 @@
 
 import argparse
 
-from bench import batch, floors, keys, parts, peers, scale, serve, start
+from bench import batch, copies, floors, keys, parts, peers, scale, serve, start
 
 _DEFAULT = {
     "peers": peers,
     "floors": floors,
+    "copies": copies,
     "start": start,
     "keys": keys,
     "scale": scale,

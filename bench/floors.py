@@ -7,6 +7,7 @@ from statistics import median
 
 from bench import contenders
 from bench.contenders import Contender
+from bench.copies import commit_all
 from bench.installing import sandbox_image
 from bench.peers import SETTLING, run_in
 from bench.scale import GIGABYTE, piping, source
@@ -62,10 +63,11 @@ def _bare_docker(image: str) -> tuple[float, float]:
 
 
 def _against_empty_folder(runs: int) -> list[list[str]]:
-    """The first round, which copies every file into the store, is left out."""
+    """The first round, which copies every file, is left out."""
     codeact = contenders.codeact("OpenAI-compatible", "openai/scripted")
     with fresh_trial() as large:
-        _make_repository(large.workspace)
+        write_modules(large.workspace, FILES)
+        commit_all(large.workspace)
         _first, *rounds = [
             (*run_in(large, codeact)[:2], *_start_and_step(codeact)) for _ in range(1 + runs)
         ]
@@ -75,13 +77,6 @@ def _against_empty_folder(runs: int) -> list[list[str]]:
         _row(f"To the first observation {where}", start, empty_start),
         _row(f"A step {where}", step, empty_step),
     ]
-
-
-def _make_repository(folder: Path) -> None:
-    write_modules(folder, FILES)
-    git = ["git", "-C", str(folder), "-c", "user.name=bench", "-c", "user.email=bench@example.org"]
-    for command in (["init"], ["add", "."], ["-c", "gc.auto=0", "commit", "--message=All"]):
-        subprocess.run([*git, *command], check=True, capture_output=True)
 
 
 def _against_cat(runs: int) -> list[list[str]]:

@@ -1,24 +1,15 @@
-"""Single mechanisms: checkpoints, calls of tools, and the proxy."""
+"""Single mechanisms: calls of tools and the proxy."""
 
-import contextlib
-import os
 import re
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from unittest import mock
-
-from codeact_cli.store.checkpoints import Checkpoints
 
 from bench.tables import medians, print_table
-from bench.trial import Trial, fresh_trial, write_modules
-from codeact_cli.store.session_log import SessionLog, new_id
+from bench.trial import Trial, fresh_trial
 from tests.scripted import bash, py
 
-FILES = 20_000
 CALLS = 2_000
 MEGABYTES = 500
-_AGEING = 2  # seconds; a checkpoint cannot trust the timestamp of a file that is very new
 _TOOLS = '''\
 from codeact_cli import tool
 
@@ -35,34 +26,14 @@ print(f"seconds={{time.perf_counter() - started:f}}")"""
 
 
 def report(runs: int) -> None:
-    first, later, call, speed = medians(runs, lambda: (*_checkpoints(), _tool_call(), _proxy()))
+    call, speed = medians(runs, lambda: (_tool_call(), _proxy()))
     print_table(
         ["", "measured"],
         [
-            [f"the first checkpoint of {FILES:,} files", f"{first:.2f} s"],
-            ["a later one, with nothing changed", f"{later:.2f} s"],
             [f"a call of a `--tools` function (mean of {CALLS:,})", f"{call * 1000:.2f} ms"],
             [f"a download of {MEGABYTES} MB through the proxy", f"{speed:.0f} MB/s"],
         ],
     )
-
-
-def _checkpoints() -> tuple[float, float]:
-    with fresh_trial() as trial, mock.patch.dict(os.environ, CODEACT_HOME=str(trial.home)):
-        write_modules(trial.workspace, FILES)
-        time.sleep(_AGEING)
-        with contextlib.closing(SessionLog.create(new_id(), trial.workspace, print)) as session:
-            session.open()
-            return _take(session), _take(session)
-
-
-def _take(session: SessionLog) -> float:
-    with contextlib.closing(Checkpoints(session, [], False, session.record)) as checkpoints:
-        started = time.perf_counter()
-        checkpoints.start_turn(hidden=())
-        seconds = time.perf_counter() - started
-        checkpoints.end_turn(has_acted=False)
-    return seconds
 
 
 def _tool_call() -> float:

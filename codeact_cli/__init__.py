@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from codeact_cli.core.errors import CodeactError
     from codeact_cli.tools.marking import tool
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Agent", "CodeactError", "Result", "tool"]
 _HOMES = {"Agent": "api", "Result": "api", "CodeactError": "core.errors", "tool": "tools.marking"}
 
