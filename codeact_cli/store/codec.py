@@ -51,6 +51,11 @@ def encode(event: events.Event) -> dict[str, Any]:
     return {"type": _NAMES[type(event)], **_plain(event)}
 
 
+def line_start(kind: type[events.Event]) -> bytes:
+    """Of each line of the log that holds such an event."""
+    return b'{"type": "%s"' % _NAMES[kind].encode()
+
+
 def decode(record: Any, images: Path) -> events.Event:
     """Raises ValueError unless the record is a whole event."""
     try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from codeact_cli.core import events
+from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import listed
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.wire.scanner import Scanner, folders_above
@@ -43,12 +44,19 @@ def upgrade(log: SessionLog, notify: events.Sink) -> None:
     """For a session that this process has open. After a failure, the next call tries again."""
     with contextlib.suppress(OSError):  # pruned, or the disk is full
         _record_killed_action(log, notify)
-    with contextlib.suppress(OSError):
+    try:
         _dissolve_copy(log)
+    except OSError as error:  # if work went on, its changes would never be seen to wait
+        raise UsageError(
+            f"Cannot take over the changes in {log.stored.copy}: {error.strerror or error}. "
+            "They are still there. Mend that, and try again."
+        ) from None
 
 
 def waiting_in_folder(log: SessionLog, copied: events.Copied) -> list[Change]:
     """--copy kept a whole folder, and a snapshot of it as it was when last applied."""
+    if not log.stored.copy.is_dir():  # which must not pass for the removal of every file
+        return []
     snapshot = log.objects.read_json(copied.snapshot)
     changes = _differences(snapshot, Folder(log.stored.copy.resolve()), log.objects)
     users = Folder(log.stored.workspace)
@@ -68,9 +76,12 @@ def _dissolve_copy(log: SessionLog) -> None:
     if not ((copied := log.history.copied) and copied.snapshot):
         return
     move, folder = log.history.unfinished_move, Folder(log.stored.copy.resolve())
-    if move and move.kind != "apply":
+    if move and move.kind != "apply" and folder.root.is_dir():
         carry_out(read_plan(move.plan, log.objects), folder, log.objects)
-    name = log.objects.add_json(waiting_in_folder(log, copied))
+    changes = waiting_in_folder(log, copied)
+    if unread := [change.path for change in changes if change.new and not change.new.is_stored]:
+        raise OSError(f"{listed(unread)} cannot be read")
+    name = log.objects.add_json(changes)
     log.objects.sync()
     if move and move.kind in ("undo", "redo"):
         done = events.Undone(move.plan, move.time, move.part)

@@ -103,6 +103,13 @@ class Stored:
                     return title
         return ""
 
+    def has(self, kind: type[events.Event]) -> bool:
+        """Whether its log has such an event. This is far cheaper than decoding the log."""
+        self.check_format()
+        with self.log.open("rb") as file:
+            start = codec.line_start(kind)
+            return any(line.startswith(start) for line in file)
+
     def history(self) -> History:
         history = History()
         for event in filter(None, self.read()):

@@ -8,7 +8,7 @@ from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import events
 from codeact_cli.core.errors import UsageError
 from codeact_cli.store import store, undoing
-from codeact_cli.store.history import History, Turn
+from codeact_cli.store.history import Turn
 from codeact_cli.store.journal import recover, was_cut_off
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import Stored
@@ -69,9 +69,8 @@ def located(reference: str, config: WorkspaceConfig) -> Stored:
     return stored
 
 
-def newest(workspace: Path, fits: Callable[[History], bool], lack: str) -> Stored:
-    fitting = (each for each in store.newest_first(workspace) if fits(each.history()))
-    if not (stored := next(fitting, None)):
+def newest(workspace: Path, fits: Callable[[Stored], bool], lack: str) -> Stored:
+    if not (stored := next(filter(fits, store.newest_first(workspace)), None)):
         raise _nothing_in(workspace, lack)
     return stored
 
@@ -142,6 +141,8 @@ def _last_to_redo(workspace: Path) -> Stored:
     for stored in store.newest_first(workspace):
         if best and _was_idle_since(stored, undone_at):
             break
+        if not stored.has(events.Undone):
+            continue
         if (history := stored.history()).undone and (not best or history.undone_at > undone_at):
             best, undone_at = stored, history.undone_at
     if not best:

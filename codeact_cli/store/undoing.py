@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from codeact_cli.core import events
 from codeact_cli.core.errors import ClashError, CodeactError, PartialError, UsageError
 from codeact_cli.core.text import counted, listed, one_line
-from codeact_cli.git.changes import RepositoryChange, carry_over
+from codeact_cli.git.changes import RepositoryChange, carry_over, obstacle
 from codeact_cli.store.commits import move_commits
 from codeact_cli.store.history import History, Turn
 from codeact_cli.store.migrations import read_changes
@@ -20,6 +20,12 @@ from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.objects import Objects, sync_files
 from codeact_cli.workspace.planning import HOLDS_OTHERS, Plan, inspect, plan, read_plan
 from codeact_cli.workspace.repository import GitError
+
+
+class FilesClashError(ClashError):
+    def __init__(self, clashes: dict[str, str]) -> None:
+        super().__init__("; ".join(_by_reason(clashes)))
+        self.paths = set(clashes)
 
 
 def changes_of(turn: Turn, objects: Objects) -> list[Change]:
@@ -139,13 +145,18 @@ def _move_turn(
         # The last move knows large files by their digests, and what came of each merge.
         with _unless_pruned(turn):
             moved = read_plan(turn.last_move.plan, log.objects).steps
+        if forwards:
+            return _reversed(moved)
         paths = {step.path for step in moved}
-        return _reversed(moved + [c for c in own if not forwards and c.path not in paths])
+        late = (each.changes for each in turn.changes if each.time > turn.last_move.time)
+        of_jobs = [change for change in read_changes(late, log.objects) if change.path in paths]
+        return _reversed(moved + of_jobs + [change for change in own if change.path not in paths])
 
     with finishing(kind):
         if reach.files:
+            was_cut_short = bool(history.unfinished_move)
             name, done = move_files(log, kind, changes, emit, part)
-            missed = done.missed + _move_git(log, turn, forwards, emit)
+            missed = done.missed + _move_git(log, turn, forwards, was_cut_short, emit)
         emit(events.Redone(name, when) if forwards else events.Undone(name, when, part))
         log.sync()
     only = "" if reach.conversation else "the files of "
@@ -161,23 +172,33 @@ def _move_turn(
     return missed
 
 
-def _move_git(log: SessionLog, turn: Turn, forwards: bool, emit: events.Sink) -> list[str]:
+def _move_git(
+    log: SessionLog, turn: Turn, forwards: bool, was_cut_short: bool, emit: events.Sink
+) -> list[str]:
     """Return what was left, in words. Under --copy, this too waits for an apply."""
     workspace = log.stored.workspace
     left = move_commits(workspace, turn.commits, forwards, emit)
     with _unless_pruned(turn):
         changes = [RepositoryChange.load(each.change, log.objects) for each in turn.git_changes]
-    for change in changes if forwards else reversed(changes):
+    changes = changes if forwards else [change.reversed() for change in reversed(changes)]
+    for change in still_to_make(changes, log) if was_cut_short else changes:
         what = change.describe()
         try:
             if not log.history.copied:
-                carry_over(change if forwards else change.reversed(), workspace, log.objects)
+                carry_over(change, workspace, log.objects)
         except GitError as error:
             emit(events.Notice(f"Left {what}: {error}.", "warning"))
             left.append(what)
         else:
             emit(events.Notice(f"{'Brought' if forwards else 'Took'} back {what}."))
     return left
+
+
+def still_to_make(changes: list[RepositoryChange], log: SessionLog) -> list[RepositoryChange]:
+    """A move that was cut short may have made the first few, which then no longer fit."""
+    ends = (changes[start:] for start in range(len(changes)))
+    fitting = (end for end in ends if not obstacle(end, log.stored.workspace, log.objects))
+    return next(fitting, changes)
 
 
 def move_files(
@@ -198,7 +219,7 @@ def move_files(
     else:
         planned = plan(changes(), folder, log.objects, waiting_files(log) if only_waits else ())
         if kind == "apply" and planned.clashes:
-            raise ClashError("; ".join(_by_reason(planned.clashes)))
+            raise FilesClashError(planned.clashes)
         name = log.objects.add_json(vars(planned))
         log.objects.sync()
         emit(events.Moving(name, kind, time.time_ns(), part))

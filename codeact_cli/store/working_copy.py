@@ -5,12 +5,30 @@ from typing import Literal
 
 from codeact_cli.core import events
 from codeact_cli.core.errors import ClashError, CodeactError, UsageError
+from codeact_cli.core.text import listed
 from codeact_cli.git.changes import carry_over, obstacle
+from codeact_cli.store.journal import SessionJournal
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import Stored
-from codeact_cli.store.undoing import changes_of, finishing, move_files, report, require_whole
+from codeact_cli.store.undoing import (
+    FilesClashError,
+    changes_of,
+    finishing,
+    move_files,
+    report,
+    require_whole,
+    still_to_make,
+)
 from codeact_cli.store.waiting import waiting_files, waiting_in_git
-from codeact_cli.workspace.changes import Change, as_files, by_path, describe, from_rows, net
+from codeact_cli.workspace.changes import (
+    Change,
+    as_files,
+    by_path,
+    describe,
+    from_rows,
+    net,
+    run_unasked,
+)
 from codeact_cli.workspace.diffs import diffed, unified
 from codeact_cli.workspace.folder import is_within
 from codeact_cli.workspace.planning import Plan
@@ -27,17 +45,24 @@ def apply(log: SessionLog, emit: events.Sink) -> None:
         waiting, in_git = waiting_files(log), waiting_in_git(log)
         refused = {c.path: "it is protected" for c in waiting if is_within(c.path, guarded)}
         allowed = [change for change in waiting if change.path not in refused]
+        in_git = still_to_make(in_git, log) if log.history.unfinished_move else in_git
+        if reason := obstacle(in_git, workspace, log.objects):
+            raise ClashError(
+                f"Nothing was applied, as {reason.rstrip('.')}. Put the repository back as it was "
+                "and apply again, or take only the files with `codeact diff | git apply`."
+            )
         try:
-            if reason := obstacle(in_git, workspace, log.objects):
-                raise ClashError(reason.rstrip("."))
             name, done = _apply_files(log, allowed, emit)
             for change in in_git:
                 carry_over(change, workspace, log.objects)
                 emit(events.Notice(f"Applied {change.describe()}."))
-        except ClashError as clash:
+        except FilesClashError as clash:
+            theirs = [change.reversed() for change in net(waiting) if change.path in clash.paths]
+            command = SessionJournal(log, emit).set_aside(theirs)
             raise ClashError(
-                f"Nothing was applied, as {clash}. Put your own change aside and apply again, "
-                "or take the model's by hand from `codeact diff`."
+                f"Nothing was applied, as {clash}. Keep your own versions elsewhere, make these "
+                "paths as they are in the copy or as they were before, and apply again."
+                + (f" `{command}` writes out the copy's versions." if command else "")
             ) from None
         except GitError as error:
             raise CodeactError(
@@ -47,6 +72,9 @@ def apply(log: SessionLog, emit: events.Sink) -> None:
         missed = set(done.missed)
         _leave_waiting(log, [change for change in waiting if change.path in missed], emit)
     report("Applied the copy", name, done, emit)
+    if risky := run_unasked(done.steps):
+        warning = f"Read these before your tools run them unasked: {listed(risky, 50)}."
+        emit(events.Notice(warning, "warning"))
     require_whole("apply", done.missed)
 
 

@@ -39,8 +39,7 @@ def show_diff(config: WorkspaceConfig, reference: str | None, whole: bool) -> No
     if reference is not None:
         stored = timeline.located(reference, config)
     else:
-        lack = "no turn to show"
-        stored = timeline.newest(config.workspace, lambda h: bool(h.in_files or h.copied), lack)
+        stored = timeline.newest(config.workspace, _has_diff, "no turn to show")
     log = timeline.for_reading(stored, _warn)
     changes = session_changes(log, "session" if whole else "last_turn")
     if sys.stdout.isatty():
@@ -59,7 +58,7 @@ def settle_copy(config: WorkspaceConfig, reference: str | None, *, keep: bool) -
         stored = timeline.located(reference, config)
     else:
         lack = "no session that was run with --copy"
-        stored = timeline.newest(config.workspace, lambda history: bool(history.copied), lack)
+        stored = timeline.newest(config.workspace, lambda each: each.has(events.Copied), lack)
     with timeline.opened(stored, say) as (log, emit):
         if not log.history.copied:
             raise UsageError(f"Session {reference} was not run with --copy.")
@@ -88,6 +87,8 @@ def remove_sessions(references: list[str], force: bool) -> None:
             _confirm_losses(stored)
     for stored in sessions:
         SessionLog.remove(stored)
+        for slot in slots.Slot.abandoned(stored.workspace, stored.id):
+            slot.remove()
         print(f"Removed {stored.id}.")
     for workspace in {stored.workspace for stored in sessions}:
         if not next(store.newest_first(workspace), None):
@@ -108,6 +109,10 @@ def confirm(problem: str, question: str, remedy: str) -> None:
             return
         problem = "Nothing was changed."
     raise UsageError(f"{problem} {remedy}, or add --force.")
+
+
+def _has_diff(stored: Stored) -> bool:
+    return bool((history := stored.history()).in_files or history.copied)
 
 
 def _confirm_losses(stored: Stored) -> None:

@@ -5,6 +5,7 @@ import errno
 import hashlib
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from codeact_cli.workspace import lines
 from codeact_cli.workspace.changes import NOT_STORED, Change, Version, by_path, from_rows
 from codeact_cli.workspace.diffs import text_lines
 from codeact_cli.workspace.folder import Folder, open_regular
+from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
 
 EDITED = "it has been edited since"
@@ -24,6 +26,8 @@ _NO_FOLDER = "its folder is gone"
 _HAS_NAMESAKE = "its name differs only in case from that of another"
 _MAY_HOLD = "it may hold what could not be put in place"
 _CLASHES = (EDITED, FOLDER_IN_THE_WAY, _NO_FOLDER, _HAS_NAMESAKE)
+# How ELF, Mach-O, Java's and WebAssembly's files begin, and static libraries.
+_COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm", b"!<arch>\n")
 
 
 @dataclass
@@ -58,6 +62,20 @@ def plan(
     return _Planner(folder, objects, overlay).plan(by_path(changes))
 
 
+def is_built(change: Change, ignored: IgnoredFolders, objects: Objects) -> bool:
+    """What a build made must keep its time, or it would pass for newer than its source.
+
+    A source must not, or it would pass for older than what has been built since.
+    """
+    if not (change.new and change.new.is_file):
+        return False
+    if change.zone == "ignored" or change.path in ignored:
+        return True
+    with contextlib.suppress(OSError), objects.open(change.new.content) as file:
+        return file.read(8).startswith(_COMPILED)
+    return False
+
+
 def read_plan(name: str, objects: Objects) -> Plan:
     stored = objects.read_json(name)
     return Plan(from_rows(stored["steps"]), stored["left"])
@@ -88,6 +106,10 @@ class _Planner:
     ) -> None:
         self._folder = folder
         self._overlay = overlay
+        self._waiting_in: dict[str, set[str]] = defaultdict(set)  # by folder
+        for path in overlay:
+            self._waiting_in[os.path.dirname(path)].add(path)
+        self._ignored = IgnoredFolders(folder)
         self._objects = objects
         self._steps: dict[str, Change] = {}
         self._left: dict[str, str] = {}
@@ -128,8 +150,9 @@ class _Planner:
             self._left[path] = str(obstacle)
         if reached != current:
             is_linked = all(change.is_linked for change in chain)
-            # What a build made keeps its time, so that it does not pass for newer than its source.
-            is_timed = chain[0].zone == "ignored" and reached == chain[-1].new
+            is_timed = reached == chain[-1].new and is_built(
+                chain[-1], self._ignored, self._objects
+            )
             times = (chain[0].times[0], chain[-1].times[1]) if is_timed else (0, 0)
             self._steps[path] = Change(path, current, reached, chain[0].zone, is_linked, times)
 
@@ -199,7 +222,7 @@ class _Planner:
         return False
 
     def _stays_filled(self, path: str) -> bool:
-        inside = {inner for inner in self._overlay if os.path.dirname(inner) == path}
+        inside = set(self._waiting_in[path])
         with contextlib.suppress(OSError), self._folder.directory(path) as directory:
             inside.update(f"{path}/{name}" for name in os.listdir(directory))
         steps = [self._steps.get(inner) for inner in inside if self._overlay.get(inner, True)]
@@ -231,9 +254,10 @@ class _Planner:
                 self._store(version)
 
     def _store(self, version: Version) -> None:
-        """Whatever its size."""
-        if not self._objects.has_intact(version.content):
-            with self._folder.open_exactly(path := self._holders[version.content]) as file:
+        """Whatever its size. One that only waits has no file from which to mend its copy."""
+        path = self._holders.get(version.content)
+        if path and not self._objects.has_intact(version.content):
+            with self._folder.open_exactly(path) as file:
                 if self._objects.add_file(file, repair=True) != version.content:
                     raise OSError(errno.EBUSY, "it is being written", path)
         self._objects.vouch_for(version.content)

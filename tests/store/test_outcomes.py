@@ -38,17 +38,23 @@ def test_a_folder_that_stays_for_other_files_is_no_shortfall_unless_it_is_in_the
     assert files(codeact.workspace / "made") == {"mine": ""}
 
 
-def test_a_clash_stops_apply_before_it_writes_and_can_be_settled(codeact):
+@pytest.mark.parametrize("remedy", ["the copy's", "as before", "in the session"])
+def test_a_clash_stops_apply_before_it_writes_and_can_be_settled(codeact, tmp_path, remedy):
     write(codeact, lib="old", use="old", gone="old")
     codeact.run(bash("printf new | tee lib use made; rm gone"), "ok", flags=["--copy"])
     write(codeact, lib="mine")
-    (copy,) = codeact.home.glob("sessions/*/copy")
-    assert_clear_failure(codeact("apply"), 1, "Nothing was applied", "since: lib", str(copy))
+    assert_clear_failure(done := codeact("apply"), 1, "Nothing was applied", "since: lib")
     assert files(codeact.workspace) == {"lib": "mine", "use": "old", "gone": "old"}
-    for folder in (copy, codeact.workspace):
-        (folder / "lib").write_text("both")
+    if remedy == "in the session":
+        codeact.run(bash("printf mine > lib"), "ok", flags=["-c"])
+    elif remedy == "as before":
+        write(codeact, lib="old")
+    else:
+        codeact(*done.stderr.split("`")[1].split()[1:], "-o", tmp_path / "out")
+        write(codeact, **files(tmp_path / "out"))
     assert codeact("apply").returncode == 0
-    assert files(codeact.workspace) == {"lib": "both", "use": "new", "made": "new"}
+    lib = "mine" if remedy == "in the session" else "new"
+    assert files(codeact.workspace) == {"lib": lib, "use": "new", "made": "new"}
 
 
 @pytest.mark.parametrize("flag", ["--quiet", "--json"])

@@ -44,7 +44,7 @@ print(point.doubled(), isinstance(point, Point), fib(30), array.sum(), xml.dom.m
     seen = codeact.events(*script, flags=["-c"])
     assert [event["output"].strip() for event in of_type(seen, "observation")] == [
         "40 True 832040 15 xml.dom.minidom",
-        "/workspace/sub 1 2 hi",
+        f"{codeact.workspace}/sub 1 2 hi",
     ]
     notices = " ".join(event["text"] for event in of_type(seen, "notice"))
     for told in (notices, codeact.model.everything_told()):
@@ -77,7 +77,8 @@ def test_what_is_stored_is_private_and_no_session_stores_nothing(codeact):
     codeact.run(bash("echo 1 > a"), "ok", flags=["--no-session"])
     assert not list(codeact.home.iterdir())
     codeact.run(py("x = 1"), "ok")
-    assert all(path.stat().st_mode & 0o077 == 0 for path in codeact.home.rglob("*"))
+    in_copies = set(codeact.home.glob("copies/*/**/*"))  # which have the workspace's own modes
+    assert all(path.stat().st_mode & 0o077 == 0 for path in {*codeact.home.rglob("*")} - in_copies)
 
 
 def test_two_processes_cannot_write_one_session(codeact):

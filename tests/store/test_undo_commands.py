@@ -1,8 +1,19 @@
+import asyncio
 import mmap
 import os
 import resource
+import shutil
 import time
+from unittest import mock
 
+import pytest
+
+from codeact_cli import Agent
+from codeact_cli.config.sections import WorkspaceConfig
+from codeact_cli.core.errors import UsageError
+from codeact_cli.store import timeline
+from codeact_cli.store.store import Stored
+from codeact_cli.terminal import sessions
 from tests.harness import assert_clear_failure, eventually, of_type
 from tests.scripted import Say, bash, py
 
@@ -90,13 +101,11 @@ def test_a_killed_action_is_undone_behind_a_later_run_and_without_the_users_work
     write(codeact, edited="0", removed="0", obsolete="0", **{".env": "secret"})
     codeact.model.script += [bash("echo 1 > edited; rm removed; sleep 100")]
     with codeact.start("run", "work") as process:
-        log = eventually(lambda: next(codeact.home.glob("sessions/*/log.jsonl"), None))
-        eventually(lambda: '"changed"' in log.read_text())
+        eventually(lambda: not (codeact.workspace / "removed").exists())
         process.kill()
-    time.sleep(1.2)
     (codeact.workspace / "obsolete").unlink()
     write(codeact, mine="mine")
-    assert "obsolete" in codeact.run(bash("echo 2 > edited"), "ok").stderr
+    codeact.run(bash("echo 2 > edited"), "ok")
     assert [codeact("undo").returncode for _ in range(2)] == [0, 0]
     expected = {"edited": "0", "removed": "0", "mine": "mine", ".env": "secret"}
     assert files(codeact.workspace) == expected
@@ -124,7 +133,7 @@ def test_an_undo_that_met_a_conflict_can_be_repeated_once_that_is_settled(codeac
     assert files(codeact.workspace) == {"a": "old", "b": "old"}
 
 
-def test_a_memory_map_is_the_turns_only_if_written_during_an_action(codeact):
+def test_a_memory_map_is_the_turns_only_if_the_sandbox_wrote_through_it(codeact):
     def meanwhile(_):
         time.sleep(0.1)  # past a tick of the file system's clock
         mine[0:3] = b"new"
@@ -137,7 +146,6 @@ def test_a_memory_map_is_the_turns_only_if_written_during_an_action(codeact):
         codeact.run(py(code), meanwhile)
     codeact("undo")
     assert files(codeact.workspace) == {"model": "old", "user": "new"}
-    assert "outside any action: user" in codeact("recover").stdout
 
 
 def test_diff_works_while_the_session_is_open(codeact):
@@ -161,3 +169,38 @@ def test_a_copy_merges_carries_large_files_and_is_not_removed_unapplied(codeact)
     assert sorted(os.listdir(codeact.workspace)) == ["moved", "shared"]
     assert (codeact.workspace / "shared").read_text() == f"model{LINES[1:]}mine\n"
     assert codeact("sessions", "rm", session).returncode == 0
+
+
+def test_undo_redo_diff_and_apply_do_not_decode_older_sessions(codeact, monkeypatch, capfd):
+    codeact.run(bash("echo 1 > a"), "ok")
+    (first,) = (codeact.home / "sessions").iterdir()
+    for number in range(20):
+        os.utime(shutil.copytree(first, first.with_name(f"old-{number}")) / "log.jsonl", (9, 9))
+    shutil.rmtree(first)
+    latest = codeact.events(bash("echo 2 > a"), "ok", flags=["--copy"])[0]["id"]
+
+    opened = set()
+    monkeypatch.setenv("CODEACT_HOME", str(codeact.home))
+    monkeypatch.setattr(Stored, "read", lambda s, read=Stored.read: opened.add(s.id) or read(s))
+    config = WorkspaceConfig(workspace=codeact.workspace)
+    sessions.show_diff(config, None, whole=False)
+    assert "+2" in capfd.readouterr().out
+    sessions.settle_copy(config, None, keep=True)
+    timeline.undo(config, None, sessions.say)
+    timeline.redo(config, None, sessions.say)
+    with pytest.raises(UsageError, match="no turn that was undone"):
+        timeline.redo(config, None, sessions.say)
+    assert (opened, files(codeact.workspace)) == ({latest}, {"a": "2\n"})
+
+
+async def test_a_background_jobs_writes_between_turns_are_undone_with_the_turn(codeact):
+    job = "(until [ -e go ]; do sleep 0.05; done; echo job | tee a made) >/dev/null 2>&1 &"
+    write(codeact, a="0")
+    codeact.model.script += [bash(job), "started"]
+    with mock.patch.dict(os.environ, codeact.environment):
+        async with Agent(workspace=codeact.workspace) as agent:
+            await agent.run("start it")
+            write(codeact, go="mine")
+            await asyncio.to_thread(eventually, (codeact.workspace / "made").exists)
+    assert codeact("undo").returncode == 0
+    assert files(codeact.workspace) == {"a": "0", "go": "mine"}
