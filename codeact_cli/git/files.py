@@ -19,11 +19,15 @@ _MODES = {"plain": 0o644, "program": 0o755}
 
 
 def plain(text: str) -> str:
-    return f"plain {text}"
+    return f"plain {os.fsencode(text).decode('latin-1')}"
+
+
+def text(file: str | None) -> str:
+    return os.fsdecode(file.partition(" ")[2].encode("latin-1")) if file else ""
 
 
 def read(root: Path, path: str) -> str | None:
-    """A file's kind ("plain", "program" or "link"), a space, and its contents."""
+    """A file's kind ("plain", "program" or "link"), a space, and its bytes as Latin-1."""
     folder, name = os.path.split(path)
     with (
         contextlib.suppress(FileNotFoundError, NotADirectoryError),
@@ -31,13 +35,13 @@ def read(root: Path, path: str) -> str | None:
     ):
         status = os.lstat(name, dir_fd=parent)
         if stat.S_ISLNK(status.st_mode):
-            return f"link {os.readlink(name, dir_fd=parent)}"
+            return f"link {os.readlink(os.fsencode(name), dir_fd=parent).decode('latin-1')}"
         if status.st_size > _LARGEST:
             raise GitError(f"{path} is too large")
         if not stat.S_ISDIR(status.st_mode):
             with open_regular(parent, name) as file:
                 kind = "program" if status.st_mode & stat.S_IXUSR else "plain"
-                return f"{kind} {os.fsdecode(file.read(status.st_size))}"
+                return f"{kind} {file.read(status.st_size).decode('latin-1')}"
     return None
 
 
@@ -58,9 +62,9 @@ def write(root: Path, path: str, file: str | None) -> None:
     kind, _, contents = file.partition(" ")
     if kind == "link":
         with made_folder(root, os.path.dirname(path)) as parent:
-            writing.put_symlink(parent, os.path.basename(path), contents)
+            writing.put_symlink(parent, os.path.basename(path), text(file))
     else:
-        put(root, path, io.BytesIO(os.fsencode(contents)), _MODES[kind])
+        put(root, path, io.BytesIO(contents.encode("latin-1")), _MODES[kind])
 
 
 def put(root: Path, path: str, source: BinaryIO, mode: int = 0o644) -> None:

@@ -52,6 +52,7 @@ class Pair:
         self._settled: set[str] = set()  # the keys that the sandbox has set
         self._taken: list[RepositoryChange] | GitError | None = None  # until something changes
         self._is_brought_in = False
+        self._lacks_index = False
 
     @property
     def name(self) -> str:
@@ -72,7 +73,8 @@ class Pair:
         self._follow(user)
         theirs = state.read_refs(user) | state.read_files(user) | settings.for_sandbox(user)
         has = self.shadow.fill(user, theirs)
-        theirs |= {key: value for key, value in has.items() if key.startswith(("index/", "skip/"))}
+        state.mark(self.shadow.repository, self._guard.is_unseen)
+        self._lacks_index = True
         self._theirs = self._seen = self._as_shown(theirs)
         self._mine = self._base = has | self._theirs
         if borrowed:
@@ -142,8 +144,16 @@ class Pair:
         self.user, self._watch = user, Watch(user)
         self._watch.has_news()
 
+    def _add_index(self) -> None:
+        """A large index is slow to read, so the states lack it until either side changes."""
+        if self._lacks_index:
+            index = state.read_index(self.shadow.repository, self._base["format"])
+            self._theirs, self._seen = self._theirs | index, self._seen | index
+            self._base, self._mine, self._lacks_index = self._base | index, None, False
+
     def _look_at_user(self, in_any_case: bool) -> None:
         if self.user and self._watch and (self._watch.has_news() or in_any_case):
+            self._add_index()
             self._is_brought_in = False
             self._theirs = self._as_shown(state.read(self.user) | settings.for_sandbox(self.user))
 
@@ -159,7 +169,7 @@ class Pair:
 
     def _pull(self) -> None:
         try:
-            has_news = self.shadow.pull()
+            has_news = self.shadow.pull(self._add_index)
         except (GitError, OSError):
             self._mine = self._taken = None
             raise
@@ -167,6 +177,7 @@ class Pair:
             self._mine, self._taken, self._is_brought_in = None, None, False
 
     def _read(self) -> State:
+        self._add_index()
         if self._mine is None:
             if not self._base:
                 self.shadow.set_up_as_found(None)
@@ -180,7 +191,7 @@ class Pair:
         return {f"skip/{path}": "yes" for path in unseen}
 
     def _merge(self) -> None:
-        seen, theirs, mine = self._seen, self._theirs, self._read()
+        mine, seen, theirs = self._read(), self._seen, self._theirs
         written, held = rules.incoming(self.shadow.repository, seen, theirs, mine)
         known = {key: theirs.get(key) for key in state.differing(seen, theirs) if key not in held}
         wanted = state.edited(mine, seen, {key: known[key] for key in written}) | self._lost_marks()
@@ -202,8 +213,8 @@ class Pair:
     def _take(self, objects: Objects) -> list[RepositoryChange]:
         if lock := self.shadow.lock:
             raise GitError(f"git holds .git/{lock}. If no git is running, remove that file")
-        source = self.shadow.repository
-        new, self.remarks["take"] = rules.outgoing(source, self._base, self._read(), self._guard)
+        source, mine = self.shadow.repository, self._read()
+        new, self.remarks["take"] = rules.outgoing(source, self._base, mine, self._guard)
         old, new = self._with_settings(new)
         lfs = self.shadow.store_lfs(self.user, objects) if old != new else {}
         change = changes.between(source, self.top, old, new, objects, lfs)
@@ -211,7 +222,7 @@ class Pair:
 
     def _with_settings(self, new: State) -> tuple[State, State]:
         """The states before and after, with such hooks and settings as may be taken."""
-        old, mine, remarks = self._base, self._read(), self.remarks["take"]
+        mine, old, remarks = self._read(), self._base, self.remarks["take"]
         keys = rules.hooks_and_settings(state.differing(old, mine))
         if self.is_new:
             remarks.append(f"The hooks and settings of the new {self.name} stay in the sandbox.")

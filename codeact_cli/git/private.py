@@ -169,8 +169,8 @@ class PrivateRepositories:
     def _git_dir(self, top: str) -> str | None:
         """Where in the tree the sandbox has that repository. A submodule's `.git` is a pointer."""
         path = self._in_tree(top)
-        if pointer := files.read(self._tree, path):
-            named = pointer.partition(" gitdir: ")[2].rstrip("\n")
+        if pointer := files.text(files.read(self._tree, path)):
+            named = pointer.partition("gitdir: ")[2].rstrip("\n")
             path = os.path.normpath(os.path.join(os.path.dirname(path), named))
             if "/modules/" not in path or path.startswith(("/", "../")):
                 raise GitError("the sandbox's .git there only points to another repository")
@@ -282,8 +282,7 @@ def _stores(common: Path) -> list[Path]:
     """The git folders that hold a repository's objects: its own, and those of its alternates."""
     found = [common] if _is_real_folder(common / "objects") else []
     for store in found:
-        listing = files.read(store, "objects/info/alternates") or ""
-        for line in listing.partition(" ")[2].splitlines():
+        for line in files.text(files.read(store, "objects/info/alternates")).splitlines():
             other = (store / "objects" / line).resolve()
             # The line could name any folder of the user's.
             is_store = other.name == "objects" and (other.parent / "HEAD").is_file()

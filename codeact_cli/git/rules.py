@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from codeact_cli.core.text import listed
-from codeact_cli.git import state
+from codeact_cli.git import files, state
 from codeact_cli.git.state import State
 from codeact_cli.workspace.repository import GitError, Repository
 
@@ -98,7 +98,7 @@ def incoming(
         return moved - both, held - staged
     if is_busy or _checkout(theirs) != _checkout(seen):
         # HEAD, its branch and the index make sense only together.
-        names = {"HEAD", own_branch, *" ".join(operation.values()).split()}
+        names = {"HEAD", own_branch, *" ".join(map(files.text, operation.values())).split()}
         held |= {key for key in moved if key in names or key.startswith("index/")}
         held |= set(filter(state.OPERATION.fullmatch, moved))
     return moved - held - both, held

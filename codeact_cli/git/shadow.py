@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from codeact_cli.git import files, settings, state
@@ -33,7 +33,7 @@ _LFS_OBJECT = re.compile(r"lfs/objects/(..)/(..)/(?=\1\2)[0-9a-f]{64}")
 _LOCK = re.compile(r"(?:index|HEAD|packed-refs|config|shallow|refs/.+|reftable/.+)\.lock")
 # git would take a damaged ref for a removed one, and would open any path in a list of tables.
 _WELL_FORMED = {
-    re.compile(r"refs/.+"): re.compile(rf"\w+ (?:{ID}|ref: refs/\S+)\n?"),
+    re.compile(r"refs/.+"): re.compile(rf"\w+ (?:{ID}|ref: refs/.+)\n?"),
     re.compile(r"reftable/tables\.list"): re.compile(r"\w+ (?:[\w-]+\.\w+\n)*"),
 }
 
@@ -75,7 +75,7 @@ class Shadow:
         self.set_up(format_, borrowed, is_reftable="reftable" in self.scanner.stamps)
 
     def fill(self, user: Repository | None, wanted: State) -> State:
-        """Start with the user's index, and with the bulk of `wanted`. Returns what it then has."""
+        """Start with the user's index and the bulk of `wanted`. Returns what it has of that."""
         has = self.set_up(wanted["format"], user.common / "objects" if user else None)
         has |= {k: v for k, v in wanted.items() if k.startswith(("config/", "format", "HEAD"))}
         bulk = ("refs/heads/", "refs/tags/", "refs/remotes/")
@@ -89,7 +89,7 @@ class Shadow:
             with Folder(index.parent).open_exactly(index.name) as file:
                 files.put(self._folder, index.name, file)
                 os.utime(self._folder / index.name, ns=(0, os.fstat(file.fileno()).st_mtime_ns))
-        return has | refs | state.read_index(self.repository, has["format"])
+        return has | refs
 
     def read(self) -> State:
         found = state.read(self.repository)
@@ -133,7 +133,7 @@ class Shadow:
                     files.put(self._tree, f"{self.git_dir}/{target}", file)
                 self._lent.add(target)
 
-    def pull(self) -> bool:
+    def pull(self, before_news: Callable[[], None]) -> bool:
         """Copy over what the sandbox has written. Returns whether any of it was news."""
         with Folder(self._tree).directory(self.git_dir):  # no symlink leads there
             self._unread |= self.scanner.look()
@@ -143,7 +143,7 @@ class Shadow:
             if _OBJECT.fullmatch(path):
                 is_news |= self._pull_object(path)
             elif not path.endswith(".lock") and path != _THEIR_SETTINGS:
-                is_news |= self._pull_file(path)
+                is_news |= self._pull_file(path, before_news)
             self._unread.remove(path)
         return is_news
 
@@ -192,7 +192,7 @@ class Shadow:
             files.put(self._folder, path, file)
         return True
 
-    def _pull_file(self, path: str) -> bool:
+    def _pull_file(self, path: str, before_news: Callable[[], None]) -> bool:
         if not _DATA.fullmatch(name := _THEIR_SETTINGS if path == "config" else path):
             return False
         file = files.read(self._tree, f"{self.git_dir}/{path}")
@@ -202,6 +202,7 @@ class Shadow:
         is_link = file and file.startswith("link ") and not path.startswith("hooks")
         if file and (is_link or not all(form.fullmatch(file) for form in forms)):
             raise GitError(f".git/{path} is damaged")
+        before_news()
         files.write(self._folder, name, file)
         self._agreed.pop(name, None)
         if file:

@@ -16,7 +16,7 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from codeact_cli.git import files
@@ -172,6 +172,15 @@ def write(
             repository.git(*config, "--unset-all", "--", key)
         for number, value in enumerate(values):
             repository.git(*config, "--add" if number else "--replace-all", "--", key, value)
+
+
+def mark(repository: Repository, should_skip: Callable[[str], bool]) -> None:
+    """Mark entries as skip-worktree, for much less than it costs to read the index."""
+    rows = repository.lines("ls-files", "-zt", end="\0")
+    if given := [row[2:] for row in rows if row[0] == "H" and should_skip(row[2:])]:
+        with _keeping_time(repository.git_dir / "index"):
+            marking = ("update-index", "-z", "--skip-worktree", "--stdin")
+            repository.lines(*marking, given=given, end="\0")
 
 
 def _write_index(repository: Repository, keys: list[str], wanted: State) -> None:
