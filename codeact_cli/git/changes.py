@@ -116,26 +116,23 @@ def obstacle(changes: Sequence[RepositoryChange], workspace: Path, objects: Obje
             moved.setdefault(change.top, set()).update(change.after.values)
             _check(change, repository, states[change.top], moved[change.top], objects)
             states[change.top] = {} if change.removes else change.made_in(states[change.top])
-    except (GitError, OSError) as error:
+    except GitError as error:
         return str(error)
     return None
 
 
 def carry_over(change: RepositoryChange, workspace: Path, objects: Objects) -> None:
     """Make it in the user's repository, or what is left to make of it."""
+    repository = _find(workspace, change.top)
+    _check(change, repository, present := _read(repository), change.after.values, objects)
+    if change.removes:
+        _remove(workspace, change.top)
+        return
+    repository = repository or _create(workspace, change)
     try:
-        repository = _find(workspace, change.top)
-        _check(change, repository, present := _read(repository), change.after.values, objects)
-        if change.removes:
-            _remove(workspace, change.top)
-            return
-        repository = repository or _create(workspace, change)
-        try:
-            _make(change, repository, present or _read(repository), objects)
-        finally:
-            files.give_to_owner(repository.common)
-    except OSError as error:
-        raise GitError(str(error)) from None
+        _make(change, repository, present or _read(repository), objects)
+    finally:
+        files.give_to_owner(repository.common)
 
 
 def _side(

@@ -16,12 +16,14 @@ from codeact_cli.private_copy.sizing import LEAST_WEIGHT
 from codeact_cli.wire.scanner import INODE, MODE, SIZE, WRITTEN, Stamp, folders_above
 from codeact_cli.workspace import secrets, writing
 from codeact_cli.workspace.changes import Version
+from codeact_cli.workspace.folder import is_within
+from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
+from codeact_cli.workspace.planning import is_built
 
 _PIECE = 1024**2
 _ALWAYS_COPIED = 1024**2  # bytes, so that a new source file is never left out
 _FICLONE = 0x40049409
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _NotNowError(Exception):
@@ -36,6 +38,7 @@ class _Inward:
     def __init__(self, pair: Pair, objects: Objects) -> None:
         self._pair = pair
         self._objects = objects
+        self._ignored = IgnoredFolders(pair.users)
         self._unfit: list[str] = []
 
     def bring(self, paths: Collection[str]) -> None:
@@ -57,7 +60,7 @@ class _Inward:
     def _mode_for(self, path: str) -> int:
         """Of what the copy should have there, or 0."""
         pair = self._pair
-        if chain := pair.waiting.get(path):
+        if (chain := pair.waiting.get(path)) and not is_within(path, pair.survey.hidden):
             return chain[-1].new.mode if chain[-1].new else 0
         return pair.survey.stamps[path][MODE] if pair.is_copied(path) else 0
 
@@ -85,7 +88,7 @@ class _Inward:
         except _NotNowError:
             return
         except OSError as error:  # such as a file that the user cannot read, or that has just gone
-            if error.errno in _NO_ROOM:
+            if error.errno in writing.NO_ROOM:
                 self._unfit.append(path)
 
     def _is_untouched(self, path: str, *, is_there: bool) -> bool:
@@ -119,9 +122,11 @@ class _Inward:
         elif not version.is_file:
             writing.put_symlink(parent, name, version.content)
         elif waiting:
+            change = pair.waiting[path][-1]
+            written = change.times[1] if is_built(change, self._ignored, self._objects) else 0
             with (
                 self._objects.open(version.content) as source,
-                writing.replacing(parent, name, version.mode) as file,
+                writing.replacing(parent, name, version.mode, written) as file,
             ):
                 shutil.copyfileobj(source, file)
         else:

@@ -168,6 +168,8 @@ class _Outward:
             self._left["it cannot be read"].append(path)
             return None
         times = _written(pair.survey.stamps, path), _written(pair.scanner.stamps, path)
+        if chain := pair.waiting.get(path):
+            times = chain[-1].times[1], times[1]
         return self._ignored.sort(Change(path, old, new, "", self._has_other_names(path), times))
 
     def _has_other_names(self, path: str) -> bool:

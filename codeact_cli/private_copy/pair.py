@@ -93,6 +93,8 @@ class Pair:
     def agree(self, path: str, version: Version | None) -> None:
         if version:
             self.agreed[path] = version.mode, version.content
+            # The sandbox may remove it before the next look, which must know that it was there.
+            self.scanner.stamps.setdefault(path, (version.mode, 0, 0, 0, 0))
         else:
             self.agreed.pop(path, None)
 

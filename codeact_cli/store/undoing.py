@@ -183,14 +183,14 @@ def _move_git(
     changes = changes if forwards else [change.reversed() for change in reversed(changes)]
     for change in still_to_make(changes, log) if was_cut_short else changes:
         what = change.describe()
-        try:
-            if not log.history.copied:
-                carry_over(change, workspace, log.objects)
-        except GitError as error:
-            emit(events.Notice(f"Left {what}: {error}.", "warning"))
-            left.append(what)
-        else:
-            emit(events.Notice(f"{'Brought' if forwards else 'Took'} back {what}."))
+        step = change if forwards else change.reversed()
+        if not log.history.copied:
+            if reason := obstacle([step], workspace, log.objects):
+                emit(events.Notice(f"Left {what}: {reason}.", "warning"))
+                left.append(what)
+                continue
+            carry_over(step, workspace, log.objects)
+        emit(events.Notice(f"{'Brought' if forwards else 'Took'} back {what}."))
     return left
 
 
@@ -235,10 +235,11 @@ def move_files(
 def finishing(kind: events.MoveKind) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        where = f" ({one_line(str(error.filename), 200)})" if error.filename else ""
+    except (OSError, GitError) as error:
+        cause, path = getattr(error, "strerror", None) or error, getattr(error, "filename", None)
+        where = f" ({one_line(str(path), 200)})" if path else ""
         raise CodeactError(
-            f"The {kind} could not be finished: {error.strerror or error}{where}. "
+            f"The {kind} could not be finished: {one_line(str(cause), 300)}{where}. "
             f"Nothing is lost. Mend that, and {kind} again to finish it."
         ) from None
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from codeact_cli.core import events
-from codeact_cli.core.errors import ClashError, CodeactError, UsageError
+from codeact_cli.core.errors import ClashError, UsageError
 from codeact_cli.core.text import listed
 from codeact_cli.git.changes import carry_over, obstacle
 from codeact_cli.store.journal import SessionJournal
@@ -32,7 +32,6 @@ from codeact_cli.workspace.changes import (
 from codeact_cli.workspace.diffs import diffed, unified
 from codeact_cli.workspace.folder import is_within
 from codeact_cli.workspace.planning import Plan
-from codeact_cli.workspace.repository import GitError
 
 Extent = Literal["last_turn", "last_turn_with_changes", "session"]
 
@@ -63,10 +62,6 @@ def apply(log: SessionLog, emit: events.Sink) -> None:
                 f"Nothing was applied, as {clash}. Keep your own versions elsewhere, make these "
                 "paths as they are in the copy or as they were before, and apply again."
                 + (f" `{command}` writes out the copy's versions." if command else "")
-            ) from None
-        except GitError as error:
-            raise CodeactError(
-                f"Only the files were applied, as {error}. Mend that, and apply again."
             ) from None
         done.left.update(refused)
         missed = set(done.missed)

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from codeact_cli.workspace.writing import NO_ROOM
+
 _TIME_FOR_GIT = 300
 _RUNS_NOTHING = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0")
 _CHOOSES_REPOSITORY = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
@@ -59,6 +61,8 @@ class Repository:
                     timeout=_TIME_FOR_GIT,
                 )
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+            if getattr(error, "errno", None) in NO_ROOM:
+                raise
             raise GitError(f"git could not be run: {error}") from None
         if done.returncode:
             raise GitError(done.stderr.decode(errors="replace").strip())

@@ -1,6 +1,7 @@
 """Changes one name in an open folder. Nothing here writes through a symlink."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import stat
@@ -10,6 +11,8 @@ from typing import BinaryIO
 
 from codeact_cli.wire.scanner import DIRECTORY
 from codeact_cli.workspace.folder import open_regular
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager
