@@ -1,8 +1,9 @@
 """Undo and redo of files. docs/sessions.md states their rules. None of this needs a sandbox."""
 
 import contextlib
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from codeact_cli.core import events
 from codeact_cli.core.errors import ClashError, CodeactError, PartialError, UsageError
@@ -154,9 +155,7 @@ def _move_turn(
 
     with finishing(kind):
         if reach.files:
-            was_cut_short = bool(history.unfinished_move)
-            name, done = move_files(log, kind, changes, emit, part)
-            missed = done.missed + _move_git(log, turn, forwards, was_cut_short, emit)
+            name, done, missed = _move_files_and_git(log, emit, kind, part, turn, changes)
         emit(events.Redone(name, when) if forwards else events.Undone(name, when, part))
         log.sync()
     only = "" if reach.conversation else "the files of "
@@ -172,26 +171,35 @@ def _move_turn(
     return missed
 
 
-def _move_git(
-    log: SessionLog, turn: Turn, forwards: bool, was_cut_short: bool, emit: events.Sink
-) -> list[str]:
-    """Return what was left, in words. Under --copy, this too waits for an apply."""
-    workspace = log.stored.workspace
-    left = move_commits(workspace, turn.commits, forwards, emit)
+def _move_files_and_git(
+    log: SessionLog,
+    emit: events.Sink,
+    kind: events.MoveKind,
+    part: events.Part,
+    turn: Turn,
+    changes: Callable[[], list[Change]],
+) -> tuple[str, Plan, list[str]]:
+    """Return the plan's name, its outcome, and all that was left, in words."""
+    workspace, forwards = log.stored.workspace, kind == "redo"
     with _unless_pruned(turn):
-        changes = [RepositoryChange.load(each.change, log.objects) for each in turn.git_changes]
-    changes = changes if forwards else [change.reversed() for change in reversed(changes)]
-    for change in still_to_make(changes, log) if was_cut_short else changes:
+        in_git = [RepositoryChange.load(each.change, log.objects) for each in turn.git_changes]
+    in_git = in_git if forwards else [change.reversed() for change in reversed(in_git)]
+    in_git = still_to_make(in_git, log) if log.history.unfinished_move else in_git
+    going = [os.path.normpath(f"{change.top}/.git") for change in in_git if change.removes]
+    name, done = move_files(log, kind, changes, emit, part, going)
+    left = move_commits(workspace, turn.commits, forwards, emit)
+    for change in in_git:
         what = change.describe()
-        step = change if forwards else change.reversed()
-        if not log.history.copied:
-            if reason := obstacle([step], workspace, log.objects):
+        if not log.history.copied:  # or else this too waits for an apply
+            if reason := obstacle([change], workspace, log.objects):
                 emit(events.Notice(f"Left {what}: {reason}.", "warning"))
                 left.append(what)
                 continue
-            carry_over(step, workspace, log.objects)
+            carry_over(change, workspace, log.objects)
         emit(events.Notice(f"{'Brought' if forwards else 'Took'} back {what}."))
-    return left
+    if going and not log.history.copied:  # the folders that held those are empty only now
+        done = carry_out(read_plan(name, log.objects), Folder(workspace), log.objects)
+    return name, done, done.missed + left
 
 
 def still_to_make(changes: list[RepositoryChange], log: SessionLog) -> list[RepositoryChange]:
@@ -207,17 +215,20 @@ def move_files(
     changes: Callable[[], list[Change]],
     emit: events.Sink,
     part: events.Part = "all",
+    going: Sequence[str] = (),
 ) -> tuple[str, Plan]:
     """Return the stored plan's name and its outcome. A move that was cut short is finished instead.
 
     The plan, and every byte that it will replace, is on the disk before the first file is touched.
-    Under --copy only an apply touches any, and the other plans join what waits.
+    Under --copy only an apply touches any, and the other plans join what waits. The paths that are
+    `going` by other means count as gone.
     """
     folder, only_waits = Folder(log.stored.workspace), log.history.copied and kind != "apply"
     if (unfinished := log.history.unfinished_move) and unfinished.kind == kind:
         name, planned = unfinished.plan, read_plan(unfinished.plan, log.objects)
     else:
-        planned = plan(changes(), folder, log.objects, waiting_files(log) if only_waits else ())
+        assumed = waiting_files(log) if only_waits else [Change(path, None, None) for path in going]
+        planned = plan(changes(), folder, log.objects, assumed)
         if kind == "apply" and planned.clashes:
             raise FilesClashError(planned.clashes)
         name = log.objects.add_json(vars(planned))

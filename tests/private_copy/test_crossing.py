@@ -9,9 +9,9 @@ import pytest
 
 from codeact_cli.core.errors import UsageError
 from codeact_cli.private_copy import slots
-from codeact_cli.store import shelf, store
+from codeact_cli.store import shelf, store, timeline
 from codeact_cli.workspace.changes import run_unasked
-from tests.private_copy.conftest import git, names, write
+from tests.private_copy.conftest import git, ignore, names, write
 
 LINES = "".join(f"line {n}\n" for n in range(20))
 MEGABYTE = 1024**2
@@ -250,3 +250,16 @@ def test_files_that_run_unasked_are_told_from_the_rest(work, sit):
     write(sitting.root, dict.fromkeys([*risky, "vscode.md", "src/husky.py"], "x"))
     sitting.exchange()
     assert run_unasked(sitting.copy.journal.changes) == risky
+
+
+def test_undo_removes_a_new_repository_with_its_folder_and_redo_brings_it_back(work, sit):
+    sitting = sit()
+    write(sitting.root, {"lib/a": "1"})
+    for words in ("init -q", "add -A", "commit -qm start"):
+        git(sitting.root / "lib", *words.split())
+    sitting.exchange()
+    sitting.copy.bring_out_git()
+    sitting.undo()
+    assert os.listdir(work) == []
+    timeline.redo(sitting.config, None, ignore)
+    assert git(work / "lib", "log", "--format=%s") == "start\n" and names(work) == {"lib/a"}
