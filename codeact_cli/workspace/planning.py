@@ -122,9 +122,9 @@ class _Planner:
         for path, version in current.items():
             self._follow(chains[path], version)
         self._drop_the_impossible()
-        unkept = (path for path, why in self._left.items() if why in (NO_COPY, _PRUNED))
+        unkept = (path for path, why in self._left.items() if why == NO_COPY)
         missed = (change for path in unkept for change in chains[path])
-        if any(change.reversed().takes_away for change in missed):
+        if _PRUNED in self._left.values() or any(each.reversed().takes_away for each in missed):
             self._spare_what_was_made()
             self._drop_the_impossible()
         self._include_closed_folders()

@@ -225,7 +225,8 @@ def test_what_a_build_made_keeps_its_time_in_later_sandboxes_and_in_an_apply(
     turn("mkdir build; echo 1 > build/out; touch -d @1000 build/out")
     turn("echo 2 > build/out")
     command("undo")
-    assert written((sitting := sit()).root) == 1000
+    sitting = sit()
+    assert written(sitting.root) == 1000
     sitting.close()
     command("apply")
     assert written(work) == 1000
