@@ -76,18 +76,17 @@ def _dissolve_copy(log: SessionLog) -> None:
     if not ((copied := log.history.copied) and copied.snapshot):
         return
     move, folder = log.history.unfinished_move, Folder(log.stored.copy.resolve())
+    moved = []
     if move and move.kind != "apply" and folder.root.is_dir():
-        carry_out(read_plan(move.plan, log.objects), folder, log.objects)
-    changes = waiting_in_folder(log, copied)
+        moved = carry_out(read_plan(move.plan, log.objects), folder, log.objects).steps
+    # A move that was cut short is left wholly to do, since the user has been told to repeat it.
+    changes = [*waiting_in_folder(log, copied), *(step.reversed() for step in moved)]
     if unread := [change.path for change in changes if change.new and not change.new.is_stored]:
         raise OSError(f"{listed(unread)} cannot be read")
     name = log.objects.add_json(changes)
     log.objects.sync()
-    if move and move.kind in ("undo", "redo"):
-        done = events.Undone(move.plan, move.time, move.part)
-        log.record(done if move.kind == "undo" else events.Redone(move.plan, move.time))
     log.record(events.Copied(protected=copied.protected, waiting=name))
-    if move and move.kind == "apply":
+    if move:
         log.record(move)
     log.sync()
     remove_tree(log.stored.copy)
