@@ -5,7 +5,6 @@ import os
 import pytest
 
 from codeact_cli.guest.mirror import Mirror
-from codeact_cli.wire.messages import MirrorSetup
 
 
 @pytest.mark.parametrize("is_heard", [True, False])
@@ -13,10 +12,9 @@ def test_a_change_is_found_even_where_the_kernel_tells_of_none(tmp_path, monkeyp
     with monkeypatch.context() as patch:
         if not is_heard:
             patch.setattr(os, "utime", lambda _: None)
-        mirror = Mirror(str(tmp_path), MirrorSetup(skipped=(".venv",), guarded=(".git",)))
-    assert (mirror._watcher.take() is not None) == is_heard
-    for name in (".venv", ".git"):
-        (tmp_path / name).mkdir()
+        mirror = Mirror(str(tmp_path), (".venv",))
+    assert mirror._scanner.watcher.is_on == is_heard
+    (tmp_path / ".venv").mkdir()
     assert not mirror.has_changes()
     (tmp_path / "new").touch()
     assert mirror.has_changes()

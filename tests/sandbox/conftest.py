@@ -1,10 +1,12 @@
 import contextlib
+from unittest import mock
 
 import pytest
 
 from codeact_cli.actions.allowlist import Allowlist
 from codeact_cli.config.sections import Config
 from codeact_cli.core.records import Action
+from codeact_cli.sandbox.backends.docker import DockerBackend
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.sandbox import Sandbox
 
@@ -12,10 +14,12 @@ from codeact_cli.sandbox.sandbox import Sandbox
 class Box:
     """A real sandbox, driven without a model."""
 
-    def __init__(self, workspace, **options):
+    def __init__(self, workspace, ask_to_commit=None, **options):
         self.workspace = workspace
         self.config = Config().with_values(**{"workspace": workspace, "memory": 1024**3, **options})
-        self.sandbox = Sandbox(self.config.sandbox, self.config.workspace, lambda _: None)
+        self.sandbox = Sandbox(
+            self.config.sandbox, self.config.workspace, lambda _: None, ask_to_commit=ask_to_commit
+        )
         self.answer = None
 
     async def run(self, language, code, allowlist=None, **options):
@@ -37,10 +41,13 @@ class Box:
 
 
 @contextlib.asynccontextmanager
-async def open_box(workspace, **options):
+async def open_box(workspace, *, mirrored=False, **options):
+    """`mirrored` has Docker behave as a remote engine does, which cannot mount the workspace."""
     box = Box(workspace, **options)
+    remote = mock.patch.object(DockerBackend, "_obstacle_to_mounting", lambda _: "is far away")
     try:
-        await box.sandbox.start()
+        with remote if mirrored else contextlib.nullcontext():
+            await box.sandbox.start()
         await box.sandbox.ready()
         yield box
     finally:

@@ -23,7 +23,7 @@ from tests.sandbox.conftest import open_box
 from tests.web import PAYLOAD, free_port, get
 
 BACKENDS = re.findall(
-    r"[\w-]+", os.environ.get("CONTRACT_BACKENDS", "docker docker-copy bubblewrap host")
+    r"[\w-]+", os.environ.get("CONTRACT_BACKENDS", "docker docker-mirrored bubblewrap host")
 )
 TREE = """
 git init -q .; git init -q sub/nested; mkdir -p config private .venv web/node_modules
@@ -48,7 +48,7 @@ async def box(request, tmp_path_factory, site):
     workspace = tmp_path_factory.mktemp("work")
     subprocess.run(["bash", "-ec", TREE], cwd=workspace, check=True, capture_output=True)
     allowed = () if name == "host" else (HostRule("127.0.0.1", site.port),)
-    options = {"copy": variant == "copy", "allow_host": allowed, "env": ("GIVEN=a b",)}
+    options = {"mirrored": variant == "mirrored", "allow_host": allowed, "env": ("GIVEN=a b",)}
     options["accept_open_network"] = name == "blaxel"
     async with open_box(workspace, sandbox=name, memory=512 << 20, **options) as box:
         yield box
@@ -102,7 +102,7 @@ async def test_a_published_port_reaches_a_server(box):
 
 
 async def test_a_read_only_twin_reads_and_changes_nothing(confined):
-    async with confined.sandbox.read_only_twin() as twin:
+    async with confined.sandbox.read_only_twin({}) as twin:
         action = Action("bash", "cat .env .env.example; touch by-twin")
         seen = await Interpreter(twin, confined.config.sandbox).run(action)
     assert ("hunter2" in seen.output, "shown" in seen.output) == (False, True)

@@ -1,13 +1,23 @@
-import contextlib
+"""git in the sandbox, through the real command. tests/git/ has the details, with no sandbox."""
+
+import os
+import shutil
 import subprocess
 
 import pytest
 
-from codeact_cli.sandbox.commits import Commits
 from codeact_cli.workspace import repository as repositories
-from tests.harness import of_type
+from tests.conftest import skip_unless_in_ci
+from tests.harness import eventually, of_type
 from tests.sandbox.conftest import open_box
 from tests.scripted import bash
+
+# All that undo has to put back.
+PICTURE = """git symbolic-ref HEAD; git for-each-ref; git ls-files -s; git status -s
+git stash list --format='%H %gs'; cat app/a lib/b"""
+# It changes each of those.
+WORK = """echo 2 > app/a; git commit -qam Second; git tag v1; git switch -qc fix
+echo 3 > app/a; git stash -q; echo 4 > lib/b; git add lib/b"""
 
 
 def sh(folder, script):
@@ -16,197 +26,315 @@ def sh(folder, script):
     return subprocess.check_output(command, cwd=folder, text=True).strip()
 
 
-@pytest.fixture(params=["docker", "bubblewrap"])
-def backend(request):
-    request.getfixturevalue("engine" if request.param == "docker" else "bubblewrap")
-    return request.param
+def act(codeact, *scripts, flags=()):
+    """Run each script as an action, which must succeed. Return the outputs and the notices."""
+    steps = [bash(f"(set -e\n{each}\n)") if isinstance(each, str) else each for each in scripts]
+    events = codeact.events(*steps, "ok", flags=flags)
+    seen = of_type(events, "observation")
+    assert [each["status"] for each in seen] == ["ok"] * len(scripts), seen or events
+    notices = "\n".join(each["text"] for each in of_type(events, "notice"))
+    return [each["output"].strip() for each in seen], notices
+
+
+def succeeds(done):
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture(autouse=True)
+def settings(cli, tmp_path, monkeypatch):
+    """The user's own, for codeact and for the test's git alike."""
+    (ignored := tmp_path / "ignored").write_text("*.mine\n")
+    (file := tmp_path / "gitconfig").write_text(
+        f"[user]\nname = Ann Lée\nemail = ann@example.com\n[core]\nexcludesFile = {ignored}\n"
+    )
+    for name, value in {"GIT_CONFIG_GLOBAL": str(file), "GIT_CONFIG_NOSYSTEM": "1"}.items():
+        monkeypatch.setenv(name, value)
+        cli.environment[name] = value
+    return file
 
 
 @pytest.fixture
-def repository(tmp_path):
-    (root := tmp_path / "project").mkdir()
+def project(cli):
     sh(
-        root,
+        cli.workspace,
         """git init -qb main; mkdir app lib private; echo private/ > .codeactignore
-        echo 1 | tee app/a lib/b; echo secret | tee .env.test app/.env private/key
-        git add .; git commit -qm start; echo mine | tee .env .env.test""",
+        echo 1 | tee app/a lib/b; echo sample | tee .env.test app/.env private/key
+        git add .; git commit -qm Start; echo hunter2 | tee .env .env.test""",
     )
-    return root
+    return cli.workspace
 
 
-async def test_hidden_files_never_reach_a_commit(backend, repository):
-    async with open_box(repository, sandbox=backend, git_write=True) as box:
-        assert await box.prints("git status --short; git diff", "bash") == ""
-        script = """set -e
-            echo 2 > app/a; git commit -qam all
-            echo 3 > app/a; git stash -qu; git stash pop -q; (cd app; git add -A; git commit -qm a)
-            echo 4 > app/a; git add -f .env; git commit -qm path -- .; git reset -q --hard
-            git commit -qm nothing --allow-empty"""
-        await box.prints(script, "bash")
-        # The sandbox is still there, so nothing depends on how it ends.
-        assert sh(repository, "git diff --name-only HEAD~4 HEAD") == "app/a"
-        assert sh(repository, "git status --short") == "M .env.test\n?? .env"
-    assert (repository / ".env.test").read_text() == "mine\n"
+@pytest.fixture
+def backend(request, cli):
+    """`e2b` stands for those whose workspace is not mounted."""
+    if request.param == "e2b":
+        cli.environment.update(request.getfixturevalue("stand_ins")("e2b").environment)
+    else:
+        request.getfixturevalue("engine" if request.param == "docker" else "bubblewrap")
+    cli.environment["CODEACT_SANDBOX"] = request.param
 
 
-@pytest.mark.parametrize("copy", [False, True])
-async def test_hidden_files_are_no_change_in_a_read_only_repository(backend, repository, copy):
-    async with open_box(repository, sandbox=backend, copy=copy) as box:
-        assert await box.prints("echo 2 > app/a; git status --short", "bash") == "M app/a"
+def on(*names):
+    return pytest.mark.parametrize("backend", names, indirect=True)
+
+
+@on("docker", "bubblewrap", "e2b")
+def test_all_of_git_works(cli, backend, project):
+    stash = "echo 2 > app/a; git stash -q; cat app/a; git stash pop -q; git status -s"
+    branch = """git commit -qam A2; git switch -qc side main^
+    for n in 2 3 4; do echo $n > lib/b; git commit -qam B$n; done
+    git rebase -q main; git log --format=%s"""
+    bisect = """git bisect start side main >/dev/null
+    git bisect run grep -q '[12]' lib/b >/dev/null; git log -1 --format=%s bisect/bad
+    git bisect reset 2>/dev/null"""
+    pick = """git switch -q main; git cherry-pick -x side~2 >/dev/null
+    git merge -q -X theirs side >/dev/null; git blame -p lib/b | grep -E '^(author|summary) '"""
+    outputs, notices = act(cli, stash, branch, bisect, pick, flags=["--git-commit"])
+    assert [output.split("\n") for output in outputs] == [
+        ["1", " M app/a"],
+        ["B4", "B3", "B2", "A2", "Start"],
+        ["B3"],
+        ["author Ann Lée", "summary B4"],
+    ]
+    assert "repository" not in notices
+    assert sh(project, "git log --first-parent --format=%s").split("\n") == [
+        "Merge branch 'side'",
+        "B2",
+        "A2",
+        "Start",
+    ]
+    # The hidden files are as they were, in the commits and on the disk.
+    assert sh(project, "git diff --name-only main~3 main").split() == ["app/a", "lib/b"]
+    assert sh(project, "git fsck --no-dangling; git status -s") == "M .env.test\n?? .env"
+    assert "hunter2" not in cli.model.everything_told()
 
 
 LAYOUTS = {
-    "plain": ("", "project", "app/a"),
-    "subfolder": ("", "project/app", "a"),
+    "subfolder": ("", "work/app", "a"),
     "worktree": ("git worktree add -qb side ../tree", "tree", "app/a"),
     "subfolder of a worktree": ("git worktree add -qb side ../tree", "tree/app", "a"),
     "submodule": (
-        "git init -q ../top; cd ../top\n"
-        "git -c protocol.file.allow=always submodule -q add ../project",
-        "top/project",
+        "git init -q ../top; cd ../top; git -c protocol.file.allow=always submodule -q add ../work",
+        "top/work",
         "app/a",
     ),
 }
 
 
-@contextlib.asynccontextmanager
-async def committing(workspace, answer="yes", **options):
-    async def ask():
-        box.questions += 1
-        return answer
-
-    async with open_box(workspace, **options) as box:
-        box.questions = 0
-        Commits(box.sandbox, box.config.workspace, ask, lambda _: None).offer()
-        yield box
-
-
-@pytest.fixture(autouse=True)
-def user(tmp_path, monkeypatch):
-    (ignored := tmp_path / "ignored").write_text("*.mine\n")
-    settings = f"[user]\nname = Ann Lée\nemail = ann@example.com\n[core]\nexcludesFile = {ignored}"
-    (tmp_path / "gitconfig").write_text(settings)
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
-    monkeypatch.setenv("CODEACT_HOME", str(tmp_path / "home"))
-
-
+@on("docker", "bubblewrap")
 @pytest.mark.parametrize("layout", LAYOUTS)
-async def test_history_can_be_read_and_commits_are_kept(backend, repository, layout):
+def test_in_any_layout_commits_are_kept_and_undone(cli, backend, project, layout):
     making, folder, file = LAYOUTS[layout]
-    sh(repository, making)
-    workspace = repository.parent / folder
-    dirty = sh(workspace, "git status --short")
-    async with committing(workspace, sandbox=backend) as box:
-        reading = (
-            f"git status -s; git diff --name-only; git log --format=%s; git blame -s $PWD/{file}"
-        )
-        seen = await box.prints(f"echo 2 >> {file}; git branch >/dev/null; {reading}", "bash")
-        assert seen.splitlines()[:3] == [f"M {file}", "app/a", "start"]
-        assert (seen.endswith("2) 2"), box.questions) == (True, 0)
-
-        script = "touch new x.mine; git switch -qc fix && git add -A && git commit -qm Fix"
-        assert await box.prints(f"{script} && git tag v1 && git status -s", "bash") == ""
-        assert box.questions == 1
+    sh(project, making)
+    cli.workspace = workspace = project.parent / folder
+    picture = "git symbolic-ref HEAD; git for-each-ref; git status -s"
+    before, dirty = sh(workspace, picture), sh(workspace, "git status -s")
+    script = f"""echo 2 >> {file}; git stash -q; git stash pop -q; git status -s
+    git blame -s $PWD/{file} | cut -d' ' -f3; touch new x.mine
+    git switch -qc fix; git add -A; git commit -qm Fix; git tag v1; git status -s"""
+    assert act(cli, script, flags=["--git-commit"])[0] == [f"M {file}\n1\n2"]
     assert sh(workspace, "git log -1 --format='%s %an %D'") == "Fix Ann Lée HEAD -> fix, tag: v1"
     assert len(sh(workspace, "git show --format= --name-only").split()) == 2
-    assert sh(workspace, "git fsck --no-dangling; git status --short") == dirty
+    assert sh(workspace, "git fsck --no-dangling; git status -s") == dirty
+    succeeds(cli("undo"))
+    assert sh(workspace, picture) == before
 
 
-async def test_a_refusal_changes_nothing_and_is_not_asked_again(any_sandbox, repository):
-    async with committing(repository, "no") as box:
-        for command in ("commit -qam a", "rm -f app/a", "branch new"):
-            assert (
-                "not allowed commits" in (await box.bash(f"echo 2 > app/a; git {command}")).output
-            )
-        assert (await box.bash("git stash")).status == "error"
-        assert await box.prints("cat app/a; git restore app/a; cat app/a", "bash") == "2\n1"
-        assert box.questions == 1
-    assert sh(repository, "git log --all --format=%D") == "HEAD -> main"
+@on("docker", "e2b")
+def test_a_submodule_in_the_workspace_takes_commits(cli, backend, project):
+    sh(project, LAYOUTS["submodule"][0] + "; git commit -qm Top")
+    cli.workspace = top = project.parent / "top"
+    script = "echo 2 > work/app/a; git -C work commit -qam Inner; git commit -qam Outer"
+    act(cli, script, flags=["--git-commit"])
+    assert sh(top, "git -C work log -1 --format=%s; git log -1 --format=%s") == "Inner\nOuter"
+    assert sh(top, "git status -s") == ""
 
 
-async def test_leave_to_commit_opens_nothing_else(any_sandbox, repository):
-    sh(repository, "git branch old; git tag v1; git worktree add -qb busy ../tree")
-    before = sh(repository, "cat .git/config; ls .git/hooks")
-    async with committing(repository, "always") as box:
-        await box.prints("git commit -qm empty --allow-empty", "bash")
-        for command in (
-            "git config core.pager true",
-            "touch .git/hooks/pre-commit",
-            "git branch -D old",
-            "git tag -f v1",
-            "git switch busy",
-        ):
-            assert (await box.bash(command)).status == "error", command
-    assert sh(repository, "cat .git/config; ls .git/hooks") == before
-    assert sh(repository, "git rev-parse old v1 main^ | uniq | wc -l") == "1"
-    async with committing(repository, "no") as box:
-        await box.prints("git commit -q --amend --allow-empty -m amended", "bash")
-    assert sh(repository, "git log --format=%s") == "amended\nstart"
+def test_a_subfolder_shows_the_history_around_it_unless_told_not_to(codeact, project):
+    codeact.workspace = project / "app"
+    outputs, notices = act(codeact, "git log --format=%s; ls ..")
+    assert (outputs, "--no-outer-git" in notices) == (["Start\napp"], True)
+    codeact.run(bash("git log"), "ok", flags=["--no-outer-git"])
+    assert "not a git repository" in codeact.model.last_told()
 
 
-async def test_a_commit_ends_the_users_merge_and_hooks_run_only_inside(any_sandbox, repository):
-    sh(
-        repository,
-        f"""git switch -qc side; echo side > app/a; git commit -qm side app; git switch -q main
-        echo main > app/a; git commit -qm main app; git merge side || true
-        printf '#!/bin/sh\\necho $USER >> {repository.parent}/ran || true\\n' > hook; chmod +x hook
-        for name in reference-transaction post-index-change; do cp hook .git/hooks/$name; done""",
-    )
-    async with committing(repository) as box:
-        await box.prints("echo both > app/a; git add app/a; git commit -q --no-edit", "bash")
-    assert not (repository.parent / "ran").exists()
-    assert len(sh(repository, "git log -1 --format=%p").split()) == 2
-    assert not (repository / ".git/MERGE_HEAD").exists()
-
-
-def test_a_repository_outside_is_shown_only_if_it_is_the_workspaces_own(repository, monkeypatch):
-    (untracked := repository / "notes").mkdir()
-    (other := repository.parent / "other").mkdir()
-    sh(repository, "git worktree add -q ../tree")
+def test_a_repository_outside_is_shown_only_if_it_is_the_workspaces_own(project, monkeypatch):
+    (untracked := project / "notes").mkdir()
+    (other := project.parent / "other").mkdir()
+    sh(project, "git worktree add -q ../tree")
     for target in (".git", ".git/worktrees/tree"):
-        (other / ".git").write_text(f"gitdir: {repository / target}\n")
+        (other / ".git").write_text(f"gitdir: {project / target}\n")
         assert repositories.find(other) is None
     assert repositories.find(untracked) is None
-    assert repositories.find(repository / "app").top == repository
-    monkeypatch.setenv("HOME", str(repository))
-    assert repositories.find(repository / "app") is None
+    assert repositories.find(project / "app").top == project
+    monkeypatch.setenv("HOME", str(project))
+    assert repositories.find(project / "app") is None
 
 
-def test_a_run_says_what_it_shows_and_names_the_flags(codeact, repository):
-    codeact.workspace = repository / "app"
-    script = bash("git log --format=%s; ls /repository; git commit -qm a --allow-empty")
-    notices = " ".join(each["text"] for each in of_type(codeact.events(script, "ok"), "notice"))
-    assert ("--no-outer-git" in notices, "--git-commit" in notices) == (True, True)
-    assert "start\napp\n" in codeact.model.last_told()
-    assert "hidden these from you, so they look empty" in codeact.model.everything_told()
-    codeact.run(script, "ok", flags=["--no-outer-git"])
-    assert "not a git repository" in codeact.model.last_told()
-    codeact.run(script, "ok", flags=["--git-commit"])
-    assert sh(repository, "git log -1 --format=%s") == "a"
+def test_without_permission_both_are_told_of_what_lasts(codeact, project):
+    passing = "echo 2 > app/a; git stash -q; git stash pop -q; git status -s"
+    outputs, notices = act(codeact, passing, "git commit -qam Second", "git log -1 --format=%s")
+    assert (outputs[0], outputs[2]) == ("M app/a", "Second")
+    assert ("--git-commit" in outputs[1], notices.count("--git-commit")) == (True, 1)
+    assert sh(project, "git log --all --format=%s; git diff --name-only -- app") == "Start\napp/a"
 
 
-def test_in_a_copy_hidden_files_are_no_change_and_commits_are_refused(codeact, repository):
-    codeact.workspace = repository
-    codeact.run(bash("git status -s; git commit -qam a"), "ok", flags=["--copy", "--git-commit"])
-    assert ".env" not in codeact.model.last_told()
-    assert "could not reach" in codeact.model.last_told()
+@pytest.mark.parametrize(("answer", "questions"), [("no", 2), ("yes", 2), ("always", 1)])
+async def test_the_user_is_asked_once(any_sandbox, cli, project, monkeypatch, answer, questions):
+    async def ask():
+        asked.append(sh(project, "git rev-list --count HEAD"))
+        return answer
+
+    asked = []
+    monkeypatch.setenv("CODEACT_HOME", str(cli.home))
+    for _ in range(2):
+        async with open_box(project, ask_to_commit=ask) as box:
+            before = len(asked)
+            await box.prints("git status; git log; git branch a; git branch -d a", "bash")
+            assert len(asked) == before
+            for _ in range(2):
+                await box.prints("git commit -qm More --allow-empty", "bash")
+    assert (len(asked), asked[0]) == (questions, "1")
+    assert sh(project, "git rev-list --count HEAD") == ("1" if answer == "no" else "5")
 
 
-async def test_the_host_writes_through_no_symlink_and_to_no_other_repository(
-    any_sandbox, repository
-):
-    (outside := repository.parent / "outside").write_text("")
-    sh(repository, f"git init -q nested; ln -sf {outside} .git/logs/refs/other")
-    async with committing(repository) as box:
-        assert "is a symlink" in (await box.bash("git commit -qm a --allow-empty")).output
-        assert (
-            "own repository" in (await box.bash("git -C nested commit -qm a --allow-empty")).output
-        )
+def test_hooks_and_settings_need_git_write(codeact, project):
+    script = "git config core.pager less; echo true > .git/hooks/pre-push"
+    look = "cat .git/config; ls .git/hooks"
+    before = sh(project, look)
+    outputs, notices = act(codeact, script, flags=["--git-commit"])
+    assert ("--git-write" in outputs[0], "--git-write" in notices) == (True, True)
+    assert sh(project, look) == before
+    act(codeact, f"{script}; git commit -qm Second --allow-empty", flags=["--git-write"])
+    kept = "git config core.pager; cat .git/hooks/pre-push; git log -1 --format=%s"
+    assert sh(project, kept) == "less\ntrue\nSecond"
+    succeeds(codeact("undo"))
+    assert sh(project, look) == before
+
+
+def test_a_commit_ends_the_users_merge_and_hooks_run_only_inside(codeact, project):
+    sh(
+        project,
+        f"""git switch -qc side; echo side > app/a; git commit -qm side app; git switch -q main
+        echo main > app/a; git commit -qm main app; git merge side || true
+        printf '#!/bin/sh\\ntouch {project.parent}/ran inside.mine || true\\n' > hook; chmod +x hook
+        for name in reference-transaction post-index-change; do cp hook .git/hooks/$name; done""",
+    )
+    act(codeact, "echo both > app/a; git add app/a; git commit --no-edit", flags=["--git-commit"])
+    assert ((project / "inside.mine").exists(), (project.parent / "ran").exists()) == (True, False)
+    assert len(sh(project, "git log -1 --format=%p").split()) == 2
+    assert not (project / ".git/MERGE_HEAD").exists()
+
+
+def test_the_host_writes_through_no_symlink(codeact, project):
+    (outside := project.parent / "outside").write_text("")
+    sh(project, f"ln -sf {outside} .git/logs/refs/heads/main")
+    act(codeact, "git commit -qm Second --allow-empty", flags=["--git-commit"])
     assert outside.read_text() == ""
 
 
-async def test_a_submodule_in_the_workspace_takes_commits(any_sandbox, repository):
-    sh(repository, LAYOUTS["submodule"][0])
-    async with committing(top := repository.parent / "top") as box:
-        await box.prints("cd project; echo 2 > app/a; git commit -qam inner", "bash")
-    assert sh(top / "project", "git log -1 --format=%s; git status --short") == "inner"
+@on("docker", "e2b")
+def test_undo_and_redo_cover_head_the_index_refs_and_the_stash(cli, backend, project):
+    sh(project, "echo 0 > lib/b; git stash -q -- lib; git branch old")
+    before = sh(project, PICTURE)
+    act(cli, WORK, "git branch -D old; git stash drop stash@{1}", flags=["--git-commit"])
+    after = sh(project, PICTURE)
+    state = "git branch --format='%(refname:short)'; git tag; git stash list --format=%gs"
+    assert sh(project, f"{state} | cut -d: -f1") == "fix\nmain\nv1\nWIP on fix"
+    assert sh(project, "git diff --cached --name-only") == "lib/b"
+    for move, expected in (("undo", before), ("redo", after)):
+        succeeds(cli(move))
+        assert sh(project, f"git fsck --no-dangling; {PICTURE}") == expected
+
+
+def test_undo_puts_the_repository_back_after_a_kill(codeact, project):
+    before = sh(project, PICTURE)
+    codeact.model.script = [bash(f"{WORK}; sleep 100")]
+    with codeact.start("run", "task", "--git-commit") as process:
+        try:
+            staged = "git diff --cached --name-only; cat lib/b"
+            eventually(lambda: sh(project, staged) == "lib/b\n4")
+        finally:
+            process.kill()
+    succeeds(codeact("undo"))
+    assert sh(project, f"git fsck --no-dangling; {PICTURE}") == before
+
+
+@on("docker", "e2b")
+def test_under_copy_commits_wait_for_an_apply(cli, backend, project):
+    before = sh(project, PICTURE)
+    act(cli, WORK, flags=["--copy", "--git-commit"])
+    more = "git status -s; git commit -qm Third; git stash list --format=%gd; git log --format=%s"
+    outputs, _ = act(cli, more, flags=["-c", "--git-commit"])
+    assert outputs == ["M  lib/b\nstash@{0}\nThird\nSecond\nStart"]
+    assert sh(project, PICTURE) == before
+    succeeds(cli("apply"))
+    history = "git log --format=%s%d; git stash list --format=%gd; git status -s -- app lib"
+    assert sh(project, history) == "Third (HEAD -> fix)\nSecond (tag: v1, main)\nStart\nstash@{0}"
+    succeeds(cli("undo"))
+    assert sh(project, PICTURE) == before
+
+
+@on("docker", "e2b")
+def test_the_users_commit_in_mid_session_is_there_at_the_next_action(cli, backend, project):
+    def commit(_):
+        sh(project, "echo mine > app/a; git commit -qm Mine app/a")
+        return bash("git status -s; git commit -qm Theirs --allow-empty")
+
+    assert act(cli, "git status -s", commit, flags=["--git-commit"])[0] == ["", ""]
+    assert sh(project, "git log --format=%s").split() == ["Theirs", "Mine", "Start"]
+    succeeds(cli("undo"))
+    assert sh(project, "git log --format=%s; cat app/a").split() == ["Mine", "Start", "mine"]
+
+
+@on("docker", "bubblewrap")
+def test_commits_are_those_that_the_users_git_would_make(cli, backend, project):
+    if not shutil.which("git-lfs"):
+        skip_unless_in_ci("git-lfs is not installed")
+    sh(
+        project,
+        r"""git lfs install; git lfs track '*.bin'; git config --global core.autocrlf true
+        seq 1000 | tee old.bin > kept.bin; echo 0 >> kept.bin; printf 'a\r\nb\r\n' > list
+        git add .gitattributes *.bin list 2>&1; git commit -qm Data; touch -d 2001-01-01 kept.bin
+        git config --global commit.gpgsign true; git config --global tag.gpgsign true""",
+    )
+    script = r"""rm old.bin; git restore old.bin; wc -l < old.bin
+    seq 2000 > new.bin; printf 'a\r\nc\r\n' > list; git add -A 2>/dev/null
+    git commit -qm More; git tag -am One v1"""
+    assert act(cli, script, flags=["--git-commit"])[0] == ["1000"]
+    assert sh(project, "git diff --name-only v1^ v1").split() == ["list", "new.bin"]
+    assert sh(project, "git cat-file blob v1:list | tr '\\r' R") == "a\nc"
+    assert "oid sha256:" in sh(project, "git cat-file blob v1:new.bin")
+    assert sh(project, "rm new.bin; git restore new.bin; cat old.bin new.bin | wc -l") == "3000"
+
+
+@on("docker", "e2b")
+def test_a_new_repository_comes_without_its_hooks_and_settings(cli, backend):
+    script = """git init -qb main made; cd made; touch f; git add f; git commit -qm First
+    git config core.fsmonitor 'touch ran'; echo 'touch ran' > .git/hooks/pre-commit"""
+    outputs, notices = act(cli, script, flags=["--git-write"])
+    assert ("hooks and settings" in outputs[0], "hooks and settings" in notices) == (True, True)
+    made = cli.workspace / "made"
+    assert sh(made, "! grep -r 'touch ran' .git; git status -s; git log --format='%s %an'") == (
+        "First Ann Lée"
+    )
+    succeeds(cli("undo"))
+    assert os.listdir(cli.workspace) == []
+
+
+@on("docker", "bubblewrap")
+def test_what_root_makes_belongs_to_the_folders_owner(cli, backend, project):
+    if os.getuid():
+        pytest.skip("only root can work in another user's folder")
+    sh(project, "chown -R 4321:4321 .; chmod 750 .; chmod 600 app/a")
+    script = f"mkdir -p d/e; touch d/e/f; ln -s f d/e/link; git add d; {WORK}"
+    act(cli, script, flags=["--git-commit"])
+    strays = "find . ! -uid 4321 -o ! -gid 4321"
+    assert sh(project, f"cat .git/HEAD app/a; ls d/e; {strays}").split("\n") == [
+        "ref: refs/heads/fix",
+        "2",
+        "f",
+        "link",
+    ]
+    succeeds(cli("undo"))
+    assert sh(project, f"cat .git/HEAD app/a; {strays}") == "ref: refs/heads/main\n1"

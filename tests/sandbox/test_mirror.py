@@ -36,7 +36,7 @@ async def box(engine, tmp_path_factory):
     (workspace / "config").mkdir()
     (workspace / "config/token").write_text("hunter2")
     (workspace / ".codeactignore").write_text("config/token\n*.pem\n")
-    async with open_box(workspace, copy=True) as box:
+    async with open_box(workspace, mirrored=True) as box:
         yield box
 
 
@@ -177,7 +177,7 @@ async def test_what_was_on_its_way_at_an_interrupt_comes_with_the_next_action(
 
 
 async def test_what_an_abandoned_action_wrote_comes_back_at_the_end(engine, tmp_path):
-    async with open_box(tmp_path, copy=True) as box:
+    async with open_box(tmp_path, mirrored=True) as box:
         code = "touch written; echo now; sleep 60"
         action = asyncio.create_task(run(box, code, on_output=lambda _: action.cancel()))
         await asyncio.wait([action])
