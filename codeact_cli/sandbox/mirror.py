@@ -165,6 +165,7 @@ class Mirror:
 
     async def _receive(self, entry: Entry, data: AsyncIterator[bytes], pull: _Pull) -> None:
         path = entry.path
+        self._to_look_at.add(path)  # as the scanner misses a change that is taken back at once
         if not entry.mode:
             pull.gone += [path] if path in self._agreed else []
         elif entry.target == LEFT_BEHIND or is_within(path, pull.failed):
@@ -245,8 +246,6 @@ class Mirror:
             pull.changed_here.append(path)
         else:
             pull.failed.add(path)
-            return
-        self._to_look_at.add(path)
 
 
 def _is_mirrored(path: str) -> bool:

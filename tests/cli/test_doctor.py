@@ -42,10 +42,10 @@ def test_what_the_host_lacks_is_named(cli):
     assert done.returncode == 4
 
 
-def test_a_copied_workspace_may_hold_only_what_is_hidden(codeact, engine):
+def test_a_workspace_may_hold_only_what_is_hidden(codeact):
     (codeact.workspace / ".env").touch()
     codeact.model.script = ["OK"]
-    assert re.search(r"ok +workspace .* is copied in", codeact("doctor", "--copy").stdout)
+    assert re.search(r"ok +workspace .* is there", codeact("doctor").stdout)
 
 
 @pytest.mark.parametrize("actions", ["code", "tools"])

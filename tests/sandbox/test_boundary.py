@@ -25,14 +25,12 @@ def test_the_host_reads_nothing_hidden_and_follows_no_link_out(codeact, tmp_path
     assert "hunter2" in codeact.model.last_told()
 
 
-def test_read_only_mounts_and_git_write(codeact, tmp_path):
-    (codeact.workspace / ".git").mkdir()
+def test_read_only_mounts(codeact, tmp_path):
     for name in ("seen", "written"):
         (tmp_path / name).mkdir()
     mounts = ["--mount", tmp_path / "seen:/seen", "--mount", tmp_path / "written:/written:rw"]
     codeact.run(bash("touch a /seen/a /written/a"), "ok", flags=["--read-only", *mounts])
-    codeact.run(bash("touch .git/a"), "ok", flags=["--git-write"])
-    assert {path.parent.name for path in tmp_path.rglob("a")} == {"written", ".git"}
+    assert {path.parent.name for path in tmp_path.rglob("a")} == {"written"}
 
 
 def test_a_home_folder_is_the_workspace_only_if_it_is_named(codeact):

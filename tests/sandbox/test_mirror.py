@@ -13,9 +13,7 @@ from codeact_cli.wire.link import Channel
 from codeact_cli.wire.messages import Entry
 from tests.sandbox.conftest import open_box
 
-LISTING = (
-    "find . -mindepth 1 -printf '%p %y %m %l\\n' -type f -exec md5sum {} + | LC_ALL=C sort | md5sum"
-)
+LISTING = "find . -mindepth 1 -printf '%p %y %m %l.\\n' -type f -exec md5sum {} + | LC_ALL=C sort"
 EDITS = [
     "echo $RANDOM > {a}",
     "echo more >> {a}/{b}",
@@ -90,10 +88,11 @@ async def test_the_two_ends_stay_alike_whatever_each_does(box, here):
         return "; ".join(e.format(a=chance.choice("pqr"), b=chance.choice("pqr")) for e in chosen)
 
     for _ in range(60):
-        on_host(edits(), here)
-        assert await box.prints(LISTING, "bash") == on_host(LISTING, here).strip()
-        there = await box.prints(f"({edits()}) 2>/dev/null || true; {LISTING}", "bash")
-        assert there == on_host(LISTING, here).strip()
+        on_host(mine := edits(), here)
+        assert await box.prints(LISTING, "bash") == on_host(LISTING, here).strip(), mine
+        theirs = edits()
+        there = await box.prints(f"({theirs}) 2>/dev/null || true; {LISTING}", "bash")
+        assert there == on_host(LISTING, here).strip(), theirs
 
 
 @pytest.mark.parametrize("theirs", ["echo theirs > d/f", "rm -r d", "rm -r d; touch d"])
@@ -103,7 +102,7 @@ async def test_an_edit_made_meanwhile_stands_and_arrives(box, tmp_path, theirs):
     seen = await run(
         box, f"{theirs}; echo now", on_output=lambda _: (folder / "d/f").write_text("mine")
     )
-    assert "the user's version stands" in seen.output
+    assert "the user has changed it too" in seen.output
     assert ((folder / "d/f").read_text(), await box.prints("cat d/f", "bash")) == ("mine", "mine")
 
 

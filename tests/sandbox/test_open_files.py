@@ -37,8 +37,8 @@ async def test_open_still_behaves_as_a_built_in(box):
     assert await box.prints("pickle.loads(pickle.dumps(open)) is open") == "True"
 
 
-@pytest.mark.parametrize("copy", [False, True])
-async def test_archives_are_mentioned_once_and_closed_at_the_end(any_sandbox, tmp_path, copy):
+@pytest.mark.parametrize("mirrored", [False, True])
+async def test_archives_are_mentioned_once_and_closed_at_the_end(any_sandbox, tmp_path, mirrored):
     code = """
 import gzip, lzma, tarfile, zipfile
 held = [gzip.open('a.gz', 'wt'), lzma.open('a.xz', 'wt')]
@@ -46,7 +46,7 @@ for file in held: file.write('text')
 z = zipfile.ZipFile('a.zip', 'w'); z.writestr('member', 'text')
 t = tarfile.open('a.tgz', 'w:gz'); t.addfile(tarfile.TarInfo('member'))
 """
-    async with open_box(tmp_path, copy=copy) as box:
+    async with open_box(tmp_path, mirrored=mirrored) as box:
         assert "a.zip is still open" in await box.prints(code)
         assert await box.prints("pass") == ""
     assert gzip.decompress((tmp_path / "a.gz").read_bytes()) == b"text"

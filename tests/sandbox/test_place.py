@@ -54,8 +54,8 @@ async def test_no_folder_above_a_subfolder_can_give_way_to_a_symlink(backend, tm
     before = sh(tmp_path, listing)
     async with open_box(top / "a/b/c", sandbox=backend) as box:
         for folder in (top / "a", top / "a/b", top / "a/b/c"):
-            swap = f"mv -T {folder} {top}/moved && ln -s {tmp_path}/decoy {folder}"
-            assert "busy" in (await box.bash(swap)).output
+            moving = f"import os; os.rename('{folder}', '{folder}-moved')"
+            assert "busy" in (await box.py(moving)).output
         await box.prints(f"ln -s {tmp_path}/decoy {top}/a/link; touch ../beside", "bash")
         await box.sandbox.restart()
         assert await box.prints("ls", "bash") == "f"
