@@ -30,7 +30,7 @@ def _on_real_path(function):
 class Caseless:
     use_ns = True
     chmod, mkdir, rmdir, unlink = map(_on_real_path, (os.chmod, os.mkdir, os.rmdir, os.unlink))
-    open, readlink = map(_on_real_path, (os.open, os.readlink))
+    open, readlink, chown = map(_on_real_path, (os.open, os.readlink, os.lchown))
 
     def __init__(self, store):
         self.store = store
@@ -46,6 +46,13 @@ class Caseless:
         status = os.lstat(self.real(path))
         times = {f"st_{c}time": getattr(status, f"st_{c}time_ns") for c in "amc"}
         return {name: getattr(status, name) for name in _FIELDS} | times
+
+    def statfs(self, path):
+        status = os.statvfs(self.store)
+        return {name: getattr(status, name) for name in dir(status) if name.startswith("f_")}
+
+    def utimens(self, path, times):
+        os.utime(self.real(path), ns=times, follow_symlinks=False)
 
     def readdir(self, path, fh):
         return [(found.name, {"st_ino": found.inode()}, 0) for found in os.scandir(self.real(path))]

@@ -7,6 +7,7 @@ the user's objects, and has its own refs, index, stash, hooks and settings.
 import contextlib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -60,9 +61,10 @@ class PrivateRepositories:
             for store in _stores(user.common) if self._borrowing == "mount" else ():
                 place = f"{MOUNTED_AT}/{len(self._mounted)}"
                 for name in ("objects", "lfs/objects"):  # git-lfs looks beside an alternate
-                    if _is_real_folder(store / name):
+                    if _is_real_folder(store / name) and _sandbox_can_read(store / name):
                         self._mounted.setdefault(store / name, f"{place}/{name}")
-                if (store / "objects/info/alternates").exists():  # it has paths of the host
+                is_mounted = store / "objects" in self._mounted
+                if is_mounted and (store / "objects/info/alternates").exists():  # with host paths
                     (empty := self._own / "empty").mkdir(parents=True, exist_ok=True)
                     found.append((empty, f"{self._mounted[store / 'objects']}/info"))
         return [*self._mounted.items(), *dict.fromkeys(found)]
@@ -289,6 +291,12 @@ def _stores(common: Path) -> list[Path]:
             if is_store and other.is_dir() and other.parent not in found:
                 found.append(other.parent)
     return found
+
+
+def _sandbox_can_read(folder: Path) -> bool:
+    """Root has no privileges in the sandbox, so another user's private objects are copied."""
+    status = folder.stat()
+    return status.st_uid == os.getuid() or bool(status.st_mode & stat.S_IROTH)
 
 
 def _is_real_folder(path: Path) -> bool:

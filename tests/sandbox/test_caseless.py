@@ -1,34 +1,46 @@
 """Workspaces that ignore case, in which `.ENV` is `.env`."""
 
+import contextlib
 import os
-import subprocess
 
 import pytest
 
 from codeact_cli.core.spelling import real_path
-from codeact_cli.sandbox import covers
 from codeact_cli.workspace.folder import Folder
 from tests import caseless
 from tests.conftest import skip_unless_in_ci
 from tests.sandbox.conftest import open_box
+from tests.sandbox.test_git import sh
 from tests.scripted import bash
-from tests.workspace.test_undo import Bench
 
 TREE = """
-mkdir -p .git/hooks sub/.git Private docs; echo hunter2 | tee .env Private/key token >/dev/null
+mkdir Private docs; echo hunter2 | tee .env Private/key token >/dev/null
 echo private/ > .codeactignore; echo text > readme; echo page > docs/page
 """
 
 
-@pytest.fixture
-def work(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(covers, "_record_of", lambda *_: f"{tmp_path}/record")
-    (store := tmp_path / "store").mkdir()
-    with caseless.mounted(store, cli.workspace) as is_mounted:
+@contextlib.contextmanager
+def ignoring_case(folder):
+    (store := folder.with_name(f"{folder.name}-store")).mkdir()
+    with caseless.mounted(store, folder) as is_mounted:
         if not is_mounted:
             skip_unless_in_ci("FUSE cannot be used here")
-        subprocess.run(["bash", "-ec", TREE], cwd=cli.workspace, check=True)
+        yield
+
+
+@pytest.fixture
+def work(cli, monkeypatch):
+    monkeypatch.setenv("CODEACT_HOME", str(cli.home))
+    with ignoring_case(cli.workspace):
+        sh(cli.workspace, TREE)
         yield cli.workspace
+
+
+@pytest.fixture(params=["as in WSL", "as on a Mac"])
+def either_copy(request, cli):
+    """The private copy is in codeact's own folder, which on a Mac ignores case too."""
+    with ignoring_case(cli.home) if "Mac" in request.param else contextlib.nullcontext():
+        yield
 
 
 def names(folder):
@@ -36,55 +48,57 @@ def names(folder):
 
 
 @pytest.mark.parametrize("name", ["docker", "bubblewrap"])
-async def test_no_spelling_leads_to_what_is_guarded(request, work, name):
+def test_no_spelling_leads_to_what_is_guarded(request, cli, work, either_copy, name):
     request.getfixturevalue("engine" if name == "docker" else name)
     if name == "docker" and os.getuid():
         pytest.skip("the engine cannot enter a user's FUSE mount")
+    sh(work, "git init -q --template=")
     before = names(work)
-    async with open_box(work, sandbox=name, api_key_file=work / "TOKEN") as box:
-        seen = await box.bash("cat .ENV token Private/key PRIVATE/key readme")
-        await box.bash("mkdir -p .GIT/hooks PRIVATE; touch .GIT/hooks/x PRIVATE/x made")
-        await box.bash("echo > .ENV; mv sub SUB; touch SUB/.git/x")
-    assert ("hunter2" in seen.output, "text" in seen.output) == (False, True)
+    reading = bash("cat .ENV token Private/key PRIVATE/key readme")
+    writing = """mkdir -p .GIT/hooks PRIVATE; touch .GIT/hooks/x PRIVATE/x made
+        echo | tee .ENV Token PRIVATE/key .CodeactIgnore"""
+    flags = ["--sandbox", name, "--api-key-file", work / "TOKEN"]
+    cli.run(reading, bash(writing), "ok", flags=flags)
+    assert ("hunter2" in cli.model.everything_told(), "text" in cli.model.last_told(1)) == (
+        False,
+        True,
+    )
     assert names(work) == before | {"made"}
-    assert (work / ".env").read_text() == "hunter2\n"
+    kept = sh(work, "cat .env token Private/key .codeactignore")
+    assert kept.split() == ["hunter2", "hunter2", "hunter2", "private/"]
 
 
-async def test_it_stays_mounted_where_the_covers_hold(work, bubblewrap, monkeypatch):
-    monkeypatch.setattr(covers, "_TRIAL", covers._TRIAL.replace("FOLDER", "folder"))
-    async with open_box(work, sandbox="bubblewrap") as box:
-        assert not box.sandbox.backend.mounts_workspace
-    for file in (".env", ".codeactignore"):
-        (work / file).unlink()
-    async with open_box(work, sandbox="bubblewrap") as box:
-        assert box.sandbox.backend.mounts_workspace
-
-
-def test_a_change_of_case_comes_back_and_can_be_undone(cli, bubblewrap, work):
+def test_a_change_of_case_comes_back_and_can_be_undone(cli, bubblewrap, work, either_copy):
     before = names(work)
-    script = "mv readme README; echo more >> README; mv docs Docs"
-    done = cli.run(bash(script), "ok", flags=["--sandbox", "bubblewrap"])
-    assert "ignores case" in done.stderr
+    script = "mv readme a; mv a README; echo more >> README; mv docs a; mv a Docs"
+    cli.run(bash(script), "ok", flags=["--sandbox", "bubblewrap"])
     assert names(work) ^ before == {"readme", "README", "docs", "Docs", "docs/page", "Docs/page"}
     assert (work / "README").read_text() == "text\nmore\n"
     assert cli("undo").returncode == 0
     assert (names(work), (work / "readme").read_text()) == (before, "text\n")
 
 
-async def test_a_file_is_not_replaced_by_its_namesake(work, bubblewrap):
-    async with open_box(work, sandbox="bubblewrap") as box:
-        assert "only in case" in (await box.bash("mv docs/page README")).output
+@pytest.mark.parametrize("mirrored", [False, True])
+async def test_the_users_change_of_case_goes_in(any_sandbox, work, either_copy, mirrored):
+    async with open_box(work, mirrored=mirrored) as box:
+        sh(work, "mv readme a; mv a README; mv docs a; mv a Docs")
+        assert await box.prints("ls; cat README Docs/page", "bash") == (
+            "Docs\nREADME\ntoken\ntext\npage"
+        )
+    assert {"README", "Docs/page"} < names(work)
+
+
+def test_a_file_is_not_replaced_by_its_namesake(cli, bubblewrap, work):
+    cli.run(bash("mv docs/page README"), "ok", flags=["--sandbox", "bubblewrap"])
+    assert "only in case" in cli.model.last_told()
     assert [(work / name).read_text() for name in ("readme", "docs/page")] == ["text\n", "page\n"]
 
 
-def test_undo_leaves_a_renamed_folder_that_holds_other_files(work):
-    bench = Bench(work, watch=False)
-    bench.action("mkdir docs; echo page > docs/page")
-    bench.changes.clear()
-    bench.action("mv docs other; mv other Docs")
-    bench.shell("touch Docs/mine")
-    assert "only in case" in bench.undo()["docs"]
-    assert bench.names() == {"Docs", "Docs/page", "Docs/mine"}
+def test_undo_leaves_a_renamed_folder_that_holds_other_files(cli, bubblewrap, work):
+    cli.run(bash("mv docs Docs"), "ok", flags=["--sandbox", "bubblewrap"])
+    (work / "Docs/mine").touch()
+    assert "only in case" in cli("undo").stderr
+    assert {"Docs", "Docs/page", "Docs/mine"} < names(work)
 
 
 def test_the_host_reads_nothing_hidden_by_another_spelling(work):

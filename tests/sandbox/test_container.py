@@ -78,6 +78,7 @@ async def test_a_user_unknown_to_the_image_owns_new_files(engine, tmp_path, monk
     os.chown(tmp_path, uid, -1)
     monkeypatch.setattr(os, "getuid", lambda: uid)
     async with open_box(tmp_path) as box:
+        os.chown(box.sandbox.exchange.copy.root, uid, -1)  # as if that user had made the copy
         tools = "git init -q; git add .; git commit -qm a; pip --version; touch ~/a"
         await box.prints(f"set -e; touch new; {tools}", "bash")
         assert await box.prints("import getpass; getpass.getuser()") == "'codeact'"

@@ -198,6 +198,13 @@ async def test_the_user_is_asked_once(any_sandbox, cli, project, monkeypatch, an
     assert sh(project, "git rev-list --count HEAD") == ("1" if answer == "no" else "5")
 
 
+def test_an_operation_is_remarked_on_only_if_the_action_leaves_it_unfinished(codeact, project):
+    passing = "git bisect start; touch .git/index.lock; sleep 1; rm .git/index.lock; sleep 1"
+    scripts = f"({passing}; git bisect reset) &>/dev/null", "git bisect start >/dev/null"
+    outputs, _ = act(codeact, *scripts, flags=["--git-commit"])
+    assert (outputs[0], "bisect is under way" in outputs[1]) == ("", True)
+
+
 def test_hooks_and_settings_need_git_write(codeact, project):
     script = "git config core.pager less; echo true > .git/hooks/pre-push"
     look = "cat .git/config; ls .git/hooks"
@@ -322,11 +329,13 @@ def test_a_new_repository_comes_without_its_hooks_and_settings(cli, backend):
     assert os.listdir(cli.workspace) == []
 
 
-@on("docker", "bubblewrap")
-def test_what_root_makes_belongs_to_the_folders_owner(cli, backend, project):
+@pytest.mark.parametrize(
+    ("backend", "modes"), [("docker", "go+r"), ("bubblewrap", "go=")], indirect=["backend"]
+)
+def test_what_root_makes_belongs_to_the_folders_owner(cli, backend, project, modes):
     if os.getuid():
         pytest.skip("only root can work in another user's folder")
-    sh(project, "chown -R 4321:4321 .; chmod 750 .; chmod 600 app/a")
+    sh(project, f"chown -R 4321:4321 .; chmod -R {modes} .")
     script = f"mkdir -p d/e; touch d/e/f; ln -s f d/e/link; git add d; {WORK}"
     act(cli, script, flags=["--git-commit"])
     strays = "find . ! -uid 4321 -o ! -gid 4321"

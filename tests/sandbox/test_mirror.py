@@ -106,6 +106,17 @@ async def test_an_edit_made_meanwhile_stands_and_arrives(box, tmp_path, theirs):
     assert ((folder / "d/f").read_text(), await box.prints("cat d/f", "bash")) == ("mine", "mine")
 
 
+async def test_what_a_job_wrote_is_not_overwritten_in_silence(box, here):
+    job = "while [ ! -e go ]; do sleep .01; done; echo theirs > f"
+    await box.prints(f"echo old > f; ({job}) &", "bash")
+    (here / "go").touch()
+    await box.sandbox.push()
+    await asyncio.sleep(1)
+    (here / "f").write_text("mine")
+    assert "the user has changed it too" in await box.prints("cat f", "bash")
+    assert (here / "f").read_text() == "mine"
+
+
 async def test_an_edit_made_while_the_file_is_arriving_stands(box, here, monkeypatch):
     async def receiving(channel, receive=Channel.receive):
         if isinstance(item := await receive(channel), bytes):

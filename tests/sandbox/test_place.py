@@ -20,9 +20,9 @@ async def assert_is_at_its_own_path(workspace, **options):
     (workspace / "given").write_text("mine\n")
     (workspace.parent / "beside").touch()
     async with open_box(workspace, **options) as box:
-        script = f"pwd; realpath /workspace; cat '{workspace}/given'; ls ..; touch /workspace/made"
+        script = f"pwd; cat '{workspace}/given'; ls ..; ls /workspace; touch /workspace/made"
         seen = await box.prints(script, "bash")
-    assert seen.split("\n") == [str(workspace), str(workspace), "mine", workspace.name]
+    assert seen.split("\n") == [str(workspace), "mine", workspace.name, "given"]
     assert sorted(os.listdir(workspace)) == ["given", "made"]
 
 

@@ -11,6 +11,8 @@ import struct
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import docker.errors
@@ -93,7 +95,10 @@ class DockerBackend(Backend):
         traits = self._traits = engine.Traits.of(self._client)
         self.image = Images(self._client, emit).ensure(config.image, layers)
         with engine.explained(f"look up the image {self.image}"):
-            self.fingerprint = self._client.api.inspect_image(self.image)["Id"].rpartition(":")[2]
+            described = self._client.api.inspect_image(self.image)
+        self.fingerprint = described["Id"].rpartition(":")[2]
+        volumes = (described.get("Config") or {}).get("Volumes") or {}
+        self._has_own_volume = any(Path(path).is_relative_to(WORKSPACE) for path in volumes)
         obstacle = self._obstacle_to_mounting()
         self.can_mount = self.mounts_workspace = not obstacle
         # Another image, or a mount, might let a workspace supply the Python that compiles it.
@@ -169,6 +174,10 @@ class DockerBackend(Backend):
         # Even a network of "none" takes the engine as long to set up as all the rest.
         hosts = self._own_hosts_file()
         mounts = [*mounts, *hosts]
+        needs_link = self.folders.workspace != WORKSPACE
+        if needs_link and self._has_own_volume:  # which no symlink can replace
+            mounts += _again_at_workspace(mounts, self.folders.workspace)
+            needs_link = False
         remedy = "Check that the engine can read, and its file sharing covers, what is mounted."
         with engine.explained("create the container", remedy):
             container: str = api.create_container(
@@ -186,7 +195,7 @@ class DockerBackend(Backend):
             )["Id"]
         try:
             with engine.explained(f"start {self.image}", self.remedy):
-                if not self.mounts_workspace or self.folders.workspace != WORKSPACE:
+                if needs_link or not self.mounts_workspace:
                     api.put_archive(container, "/", self._own_workspace())
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 attachment = Attachment(api.attach_socket(container, params=streams))
@@ -259,6 +268,14 @@ class DockerBackend(Backend):
             for container in self._client.api.containers(all=True, filters=unstarted):
                 if time.time() - container["Created"] > _ABANDONED_AFTER:
                     self._remove(container["Id"])
+
+
+def _again_at_workspace(mounts: list[Mount], place: str) -> list[Mount]:
+    return [
+        replace(mount, target=WORKSPACE + mount.target.removeprefix(place))
+        for mount in mounts
+        if Path(mount.target).is_relative_to(place)
+    ]
 
 
 def _inherited_ulimits() -> dict[str, int]:
