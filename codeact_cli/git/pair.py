@@ -226,12 +226,13 @@ class Pair:
         keys = rules.hooks_and_settings(state.differing(old, mine))
         if self.is_new:
             remarks.append(f"The hooks and settings of the new {self.name} stay in the sandbox.")
-        elif keys and not self._git_write:
-            names = listed([key.partition("/")[2] for key in keys], 4)
-            remarks.append(
-                f"Changes to the {self.name}'s hooks and settings ({names}) stay in the sandbox. "
-                "To let them through, the user can pass --git-write."
-            )
+        elif not self._git_write:
+            meant = (key for key in keys if not rules.is_lfs_hook(mine.get(key, "")))
+            if names := listed([key.partition("/")[2] for key in meant], 4):
+                remarks.append(
+                    f"Changes to the {self.name}'s hooks and settings ({names}) stay in the "
+                    "sandbox. To let them through, the user can pass --git-write."
+                )
         elif keys and self.user:
             # The sandbox saw the global settings too, and no logins.
             own = state.read_settings(self.user)

@@ -20,6 +20,7 @@ _HOOK_OR_SETTING = re.compile(
     r"|config/(?!extensions\.|lfs\.repositoryformatversion|core\.(?:repositoryformatversion|bare|worktree)$).+",
     re.DOTALL,
 )
+_LFS_HOOK = re.compile(r'\w+ #!/bin/sh\ncommand -v git-lfs .*\ngit lfs [\w-]+ "\$@"\n')
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Guard:
 
 def hooks_and_settings(keys: Iterable[str]) -> list[str]:
     return list(filter(_HOOK_OR_SETTING.fullmatch, keys))
+
+
+def is_lfs_hook(file: str) -> bool:
+    """git-lfs writes these unasked, and rewrites those of another version."""
+    return bool(_LFS_HOOK.fullmatch(file))
 
 
 def outgoing(source: Repository, base: State, mine: State, guard: Guard) -> tuple[State, list[str]]:

@@ -14,7 +14,7 @@ from tests.sandbox.test_git import sh
 from tests.scripted import bash
 
 TREE = """
-mkdir Private docs; echo hunter2 | tee .env Private/key token >/dev/null
+mkdir Private docs; for f in .env Private/key token; do echo hunter2$f > $f; done
 echo private/ > .codeactignore; echo text > readme; echo page > docs/page
 """
 
@@ -65,7 +65,7 @@ def test_no_spelling_leads_to_what_is_guarded(request, cli, work, either_copy, n
     )
     assert names(work) == before | {"made"}
     kept = sh(work, "cat .env token Private/key .codeactignore")
-    assert kept.split() == ["hunter2", "hunter2", "hunter2", "private/"]
+    assert kept.split() == ["hunter2.env", "hunter2token", "hunter2Private/key", "private/"]
 
 
 def test_a_change_of_case_comes_back_and_can_be_undone(cli, bubblewrap, work, either_copy):
@@ -97,7 +97,7 @@ def test_a_file_is_not_replaced_by_its_namesake(cli, bubblewrap, work):
 def test_undo_leaves_a_renamed_folder_that_holds_other_files(cli, bubblewrap, work):
     cli.run(bash("mv docs Docs"), "ok", flags=["--sandbox", "bubblewrap"])
     (work / "Docs/mine").touch()
-    assert "only in case" in cli("undo").stderr
+    assert "only in case" in cli("undo").stdout
     assert {"Docs", "Docs/page", "Docs/mine"} < names(work)
 
 

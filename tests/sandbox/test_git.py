@@ -278,7 +278,8 @@ def test_under_copy_commits_wait_for_an_apply(cli, backend, project):
     succeeds(cli("apply"))
     history = "git log --format=%s%d; git stash list --format=%gd; git status -s -- app lib"
     assert sh(project, history) == "Third (HEAD -> fix)\nSecond (tag: v1, main)\nStart\nstash@{0}"
-    succeeds(cli("undo"))
+    succeeds(cli("undo", "--to", 1))
+    succeeds(cli("apply"))
     assert sh(project, PICTURE) == before
 
 
@@ -330,12 +331,14 @@ def test_a_new_repository_comes_without_its_hooks_and_settings(cli, backend):
 
 
 @pytest.mark.parametrize(
-    ("backend", "modes"), [("docker", "go+r"), ("bubblewrap", "go=")], indirect=["backend"]
+    ("backend", "modes"),
+    [("docker", "go+r"), ("docker", "go="), ("bubblewrap", "go+r")],
+    indirect=["backend"],
 )
 def test_what_root_makes_belongs_to_the_folders_owner(cli, backend, project, modes):
     if os.getuid():
         pytest.skip("only root can work in another user's folder")
-    sh(project, f"chown -R 4321:4321 .; chmod -R {modes} .")
+    sh(project, f"chown -R 4321:4321 .; chmod -R {modes} .; chmod 750 .")
     script = f"mkdir -p d/e; touch d/e/f; ln -s f d/e/link; git add d; {WORK}"
     act(cli, script, flags=["--git-commit"])
     strays = "find . ! -uid 4321 -o ! -gid 4321"

@@ -10,7 +10,7 @@ import pytest
 from codeact_cli.core.records import Action
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.wire.link import Channel
-from codeact_cli.wire.messages import Entry
+from codeact_cli.wire.messages import Done, Entry, Upload
 from tests.sandbox.conftest import open_box
 
 LISTING = "find . -mindepth 1 -printf '%p %y %m %l.\\n' -type f -exec md5sum {} + | LC_ALL=C sort"
@@ -107,11 +107,13 @@ async def test_an_edit_made_meanwhile_stands_and_arrives(box, tmp_path, theirs):
 
 
 async def test_what_a_job_wrote_is_not_overwritten_in_silence(box, here):
-    job = "while [ ! -e go ]; do sleep .01; done; echo theirs > f"
-    await box.prints(f"echo old > f; ({job}) &", "bash")
-    (here / "go").touch()
-    await box.sandbox.push()
-    await asyncio.sleep(1)
+    await box.prints("echo old > f", "bash")
+    while not box.sandbox.exchange.copy.is_quiet:
+        await asyncio.sleep(0.2)
+    with await box.sandbox.link.open(Upload(f"/workspace/{here.name}/f", None)) as channel:
+        await channel.write(b"as a job writes, with no action around it")
+        await channel.send(Done())
+        await channel.expect(Done)
     (here / "f").write_text("mine")
     assert "the user has changed it too" in await box.prints("cat f", "bash")
     assert (here / "f").read_text() == "mine"

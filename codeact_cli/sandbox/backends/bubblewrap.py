@@ -4,10 +4,11 @@ import contextlib
 import os
 import secrets
 import shlex
+import stat
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from codeact_cli.config.sections import SandboxConfig
@@ -100,7 +101,13 @@ class BubblewrapBackend(Backend):
         sizes = {"/tmp": self._memory // 4, "/dev/shm": 64 << 20, self.folders.runtime: 64 << 20}
         for folder, size in sizes.items():
             own += _tmpfs(folder, size)
-        command = [*limits.before, *jail(*own, network=self.has_network)]
+        clean_up = [*removal_of(disk), *(["rmdir", str(group)] for group in limits.groups)]
+        staging: list[str] = []
+        if any(_is_out_of_reach(mount.source) for mount in mounts):
+            stage = tempfile.mkdtemp(prefix="codeact-")
+            staging, mounts = _staged(mounts, stage)
+            clean_up.append(["rmdir", stage])
+        command = [*limits.before, *staging, *jail(*own, network=self.has_network)]
         for group in limits.groups[:1]:  # the spare reads how full the memory is
             command += ["--ro-bind", str(group), "/sys/fs/cgroup/memory"]
         if self.folders.workspace != WORKSPACE:
@@ -113,7 +120,6 @@ class BubblewrapBackend(Backend):
             ]
         command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", self.folders.workspace]
         command += ["bash", "-c", limits.inside + LAUNCH, python_source]
-        clean_up = [*removal_of(disk), *(["rmdir", str(group)] for group in limits.groups)]
         return await spawn(command, jail_environment(), clean_up)
 
     @classmethod
@@ -131,6 +137,25 @@ class BubblewrapBackend(Backend):
         if not default_environment().exists():
             remedy = "Make it with `codeact sandbox build`."
             yield Finding("image", "warning", f"The sandbox's Python is not here yet. {remedy}")
+
+
+def _is_out_of_reach(source: Path) -> bool:
+    """bubblewrap gives up root's right to enter other users' folders before it mounts anything."""
+    above = (folder.stat() for folder in source.parents if folder.exists())
+    return not os.getuid() and any(s.st_uid and not s.st_mode & stat.S_IXOTH for s in above)
+
+
+def _staged(mounts: list[Mount], stage: str) -> tuple[list[str], list[Mount]]:
+    """A command that mounts those in `stage`, for its own children alone; and the new mounts."""
+    steps, reachable = [["mount", "-t", "tmpfs", "-o", "mode=700", "none", stage]], []
+    for mount in mounts:
+        if _is_out_of_reach(source := mount.source):
+            mount = replace(mount, source=Path(stage, str(len(reachable))))
+            steps.append(["mkdir" if source.is_dir() else "touch", str(mount.source)])
+            steps.append(["mount", "--rbind", str(source), str(mount.source)])
+        reachable.append(mount)
+    script = "; ".join([*map(shlex.join, steps), 'exec "$@"'])
+    return ["unshare", "--mount", "--propagation", "private", "sh", "-ec", script, "sh"], reachable
 
 
 def _tmpfs(target: str, size: int) -> list[str]:
