@@ -7,7 +7,7 @@ from pathlib import Path
 
 from codeact_cli.private_copy.outward import BusyError, stored
 from codeact_cli.private_copy.pair import Pair, version_at
-from codeact_cli.wire.scanner import INODE, MODE, SIZE, WRITTEN, Scanner
+from codeact_cli.wire.scanner import INODE, MODE, SIZE, WRITTEN, Scanner, Stamp
 from codeact_cli.workspace.changes import NOT_STORED, Change, Version
 from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
@@ -24,6 +24,23 @@ def made_in_place(pair: Pair, paths: Collection[str], objects: Objects) -> Itera
                 new = stored(pair.users, path, objects)
                 if stored(pair.own, path, objects) == old:
                     yield ignored.sort(Change(path, old, new))
+
+
+def only_named(pair: Pair) -> list[Change]:
+    """All that has changed, where no copy is kept since nothing could be undone. Hooks need it."""
+    changes, ignored = [], IgnoredFolders(pair.users)
+    for path in sorted(pair.unseen):
+        old = pair.agreed_at(path)
+        new = _unstored(pair.survey.stamps[path]) if pair.survey.is_shown(path) else None
+        if old != new:
+            pair.agree(path, new)
+            changes.append(ignored.sort(Change(path, old, new)))
+    pair.unseen.clear()
+    return changes
+
+
+def _unstored(stamp: Stamp) -> Version:
+    return Version(stamp[MODE], f"{NOT_STORED}{stamp[SIZE]} {stamp[WRITTEN]} {stamp[INODE]}")
 
 
 class WritableMounts:
@@ -44,8 +61,7 @@ class WritableMounts:
             for inner in sorted(scanner.look() if folder.is_dir() else ()):
                 old, new = self._versions.pop(path := str(folder / inner), None), None
                 if (stamp := scanner.stamps.get(inner)) and not stat.S_ISDIR(stamp[MODE]):
-                    identity = f"{stamp[SIZE]} {stamp[WRITTEN]} {stamp[INODE]}"
-                    new = self._versions[path] = Version(stamp[MODE], NOT_STORED + identity)
+                    new = self._versions[path] = _unstored(stamp)
                 changes.append(Change(path, old, new, "mount"))
         return [change for change in changes if change.takes_away]
 

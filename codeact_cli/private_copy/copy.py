@@ -14,7 +14,7 @@ from codeact_cli.core.text import byte_size, listed, one_line
 from codeact_cli.git.changes import RepositoryChange, carry_over, obstacle
 from codeact_cli.git.private import InPlace, PrivateRepositories
 from codeact_cli.private_copy import slots
-from codeact_cli.private_copy.claims import made_in_place
+from codeact_cli.private_copy.claims import made_in_place, only_named
 from codeact_cli.private_copy.inward import bring_in
 from codeact_cli.private_copy.journal import Journal
 from codeact_cli.private_copy.outward import bring_out
@@ -71,13 +71,16 @@ class PrivateCopy:
     def open(self, access: Access, limit: int) -> None:
         """Clear away what the last sandbox left. The next may start before `fill` has ended."""
         self._clear_around_root()
+        self._keeps_files = access != "in place" or bool(self.journal.session)
         self.pair = Pair(self.survey, self.root, self._table, limit, access)
+        if self._keeps_files:
+            self.pair.choose_what_fits()
         self._closing.callback(self.pair.scanner.close)
         self._free = shutil.disk_usage(self.root).free
         if access == "in place":
-            self._in_place = self._closing.enter_context(
-                contextlib.closing(InPlace(self.survey.root))
-            )
+            if self._keeps_files:
+                self._in_place = InPlace(self.survey.root)
+                self._closing.callback(self._in_place.close)
             return
         if access == "stream" and self.root != self.tree:
             self.outer = None
@@ -106,6 +109,9 @@ class PrivateCopy:
 
     def fill(self) -> None:
         pair, (waiting, waiting_in_git) = self.pair, self.journal.waiting()
+        if not self._keeps_files:
+            only_named(pair)
+            return
         is_first = not pair.agreed
         pair.hold(waiting)
         bring_in(pair, set(pair.unseen), self._objects)
@@ -130,6 +136,11 @@ class PrivateCopy:
         """Bring each side's changes to the other. Patience leaves what is still being written."""
         pair = self.pair
         pair.look(everywhere=everywhere)
+        if not self._keeps_files:
+            changes = only_named(pair)
+            pair.unsent.clear()
+            self.journal.record(changes if self.claims else [])
+            return
         if not is_patient and pair.just_made(_USERS_PAUSE):
             time.sleep(_USERS_PAUSE)
             pair.look()
@@ -156,9 +167,12 @@ class PrivateCopy:
             return []
         self.journal.open()
         changes = self._repositories.take(self.pair.own_repositories, self._objects)
-        self.pair.remarks += self._repositories.remarks()
         self.git_may_differ = False
         return changes
+
+    def git_remarks(self) -> list[str]:
+        """Ask between actions, as a git that is at work looks damaged. This never blocks."""
+        return self._repositories.remarks() if self._repositories else []
 
     def bring_out_git(self) -> None:
         for change in self.git_changes():
@@ -247,7 +261,6 @@ class PrivateCopy:
         if absent != self._absent or not repositories.is_quiet:
             repositories.bring_in(self.survey.repositories, absent_changed=absent != self._absent)
             self._absent, self.git_may_differ = absent, True
-            self.pair.remarks += repositories.remarks()
 
     def _reset_git(self) -> None:
         if self._repositories:

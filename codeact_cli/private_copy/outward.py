@@ -95,7 +95,7 @@ class _Outward:
         found = [self._change_at(path) for path in differing if path not in self._stuck]
         staying = self._busy | set(map(unit_of, self._stuck))
         changes = [change for change in found if change and unit_of(change.path) not in staying]
-        if allowed := [change for change in changes if self._is_allowed(change)]:
+        if allowed := self._allowed(changes):
             if self._journal.holds_back:
                 self._hold(allowed)
             else:
@@ -177,6 +177,12 @@ class _Outward:
             return os.lstat(self._pair.users.root / path).st_nlink > 1
         except OSError:
             return False
+
+    def _allowed(self, changes: list[Change]) -> list[Change]:
+        """A file that cannot take its new name keeps its old one."""
+        refused = {change for change in changes if not self._is_allowed(change)}
+        moved = {change.new for change in refused if change.new and change.new.is_file}
+        return [c for c in changes if c not in refused and (c.new or c.old not in moved)]
 
     def _is_allowed(self, change: Change) -> bool:
         pair, path = self._pair, change.path

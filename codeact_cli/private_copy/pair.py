@@ -52,7 +52,6 @@ class Pair:
         self.too_large: set[str] = set()
         self.scanner = Scanner(str(own), self._should_enter, table.stamps)
         self._drop_leftovers()
-        self._choose_what_fits()
 
     @property
     def table(self) -> Table:
@@ -156,7 +155,7 @@ class Pair:
         )
         self.unseen.update(dict.fromkeys(self.survey.stamps.keys() ^ self.agreed.keys(), 0.0))
 
-    def _choose_what_fits(self) -> None:
+    def choose_what_fits(self) -> None:
         stamps, free = self.survey.stamps, shutil.disk_usage(self.own.root).free
         self.room = min(self.limit, free // 2) - sizing.weight_of(stamps)
         if self.room < 0:

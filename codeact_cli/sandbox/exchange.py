@@ -80,12 +80,18 @@ class Exchange:
         if not self.copy.is_quiet:
             await self._run_explained(functools.partial(self.copy.exchange, is_patient=True))
         if self._commits.are_allowed:
-            await self.hand_over_git()
+            await self._hand_over_git()
         is_scanning = not self.copy.survey.scanner.watcher.is_on
         self.pause = max(_TICK, (time.monotonic() - started) / _SHARE_OF_TIME * is_scanning)
 
     async def hand_over_git(self) -> None:
         """If the sandbox has changed a repository, ask the user, unless they have answered."""
+        await self._hand_over_git()
+        async with self._one_at_a_time:
+            for remark in self.copy.git_remarks():
+                self.tell(remark)
+
+    async def _hand_over_git(self) -> None:
         if not self.copy.git_may_differ:
             return
         if self._commits.are_allowed is not True:

@@ -214,6 +214,7 @@ class Sandbox:
 
     async def push(self) -> None:
         """Bring the user's changes into the sandbox."""
+        await self._pull_before_users_changes()
         await self.exchange.sync()
         await self._pass_on()
 
@@ -274,11 +275,15 @@ class Sandbox:
             # The next action meets the same trouble, and explains it.
             with contextlib.suppress(SandboxError, OSError), self.explained("follow the workspace"):
                 await self.ready()
-                if self._mirror and not self.exchange.copy.survey.scanner.is_quiet:
-                    await self._pull_from_guest()
+                await self._pull_before_users_changes()
                 if not self._beside:
                     await self.exchange.tick()
                 await self._pass_on()
+
+    async def _pull_before_users_changes(self) -> None:
+        """Or those would overwrite the guest's own, which the copy has yet to hear of."""
+        if self._mirror and not self.exchange.copy.is_quiet:
+            await self._pull_from_guest()
 
     async def _pull_from_guest(self, has_changes: bool = True) -> None:
         if self._mirror and not self._config.read_only:

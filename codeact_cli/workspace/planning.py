@@ -13,7 +13,7 @@ from codeact_cli.core.spelling import folded, is_respelling, refuse_respelling
 from codeact_cli.workspace import lines
 from codeact_cli.workspace.changes import NOT_STORED, Change, Version, by_path, from_rows
 from codeact_cli.workspace.diffs import text_lines
-from codeact_cli.workspace.folder import Folder, open_regular
+from codeact_cli.workspace.folder import Folder, is_within, open_regular
 from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
 
@@ -122,6 +122,7 @@ class _Planner:
         for path, version in current.items():
             self._follow(chains[path], version)
         self._drop_the_impossible()
+        self._spare_sources_of_namesakes(chains)
         unkept = (path for path, why in self._left.items() if why == NO_COPY)
         missed = (change for path in unkept for change in chains[path])
         if _PRUNED in self._left.values() or any(each.reversed().takes_away for each in missed):
@@ -215,6 +216,16 @@ class _Planner:
                 there = step.new if step else self._inspect(parent)
                 if not (there and there.is_folder):
                     self._leave(path, _NO_FOLDER)
+
+    def _spare_sources_of_namesakes(self, chains: dict[str, list[Change]]) -> None:
+        """A file that cannot take its new name keeps its old one."""
+        namesakes = {path for path, why in self._left.items() if why == _HAS_NAMESAKE}
+        stuck = {chains[path][-1].new for path in self._left if is_within(path, namesakes)}
+        for path, old, new, *_ in list(self._steps.values()) if stuck else ():
+            if old and not (old.is_folder or new) and old in stuck:
+                self._leave(path, "it could not be given its new name")
+        if stuck:
+            self._drop_the_impossible()
 
     def _is_taken(self, path: str) -> bool:
         with contextlib.suppress(OSError), self._folder.directory(os.path.dirname(path)) as parent:

@@ -1,16 +1,20 @@
 """How changes cross between the user's folder and the copy."""
 
 import collections
+import contextlib
 import os
 import shutil
 import stat
 
 import pytest
 
+from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core.errors import UsageError
 from codeact_cli.private_copy import slots
+from codeact_cli.private_copy.copy import PrivateCopy
+from codeact_cli.private_copy.journal import Journal
 from codeact_cli.store import shelf, store, timeline
-from codeact_cli.workspace.changes import run_unasked
+from codeact_cli.workspace.changes import as_files, describe, run_unasked
 from tests.private_copy.conftest import git, ignore, names, write
 
 LINES = "".join(f"line {n}\n" for n in range(20))
@@ -263,3 +267,15 @@ def test_undo_removes_a_new_repository_with_its_folder_and_redo_brings_it_back(w
     assert os.listdir(work) == []
     timeline.redo(sitting.config, None, ignore)
     assert git(work / "lib", "log", "--format=%s") == "start\n" and names(work) == {"lib/a"}
+
+
+def test_with_no_sandbox_and_no_session_nothing_is_copied_and_changes_are_named(work):
+    write(work, {"a": "old"})
+    with contextlib.closing(PrivateCopy(WorkspaceConfig(workspace=work), Journal())) as copy:
+        copy.open("in place", MEGABYTE)
+        copy.fill()
+        copy.claims.append(lambda _: True)
+        write(work, {"a": "newer", "b": ""})
+        copy.exchange()
+        assert describe(as_files(copy.journal.changes)) == "2 files: a, b (new)"
+        assert names(copy.root) == set()

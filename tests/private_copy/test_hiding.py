@@ -129,3 +129,11 @@ def test_what_the_sandbox_wrote_stays_visible_to_it_until_the_user_edits_it(work
     write(work, {".env": "TOKEN=made-up\n"})
     sitting.exchange()
     assert names(sitting.root) == {"test.key"}
+
+
+def test_a_file_that_is_moved_onto_a_hidden_one_stays_where_it_was(work, sit):
+    write(work, {".env": "TOKEN=made-up\n", "settings": "A=1\n"})
+    sitting = sit()
+    (sitting.root / "settings").rename(sitting.root / ".env")
+    sitting.exchange()
+    assert (work / "settings").read_text() == (sitting.root / "settings").read_text() == "A=1\n"
