@@ -24,7 +24,8 @@ def sample(cli, tmp_path):
 
     def unpack(name):
         with tarfile.open(SAMPLES / "version-0.1.0.tar.xz") as archive:
-            archive.extractall(tmp_path / "samples", filter="tar")
+            wanted = (member for member in archive if member.name.startswith(f"{name}/"))
+            archive.extractall(tmp_path / "samples", wanted, filter="tar")
         for folder in (cli.home, cli.workspace):
             folder.rmdir()
             (tmp_path / "samples" / name / folder.name).rename(folder)
@@ -160,3 +161,10 @@ def test_an_apply_that_was_cut_short_is_finished(cli, sample):
     sample("cut_apply")
     assert succeed(cli, "apply") == {"a": "1", "large": f"{LARGE}more", "made": "new"}
     assert succeed(cli, "undo", "apply") == {"a": "0", "large": LARGE.strip()}
+
+
+def test_a_turn_that_made_a_file_too_large_for_that_version_is_undone_in_a_copy(cli, sample):
+    sample("with_large_file")
+    assert succeed(cli, "undo", "apply") == {}
+    assert list(succeed(cli, "redo", "apply")) == ["large"]
+    assert (cli.workspace / "large").stat().st_size == 65 * 1024**2
