@@ -150,16 +150,8 @@ class PrivateCopy:
             pair.unsent.clear()
         elif not (is_patient and self.failure):
             self._bring_out(settled(pair.unsent, _SANDBOXS_PAUSE * is_patient))
-        if paths := settled(pair.unseen, _USERS_PAUSE * is_patient) - pair.just_made(_USERS_PAUSE):
-            if claimed := {path for is_own in self.claims for path in filter(is_own, paths)}:
-                self.journal.open()
-                self.journal.record(list(made_in_place(pair, claimed, self._objects)))
-            bring_in(pair, paths, self._objects)
+        self._bring_in(settled(pair.unseen, _USERS_PAUSE * is_patient))
         self._bring_in_git()
-        if self._in_place and not self._in_place.is_quiet:
-            for change in self._in_place.take(self._objects):
-                if self.claims:
-                    self.journal.record_git(change)
 
     def git_changes(self) -> list[RepositoryChange]:
         """What the sandbox has done in its repositories, and the user's still lack."""
@@ -227,6 +219,17 @@ class PrivateCopy:
                     f"tried again after each action: {listed(sorted(self.pair.unsent))}."
                 )
             self.failure = error
+
+    def _bring_in(self, paths: set[str]) -> None:
+        paths -= self.pair.just_made(_USERS_PAUSE)
+        if claimed := {path for is_own in self.claims for path in filter(is_own, paths)}:
+            self.journal.open()
+            self.journal.record(list(made_in_place(self.pair, claimed, self._objects)))
+        bring_in(self.pair, paths, self._objects)
+        if self._in_place and not self._in_place.is_quiet:
+            for change in self._in_place.take(self._objects):
+                if self.claims:
+                    self.journal.record_git(change)
 
     def _hand_over(self, change: RepositoryChange) -> None:
         assert self._repositories

@@ -83,7 +83,8 @@ class Pair:
         if self.access == "in place":
             return set()
         stamps, now = self.survey.stamps, time.time_ns()
-        new = (path for path in self.unseen if path in stamps and path not in self.agreed)
+        heard = (path for path, when in self.unseen.items() if when)
+        new = (path for path in heard if path in stamps and path not in self.agreed)
         return {path for path in new if abs(now - stamps[path][WRITTEN]) < seconds * 1e9}
 
     def agreed_at(self, path: str) -> Version | None:

@@ -164,12 +164,12 @@ async def test_the_other_commands_and_native_calls(editor, codeact):
             assert words in await editor.command(session, line)
 
 
-async def test_under_copy_a_diff_names_the_copy(editor, codeact):
+async def test_under_copy_a_diff_names_the_users_path(editor, codeact):
     async with editor.running("--copy"):
         session = await editor.open()
         await editor.prompt(session, bash("echo 1 > a"), "Done.")
         (edit,) = editor.calls("edit")
-        assert edit["locations"] == [{"path": str(codeact.home / "sessions" / session / "copy/a")}]
+        assert edit["locations"] == [{"path": str(codeact.workspace / "a")}]
         await editor.command(session, "/apply")
     assert (codeact.workspace / "a").read_text() == "1\n"
 

@@ -73,7 +73,7 @@ async def test_they_outlast_a_loss_and_a_reset(open_session, model, no_session):
     async with open_session(no_session=no_session) as session:
         model.script += ["ok"]
         await session.ask("go", [SentFile("note.txt", b"pear")], piped=piped(b"plum"))
-        await session._resources.sandbox.close()
+        await session._resources.sandbox._disconnect()
         after_loss = (await session.check(show)).observation.output
         assert after_loss.startswith("plumpear") and "are back" in after_loss
         await session.reset()

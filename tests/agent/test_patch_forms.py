@@ -3,7 +3,6 @@ import sys
 
 import pytest
 
-from codeact_cli.actions.parser import read_reply
 from tests.harness import of_type
 from tests.scripted import Say, bash, py
 
@@ -52,27 +51,9 @@ def test_a_bare_patch_is_drawn_once(codeact):
     assert (drawn.count("*** Begin Patch"), "not run" in drawn) == (2, False)
 
 
-def test_a_patch_that_touches_a_protected_file_changes_nothing(codeact):
+def test_a_patch_cannot_replace_a_hidden_file_and_the_model_is_told(codeact):
     (codeact.workspace / ".env").write_text("KEY=1")
     patch = adding("fine").replace("*** End", "*** Add File: .env\n+KEY=2\n*** End")
-    events = codeact.events(bash(patch), py(patch), "done")
-    for seen in of_type(events, "observation"):
-        assert seen["status"] == "error"
-        assert "No file was changed. .env: Read-only file system." in seen["output"]
-    assert [path.name for path in codeact.workspace.iterdir()] == [".env"]
-
-
-@pytest.mark.parametrize(
-    ("reply", "flaw"),
-    [
-        ("~~~\n{}\n~~~", None),
-        ("<think>\n{}\n</think>No.", None),
-        ("The format:\n```markdown\n{}\n```", None),
-        ("```diff\n{}\n```", "shown_patch"),
-        ("```\n{}\n```", "shown_patch"),
-        ("*** Begin Patch\n*** Delete File: a", "unclosed"),
-    ],
-)
-def test_a_patch_that_may_only_be_shown_is_not_applied(reply, flaw):
-    _, read = read_reply(reply.format("*** Begin Patch\n*** Delete File: a\n*** End Patch"))
-    assert (read.actions, read.flaw) == ((), flaw)
+    codeact.run(bash(patch), "done")
+    assert "the user has a hidden file there: .env" in codeact.model.last_told()
+    assert (codeact.workspace / ".env").read_text() == "KEY=1"

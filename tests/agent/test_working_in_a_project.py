@@ -48,7 +48,8 @@ def test_a_plan_can_read_and_run_but_changes_nothing_until_it_is_accepted(codeac
     flags = ["--plan", "--git-commit", "--mount", f"{shared}:/shared:rw"]
     assert codeact.run(*script, flags=flags, input="piped").stdout == "ok\n"
     assert "damsonpiped" in codeact.model.last_told(1)
-    assert [path.name for path in tmp_path.rglob("*") if path.name in ("early", "late")] == ["late"]
+    assert {path.name for path in tmp_path.rglob("*")} & {"early", "late"} == {"late"}
+    assert (codeact.workspace / "late").exists()
     assert not list((codeact.workspace / ".git/refs/heads").iterdir())
 
 

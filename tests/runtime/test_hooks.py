@@ -135,7 +135,7 @@ def test_a_formatter_runs_in_the_sandbox_on_each_file_and_is_undone(codeact, hoo
     flags = hooks(
         on("PostToolUse", rf'sed -i "s/.*/\U&/" "$({path})"', "Edit|Write", sandbox=True),
         on("PostToolUse", hooks.record, "Write"),
-        on("Stop", "test $PWD = /workspace && touch stopped", sandbox=True),
+        on("Stop", "test . -ef /workspace && touch stopped", sandbox=True),
     )
     write = bash("echo more >>old.txt; echo new >'new one.txt'; cd /tmp")
     codeact.run(write, bash("cat /workspace/{old,new*,other}.txt"), "done", flags=flags)
@@ -273,8 +273,7 @@ def test_a_hook_gets_its_args_as_they_are(codeact, hooks, in_sandbox):
     codeact.run(
         "done", flags=hooks(on("SessionStart", "printf", args=arguments, sandbox=in_sandbox))
     )
-    root = "/workspace" if in_sandbox else codeact.workspace
-    assert "|".join([*odd, f"{root}/x y|"]) in codeact.model.last_told()
+    assert "|".join([*odd, f"{codeact.workspace}/x y|"]) in codeact.model.last_told()
 
 
 @pytest.mark.parametrize("actions", ["code", "tools"])

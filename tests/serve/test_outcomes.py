@@ -23,7 +23,7 @@ def test_undo_and_apply_are_whole_partial_or_failed(serve, codeact):
     assert_refused(failed := service.post(f"{session}/apply"), 409, "Nothing was applied")
     (codeact.workspace / "a").unlink()
     whole = service.post(f"{session}/apply")
-    next(codeact.home.glob("sessions/*/copy/a")).write_text("mine")
+    (codeact.workspace / "a").write_text("mine")
     assert_refused(partial := service.post(f"{session}/undo"), 409, "left out a")
     outcomes = [each.json()["outcome"] for each in (failed, whole, partial)]
     assert (whole.status_code, outcomes) == (200, ["failed", "whole", "partial"])

@@ -247,7 +247,7 @@ def test_the_first_commit_is_asked_about(repl, codeact):
     commit = "!git commit -qm a --allow-empty && echo commits: $(git rev-list --count HEAD)"
     terminal = repl()
     terminal.enter(commit, then="Let the model stage and commit")
-    terminal.enter("y", then="commits: 1")
+    terminal.enter("y", then="In git: 1 commit")
     terminal.enter(commit, then="commits: 2")
 
 

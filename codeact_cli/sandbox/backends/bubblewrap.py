@@ -147,7 +147,8 @@ def _is_out_of_reach(source: Path) -> bool:
 
 def _staged(mounts: list[Mount], stage: str) -> tuple[list[str], list[Mount]]:
     """A command that mounts those in `stage`, for its own children alone; and the new mounts."""
-    steps, reachable = [["mount", "-t", "tmpfs", "-o", "mode=700", "none", stage]], []
+    steps = [["mount", "-t", "tmpfs", "-o", "mode=700", "none", stage]]
+    reachable: list[Mount] = []
     for mount in mounts:
         if _is_out_of_reach(source := mount.source):
             mount = replace(mount, source=Path(stage, str(len(reachable))))
