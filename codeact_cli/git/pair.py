@@ -67,6 +67,10 @@ class Pair:
         is_done = self._is_brought_in and self._taken is not None
         return is_done and all(scanner.is_quiet for scanner in self.scanners)
 
+    @property
+    def user_is_quiet(self) -> bool:
+        return not self._watch or all(scanner.is_quiet for scanner in self._watch.scanners)
+
     def start(self, user: Repository, borrowed: list[str], copied: list[tuple[Path, str]]) -> None:
         """Make the private repository from the user's."""
         self.is_new, self._copied = False, copied

@@ -94,6 +94,11 @@ class PrivateRepositories:
         """Whether it is certain that no known repository has changed, on either side."""
         return self._is_in_order and all(pair.is_quiet for pair in self._pairs.values())
 
+    @property
+    def user_is_quiet(self) -> bool:
+        """The same, for the user's side alone."""
+        return all(pair.user_is_quiet for pair in list(self._pairs.values()))
+
     def take(self, tops_in_copy: Collection[str], objects: Objects) -> list[RepositoryChange]:
         """What the sandbox has done since it was last settled."""
         found: list[RepositoryChange] = []

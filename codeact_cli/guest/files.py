@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import stat
@@ -36,15 +37,15 @@ async def write_tree(root: str, channel: Channel, on_written: Callable[[str], No
         except OSError as error:
             raise RequestFailedError(f"{error.strerror}: {entry.path}") from None
         finally:
-            on_written(entry.path)  # half of a file must not pass for the sandbox's own work
+            on_written(entry.path)  # half of a change must not pass for the sandbox's own work
 
 
 async def _write_one(path: str, entry: Entry, channel: Channel) -> None:
     mode = entry.mode
-    if os.path.islink(path) or os.path.isfile(path):
-        os.remove(path)
-    elif not stat.S_ISDIR(mode):
+    if not (os.path.islink(path) or os.path.isfile(path) or stat.S_ISDIR(mode)):
         shutil.rmtree(path, ignore_errors=True)
+    elif os.path.islink(path) or (os.path.isfile(path) and not stat.S_ISREG(mode)):
+        os.remove(path)
     if stat.S_ISLNK(mode):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         os.symlink(entry.target, path)
@@ -52,5 +53,18 @@ async def _write_one(path: str, entry: Entry, channel: Channel) -> None:
         os.makedirs(path, exist_ok=True)
         os.chmod(path, stat.S_IMODE(mode) | stat.S_IRWXU)
     elif mode:
-        await receive(path, channel)
-        os.chmod(path, stat.S_IMODE(mode))
+        await _replace_file(path, entry, channel)
+
+
+async def _replace_file(path: str, entry: Entry, channel: Channel) -> None:
+    """In one step, since an action or a server may be reading it."""
+    unfinished = os.path.join(os.path.dirname(path), f".codeact-{os.urandom(6).hex()}")
+    try:
+        await receive(unfinished, channel)
+        os.chmod(unfinished, stat.S_IMODE(entry.mode))
+        if entry.written:
+            os.utime(unfinished, ns=(entry.written, entry.written))
+        os.rename(unfinished, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(unfinished)

@@ -72,10 +72,11 @@ class Mirror:
             await channel.send(Entry(path, mode, LEFT_BEHIND))
             return
         with open(descriptor, "rb") as file:
-            if (left := os.fstat(descriptor).st_size) > largest:
+            status = os.fstat(descriptor)
+            if (left := status.st_size) > largest:
                 await channel.send(Entry(path, mode, LEFT_BEHIND))
                 return
-            await channel.send(Entry(path, mode))
+            await channel.send(Entry(path, mode, written=status.st_mtime_ns))
             while data := file.read(min(left, READ_SIZE)):  # it may be growing as fast
                 left -= len(data)
                 await channel.write(data)

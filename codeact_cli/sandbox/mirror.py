@@ -142,7 +142,7 @@ class Mirror:
         except OSError:
             return  # it cannot be read, or has changed again
         with file:
-            await channel.send(Entry(path, state[0]))
+            await channel.send(Entry(path, state[0], written=os.fstat(file.fileno()).st_mtime_ns))
             while data := file.read(1024**2):
                 await channel.write(data)
             await channel.send(Done())
@@ -193,7 +193,7 @@ class Mirror:
             elif stat.S_ISLNK(entry.mode):
                 writing.put_symlink(parent, name, entry.target)
             else:
-                with writing.replacing(parent, name, entry.mode & 0o777) as file:
+                with writing.replacing(parent, name, entry.mode & 0o777, entry.written) as file:
                     async for piece in data:
                         file.write(piece)
                     self._unchanged(parent, entry.path)  # as its arrival may have taken long
@@ -256,7 +256,8 @@ def _checked(entry: Entry) -> Entry:
     has_plain_names = not {"", ".", ".."} & set(entry.path.split("/"))
     kinds = (0, stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
     has_known_kind = entry.mode & ~0o7777 in kinds and not 0 < entry.mode <= 0o7777
-    if not (has_plain_names and has_known_kind and len(entry.path + entry.target) < 8192):
+    is_in_bounds = len(entry.path + entry.target) < 8192 and abs(entry.written) < 2**80
+    if not (has_plain_names and has_known_kind and is_in_bounds):
         raise ProtocolError("a file of the wrong shape")
     return entry
 

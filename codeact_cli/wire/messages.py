@@ -308,6 +308,7 @@ class Entry(Message):
     path: str  # within the workspace, unless it is absolute
     mode: int  # 0 for what is gone
     target: str = ""  # of a symlink
+    written: int = 0  # a file's time in nanoseconds, unless that is to be now
 
 
 # Servers in the sandbox.

@@ -88,6 +88,14 @@ async def test_the_users_change_of_case_goes_in(any_sandbox, work, either_copy, 
     assert {"README", "Docs/page"} < names(work)
 
 
+async def test_a_mirror_follows_a_change_of_case_and_refuses_a_namesake(engine, work, either_copy):
+    async with open_box(work, mirrored=True) as box:
+        await box.prints("mv readme ReadMe", "bash")
+        assert "only in case" in await box.prints("mv docs/page README", "bash")
+    assert {"ReadMe", "docs/page"} < names(work)
+    assert sh(work, "cat ReadMe docs/page") == "text\npage"
+
+
 def test_a_file_is_not_replaced_by_its_namesake(cli, bubblewrap, work):
     cli.run(bash("mv docs/page README"), "ok", flags=["--sandbox", "bubblewrap"])
     assert "only in case" in cli.model.last_told()

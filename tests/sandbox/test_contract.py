@@ -49,7 +49,7 @@ async def box(request, tmp_path_factory, site):
     subprocess.run(["bash", "-ec", TREE], cwd=workspace, check=True, capture_output=True)
     allowed = () if name == "host" else (HostRule("127.0.0.1", site.port),)
     options = {"mirrored": variant == "mirrored", "allow_host": allowed, "env": ("GIVEN=a b",)}
-    options["accept_open_network"] = name == "blaxel"
+    options |= {"accept_open_network": name == "blaxel", "git_commit": True}
     async with open_box(workspace, sandbox=name, memory=512 << 20, **options) as box:
         yield box
 
@@ -84,6 +84,23 @@ async def test_files_go_both_ways(box):
     assert os.readlink(box.workspace / "d/link") == "/etc"
     assert (box.workspace / "edited").read_text() == "2\n"
     assert not (box.workspace / "removed").exists()
+
+
+async def test_files_keep_their_times(box):
+    """`make` goes by them."""
+    (source := box.workspace / "source").touch()
+    os.utime(source, (10**9, 10**9))
+    script = "stat -c %Y source; touch -d @1500000000 built"
+    assert await box.prints(script, "bash") == str(10**9)
+    assert (box.workspace / "built").stat().st_mtime == 1_500_000_000
+
+
+async def test_the_users_edit_reaches_an_action_that_is_running(box):
+    waiting = "echo now; until grep -qs mine awaited; do sleep .05; done"
+    seen = await Interpreter(box.sandbox, box.config.sandbox).run(
+        Action("bash", waiting), on_output=lambda _: (box.workspace / "awaited").write_text("mine")
+    )
+    assert seen.status == "ok"
 
 
 async def test_a_published_port_reaches_a_server(box):
@@ -124,6 +141,12 @@ async def test_repositories_and_dependencies_are_not_written(confined):
     await confined.bash("; ".join(f"mkdir -p {place}; touch {place}/new" for place in places))
     assert not [place for place in places if (confined.workspace / place / "new").exists()]
     await confined.prints("git status --short", "bash")
+
+
+async def test_a_commit_comes_back(confined):
+    await confined.prints("git commit -qm First --allow-empty", "bash")
+    log = subprocess.check_output(["git", "log", "--format=%s"], cwd=confined.workspace)
+    assert log == b"First\n"
 
 
 async def test_it_has_no_privileges_and_nothing_of_the_host(confined, tmp_path):
