@@ -41,7 +41,8 @@ def test_what_cannot_be_had_is_left_out_and_named(codeact, project):
     (project / "pyproject.toml").write_text(PROJECT)
     done = codeact.run(py("import alpha, beta; final_answer(beta.ID)"))
     assert done.stdout == "beta 1.0\n"
-    assert ("far @" in done.stderr, "lacks not-to-be-had" in done.stderr) == (True, True)
+    assert "far is not a package in an index" in done.stderr
+    assert "lacks not-to-be-had" in done.stderr
 
 
 @only("blaxel")

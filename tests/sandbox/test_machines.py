@@ -133,11 +133,10 @@ def test_a_build_needs_no_credential_helper(cli, engine, own_docker_config):
     assert_clear_failure(done, 4, "docker-credential-absent", "Install that helper")
 
 
-@pytest.mark.parametrize("name", ["docker", "bubblewrap"])
-def test_a_cache_that_cannot_be_written(cli, engine, bubblewrap, name):
-    (cli.workspace / ".env").touch()
+def test_a_cache_that_cannot_be_written_stops_only_what_needs_it(cli, engine, bubblewrap):
     cli.environment["XDG_CACHE_HOME"] = "/dev/null/cache"
-    assert_clear_failure(cli.run(flags=["--sandbox", name]), 4, "set XDG_CACHE_HOME")
+    assert_clear_failure(cli.run(flags=["--sandbox", "bubblewrap"]), 4, "set XDG_CACHE_HOME")
+    assert cli.run("ok", flags=["--sandbox", "docker"]).stdout == "ok\n"
 
 
 def test_a_bubblewrap_without_the_newer_options(cli, bubblewrap):
