@@ -221,8 +221,8 @@ class TurnRecorder:
         changes, in_git = self._journal.changes[self._named :], self._journal.git_changes
         self._named += len(changes)
         for change in in_git[self._named_in_git :]:
-            waits = ", which waits for an apply" if self._journal.holds_back else ""
-            self._emit(Notice(f"In git: {change.describe()}{waits}."))
+            waits = " Under --copy, even what --git-commit allows waits for an apply."
+            self._emit(Notice(f"In git: {change.describe()}.{waits * self._journal.holds_back}"))
         self._named_in_git = len(in_git)
         if risky := run_unasked(changes):
             self._warn(f"Read these before your tools run them unasked: {listed(risky, 50)}.")
