@@ -1,6 +1,7 @@
 """A sandbox's private copy of the workspace and its repositories, from start to end."""
 
 import contextlib
+import errno
 import os
 import shutil
 import threading
@@ -149,7 +150,7 @@ class PrivateCopy:
         if self._in_place:
             pair.unsent.clear()
         elif not (is_patient and self.failure):
-            self._bring_out(settled(pair.unsent, _SANDBOXS_PAUSE * is_patient))
+            self._bring_out(pair.ready_to_send(_SANDBOXS_PAUSE * is_patient))
         self._bring_in(settled(pair.unseen, _USERS_PAUSE * is_patient))
         self._bring_in_git()
 
@@ -209,6 +210,9 @@ class PrivateCopy:
         if not paths:
             return
         self.git_may_differ |= any(os.path.basename(path) == ".git" for path in paths)
+        if self._slot.session is None or not self.root.is_dir():
+            # Its files went with it, and that must not pass for the sandbox's work.
+            raise FileNotFoundError(errno.ENOENT, "it has been removed", str(self.tree))
         try:
             bring_out(self.pair, paths, self.journal, self._objects)
             self.failure = None

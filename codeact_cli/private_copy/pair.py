@@ -78,6 +78,12 @@ class Pair:
     def look_at_users(self) -> None:
         self.unseen.update(dict.fromkeys(self.survey.refresh(), time.monotonic()))
 
+    def ready_to_send(self, patience: float) -> set[str]:
+        """Nothing goes during a removal, as somebody may be removing the copy itself."""
+        ready, there = settled(self.unsent, patience), self.scanner.stamps
+        unsettled = self.unsent.keys() - ready
+        return set() if any(p in self.agreed and p not in there for p in unsettled) else ready
+
     def just_made(self, seconds: float) -> set[str]:
         """The user's newest files. One may be an editor's, and about to be renamed to `.env`."""
         if self.access == "in place":

@@ -9,6 +9,7 @@ from codeact_cli.config.sections import SandboxConfig
 from codeact_cli.core import home
 from codeact_cli.private_copy.copy import PrivateCopy
 from codeact_cli.wire.scanner import folders_above
+from codeact_cli.workspace.ignore import DEPENDENCIES
 
 WORKSPACE = "/workspace"  # where the workspace is, or else a symlink to that place
 _OUTER = "/repository"  # the top of a repository that cannot be shown at its own path
@@ -75,6 +76,18 @@ def all_mounts(
     mounts.pop(place, None)  # a --mount of the workspace itself would show what is hidden
     mounts |= {mount.target: mount for mount in own}
     return sorted(mounts.values(), key=lambda mount: mount.target)
+
+
+def setup_folders(copy: PrivateCopy, config: SandboxConfig) -> tuple[str, ...]:
+    """Where the guest is to put what --setup installed, even if the user has no such folder."""
+    return tuple(sorted({*copy.survey.dependencies, *DEPENDENCIES})) if config.setup else ()
+
+
+def writable_for_setup(copy: PrivateCopy, config: SandboxConfig) -> list[Mount]:
+    """Those folders, for a copy that is otherwise read-only. Blocks, as it makes them."""
+    for path in (folders := setup_folders(copy, config)):
+        copy.pair.reserve(path, for_folder=True)
+    return [Mount(f"{WORKSPACE}/{path}", copy.root / path, True) for path in folders]
 
 
 def cached_file(name: str, text: str) -> Path:

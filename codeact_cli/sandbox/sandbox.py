@@ -17,13 +17,14 @@ from codeact_cli.network.gateway import Gateway
 from codeact_cli.private_copy.copy import PrivateCopy
 from codeact_cli.private_copy.journal import Journal
 from codeact_cli.private_copy.pair import Access
+from codeact_cli.sandbox import mounts as mounting
 from codeact_cli.sandbox.backends import Backend, prepare_backend
 from codeact_cli.sandbox.commits import Ask, Commits
 from codeact_cli.sandbox.connection import Call, CallError, Connection, Facts, Services
 from codeact_cli.sandbox.exchange import Exchange
 from codeact_cli.sandbox.input_copies import InputCopies
 from codeact_cli.sandbox.mirror import Mirror
-from codeact_cli.sandbox.mounts import WORKSPACE, Additions, Mount, all_mounts, place_of
+from codeact_cli.sandbox.mounts import WORKSPACE, Additions, Mount
 from codeact_cli.sandbox.recipe import Recipe
 from codeact_cli.sandbox.skills import SkillFolders
 from codeact_cli.sandbox.time_zone import time_zone
@@ -117,7 +118,9 @@ class Sandbox:
             else:
                 await self._open_copy()
         if self.exchange.copy.pair.access == "mount":
-            place = place_of(self.exchange.copy, self._workspace.shown_at or self.survey.root)
+            place = mounting.place_of(
+                self.exchange.copy, self._workspace.shown_at or self.survey.root
+            )
             self.backend.folders = replace(self.backend.folders, workspace=place)
         self._additions = await in_thread(self._find_additions, self)
         self._starting = await self._connect()
@@ -218,10 +221,10 @@ class Sandbox:
         await self.exchange.sync()
         await self._pass_on()
 
-    async def pull(self, *, has_changes: bool = True, everywhere: bool = False) -> None:
+    async def pull(self, *, has_changes: bool = True) -> None:
         """Bring the sandbox's changes to the user. `has_changes` is the guest's word."""
         await self._pull_from_guest(has_changes)
-        await self.exchange.sync(everywhere=everywhere)
+        await self.exchange.sync()
 
     async def replace(self, lost: Link) -> None:
         """Start a new guest after `lost` has ended, unless another caller already has."""
@@ -272,9 +275,11 @@ class Sandbox:
         """So that a server sees the user's edits, and the user a job's, without an action."""
         while True:
             await asyncio.sleep(self.exchange.pause)
+            starting = self._starting
+            if not (starting and starting.done()) or starting.cancelled() or starting.exception():
+                continue
             # The next action meets the same trouble, and explains it.
             with contextlib.suppress(SandboxError, OSError), self.explained("follow the workspace"):
-                await self.ready()
                 await self._pull_before_users_changes()
                 if not self._beside:
                     await self.exchange.tick()
@@ -334,16 +339,8 @@ class Sandbox:
         if not self.backend.confines:
             return [Mount(WORKSPACE, self.files.root, True)]
         if self._config.read_only and not self._beside:
-            for path in self._set_up_folders():
-                copy.pair.reserve(path, for_folder=True)
-                added.insert(0, Mount(f"{WORKSPACE}/{path}", copy.root / path, True))
-        return all_mounts(copy, self.backend.folders.workspace, self._config, added)
-
-    def _set_up_folders(self) -> tuple[str, ...]:
-        """Where the guest is to put what --setup installed, even if the user has no such folder."""
-        return (
-            tuple(sorted({*self.survey.dependencies, *DEPENDENCIES})) if self._config.setup else ()
-        )
+            added[:0] = mounting.writable_for_setup(copy, self._config)
+        return mounting.all_mounts(copy, self.backend.folders.workspace, self._config, added)
 
     def _setup(self, git: GitSetup) -> Setup:
         is_mirrored = not (self.backend.mounts_workspace or self._config.read_only)
@@ -355,7 +352,7 @@ class Sandbox:
             proxy=not self.backend.has_network,
             report_servers=bool(self.on_server) and not self.backend.shares_loopback,
             heartbeat_timeout=self.backend.heartbeat_timeout,
-            shadowed=self._set_up_folders(),
+            shadowed=mounting.setup_folders(self.exchange.copy, self._config),
             git=git,
             unmirrored=DEPENDENCIES if is_mirrored else None,
         )

@@ -17,7 +17,7 @@ from codeact_cli.wire.watcher import Watcher
 # tuple because a scan makes one for each file. A folder's has only the mode and the inode.
 Stamp = tuple[int, int, int, int, int]
 Stamps = dict[str, Stamp]  # by path; "" is the root, and is never among them
-MODE, SIZE, WRITTEN, CHANGED, INODE = 0, 1, 2, 3, 4
+MODE, SIZE, WRITTEN, INODE = 0, 1, 2, 4
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 DEEPEST = 200
 _FINE_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # of file systems' clocks, in nanoseconds

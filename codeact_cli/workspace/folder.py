@@ -73,10 +73,12 @@ def open_regular(parent: int, name: str) -> io.BufferedReader:
 def walk(
     folder: Folder,
     should_enter: Callable[[str], bool],
-    on_unreadable: Callable[[str], None] = lambda _: None,
     start: str = "",
 ) -> Iterator[Found]:
-    """A folder comes before what it holds, and `should_enter` is asked after it was yielded."""
+    """A folder comes before what it holds, and `should_enter` is asked after it was yielded.
+
+    A folder that cannot be read is passed over.
+    """
 
     def visit(directory: int, prefix: str) -> Iterator[Found]:
         for entry in list(os.scandir(directory)):
@@ -89,11 +91,11 @@ def walk(
 
     def enter(parent: int, name: str, path: str) -> Iterator[Found]:
         if path.count("/") >= DEEPEST:
-            return on_unreadable(path)
+            return
         try:
             directory = os.open(name, DIRECTORY, dir_fd=parent)
         except OSError:
-            return on_unreadable(path)
+            return
         try:
             yield from visit(directory, f"{path}/")
         finally:

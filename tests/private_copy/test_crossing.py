@@ -152,6 +152,17 @@ def test_a_file_that_goes_from_an_idle_copy_is_not_removed_from_the_workspace(wo
     assert names(work) == names(second.root) == {"d/a"}
 
 
+def test_the_removal_of_a_copy_that_is_in_use_removes_nothing_of_the_users(work):
+    write(work, {"d/a": "1"})
+    with contextlib.closing(PrivateCopy(WorkspaceConfig(workspace=work), Journal())) as copy:
+        copy.open("direct", MEGABYTE)
+        copy.fill()
+        shutil.rmtree(copy.tree.parent)
+        with pytest.raises(FileNotFoundError):
+            copy.exchange()
+    assert names(work) == {"d/a"}
+
+
 def test_what_a_kill_strands_in_the_copy_can_be_recovered(work, sit):
     killed = sit()
     write(killed.root, {"late": "never handed over"})
