@@ -133,6 +133,13 @@ class PrivateCopy:
         git = self._repositories or self._in_place
         return self.pair.is_quiet and (not git or git.is_quiet)
 
+    @property
+    def user_is_quiet(self) -> bool:
+        """The same, for the user's side alone."""
+        git = self._repositories
+        are_files_quiet = not self.pair.unseen and self.survey.scanner.is_quiet
+        return are_files_quiet and (not git or git.user_is_quiet)
+
     def exchange(self, *, is_patient: bool = False, everywhere: bool = False) -> None:
         """Bring each side's changes to the other. Patience leaves what is still being written."""
         pair = self.pair

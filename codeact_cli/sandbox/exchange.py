@@ -65,6 +65,11 @@ class Exchange:
         news, self._news = self._news, []
         return list(dict.fromkeys(news))
 
+    @property
+    def expects_users_changes(self) -> bool:
+        """While changes cross, what is heard in the user's folder is mostly their echo."""
+        return not (self._one_at_a_time.locked() or self.copy.user_is_quiet)
+
     async def sync(self, *, everywhere: bool = False) -> None:
         """Bring over all that either side has changed. `everywhere` finds what no watcher hears."""
         if everywhere or self._one_at_a_time.locked() or not self.copy.is_quiet:

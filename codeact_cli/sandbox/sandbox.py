@@ -287,7 +287,7 @@ class Sandbox:
 
     async def _pull_before_users_changes(self) -> None:
         """Or those would overwrite the guest's own, which the copy has yet to hear of."""
-        if self._mirror and not self.exchange.copy.is_quiet:
+        if self._mirror and self.exchange.expects_users_changes:
             await self._pull_from_guest()
 
     async def _pull_from_guest(self, has_changes: bool = True) -> None:

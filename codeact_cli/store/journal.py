@@ -1,6 +1,7 @@
 """Writes a private copy's changes into a session's log, and rescues those that a kill stranded."""
 
 import contextlib
+import os
 import time
 from collections.abc import Sequence
 
@@ -14,7 +15,9 @@ from codeact_cli.private_copy.slots import Slot
 from codeact_cli.store import migrations, store
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.waiting import waiting_files, waiting_in_git
+from codeact_cli.workspace import writing
 from codeact_cli.workspace.changes import Change
+from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.objects import Objects
 
 
@@ -68,6 +71,7 @@ def recover(log: SessionLog, notify: events.Sink) -> None:
     """Keep what the session's last sandbox wrote and could not hand over. Blocks."""
     migrations.upgrade(log, notify)
     for slot in Slot.abandoned(log.stored.workspace, log.stored.id):
+        _remove_unfinished(log)
         try:
             if changes := stranded(slot, log.stored.workspace, log.objects):
                 command = SessionJournal(log, log.record).set_aside(changes)
@@ -93,3 +97,14 @@ def recover_others(own: store.Stored, notify: events.Sink) -> None:
             contextlib.closing(SessionLog.reopen(stored, notify)) as log,
         ):
             recover(log, notify)
+
+
+def _remove_unfinished(log: SessionLog) -> None:
+    """A kill may have left half a file in the user's folder, under a temporary name."""
+    folder = Folder(log.stored.workspace)
+    latest = [changed.changes for turn in log.history.in_files[-1:] for changed in turn.changes]
+    with contextlib.suppress(FileNotFoundError):  # pruned
+        for change in migrations.read_changes(latest[-1:], log.objects):
+            above, name = os.path.split(change.path)
+            with contextlib.suppress(OSError), folder.directory(above) as parent:
+                writing.remove_unfinished(parent, name)
