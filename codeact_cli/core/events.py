@@ -189,6 +189,13 @@ class GitChanged(Event):
 
 
 @dataclass(frozen=True)
+class GitWithheld(Event):
+    """All that the sandbox has done in git without leave. The session's next sandbox has it too."""
+
+    changes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Committed(Event):
     """Only in version 0.1.0: the action moved a branch, or a detached HEAD."""
 

@@ -128,8 +128,11 @@ class Pair:
         agreed = (k for k in change.after.values if self._theirs.get(k) == self._base.get(k))
         self._seen = state.edited(self._seen, self._seen, {k: self._base.get(k) for k in agreed})
 
-    def replay(self, change: RepositoryChange, objects: Objects) -> None:
-        """Make a waiting change in a private repository that has just been started."""
+    def replay(self, change: RepositoryChange, objects: Objects, *, is_taken: bool = True) -> None:
+        """Make a change in a private repository that has just been started.
+
+        Unless it `is_taken`, as one that waits for an apply is, the next `take` gives it again.
+        """
         source = self.shadow.repository
         present = self._read() if self._base else self.shadow.fill(None, change.made_in({}))
         change.after.add_objects_to(source, objects)
@@ -137,8 +140,10 @@ class Pair:
             self.shadow.lend(source.common / name, name)
         self._mine = change.made_in(present)
         self.shadow.write(present, self._mine)
-        self._base, self._is_brought_in = change.made_in(self._base), False
-        self._settled.update(change.after.values)
+        self._is_brought_in = False
+        if is_taken:
+            self._base = change.made_in(self._base)
+            self._settled.update(change.after.values)
 
     def close(self) -> None:
         for scanner in self.scanners:

@@ -22,6 +22,7 @@ from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.repository import GitError, Repository, at, nearest
 
 MOUNTED_AT = "/opt/codeact-git"
+_NOT_UPDATED = "is not updated yet"
 _MOST_WATCHED = 8  # repositories; the kernel allows each user only 128 watchers
 
 
@@ -104,7 +105,7 @@ class PrivateRepositories:
         found: list[RepositoryChange] = []
         shown = (top or "." for top in tops_in_copy if not (top and self._is_absent(top)))
         for top in sorted({*shown, *self._pairs}):
-            with self._remarking(top, "is not updated yet"):
+            with self._remarking(top, _NOT_UPDATED):
                 found += self._take(top, objects)
         return found
 
@@ -126,6 +127,11 @@ class PrivateRepositories:
         self._news, self._given = [], set(holding)
         return new
 
+    @property
+    def unfinished(self) -> list[str]:
+        """Why some of the sandbox's work could not be taken, as of the last `take`."""
+        return [text for (_, outcome), text in self._troubles.items() if outcome == _NOT_UPDATED]
+
     def reset(self, waiting: Sequence[RepositoryChange], objects: Objects) -> None:
         """Start again from the user's repositories, and make the waiting changes in them."""
         self._troubles.clear()
@@ -134,7 +140,13 @@ class PrivateRepositories:
             with self._remarking(top, "could not be brought into the sandbox"):
                 self._drop(top)
                 self._start(top)
-        for change in waiting:
+        self.replay(waiting, objects)
+
+    def replay(
+        self, made: Sequence[RepositoryChange], objects: Objects, *, is_taken: bool = True
+    ) -> None:
+        """Make again what an earlier sandbox of the session did, and the user's still lack."""
+        for change in made:
             with self._remarking(change.top, "could not be given the waiting changes"):
                 if change.removes:
                     self._drop(change.top)
@@ -142,7 +154,7 @@ class PrivateRepositories:
                 if change.creates and change.top not in self._pairs:
                     self._add(change.top, self._in_tree(change.top))
                 if pair := self._pairs.get(change.top):
-                    pair.replay(change, objects)
+                    pair.replay(change, objects, is_taken=is_taken)
         self.bring_in(self._tops)
 
     def close(self) -> None:

@@ -119,13 +119,14 @@ class PrivateCopy:
         if pair.is_given_up:
             return
         pair.scanner.look()  # no sandbox has acted yet, so all of that is an echo
-        self._is_filled = True
+        self._is_filled, pair.is_filling = True, False
         if is_first and self.journal.session:
             with contextlib.suppress(OSError):  # it is needed only after a kill
                 self._slot.write_table(pair.table)
         self._bring_in_git()
         if waiting_in_git:
             self._reset_git()
+        self._replay_withheld()
 
     @property
     def is_quiet(self) -> bool:
@@ -170,6 +171,10 @@ class PrivateCopy:
         self.git_may_differ = False
         return changes
 
+    @property
+    def unfinished_in_git(self) -> list[str]:
+        return self._repositories.unfinished if self._repositories else []
+
     def git_remarks(self) -> list[str]:
         """Ask between actions, as a git that is at work looks damaged. This never blocks."""
         return self._repositories.remarks() if self._repositories else []
@@ -190,6 +195,7 @@ class PrivateCopy:
         self.pair.look()
         bring_in(self.pair, set(self.pair.unseen), self._objects)
         self._reset_git()
+        self._replay_withheld()
 
     def disk_warning(self) -> str:
         """The sandbox may write where nothing is brought back, so its changes do not show this."""
@@ -279,6 +285,11 @@ class PrivateCopy:
     def _reset_git(self) -> None:
         if self._repositories:
             self._repositories.reset(self.journal.waiting()[1], self._objects)
+
+    def _replay_withheld(self) -> None:
+        if self._repositories and (withheld := self.journal.withheld()):
+            self._repositories.replay(withheld, self._objects, is_taken=False)
+            self.git_may_differ = True
 
     def _is_absent(self, path: str) -> bool:
         pair = self.pair

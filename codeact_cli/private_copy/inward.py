@@ -16,7 +16,8 @@ from codeact_cli.private_copy.sizing import LEAST_WEIGHT
 from codeact_cli.wire.scanner import INODE, MODE, SIZE, WRITTEN, Stamp, folders_above
 from codeact_cli.workspace import secrets, writing
 from codeact_cli.workspace.changes import Version
-from codeact_cli.workspace.folder import is_within
+from codeact_cli.workspace.databases import is_in_use, unit_of
+from codeact_cli.workspace.folder import Cursor, is_within, read_start
 from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.planning import is_built
@@ -31,7 +32,8 @@ class _NotNowError(Exception):
 
 
 def bring_in(pair: Pair, paths: Collection[str], objects: Objects) -> None:
-    _Inward(pair, objects).bring(paths)
+    with contextlib.closing(_Inward(pair, objects)) as inward:
+        inward.bring(paths)
 
 
 class _Inward:
@@ -40,11 +42,19 @@ class _Inward:
         self._objects = objects
         self._ignored = IgnoredFolders(pair.users)
         self._unfit: list[str] = []
+        self._own, self._users = Cursor(pair.own), Cursor(pair.users)
+
+    def close(self) -> None:
+        self._own.close()
+        self._users.close()
 
     def bring(self, paths: Collection[str]) -> None:
         pair = self._pair
-        wanted = {path for path in paths if self._mode_for(path)}
-        for path in sorted(paths, reverse=True):
+        databases = {unit_of(path) for path in paths if pair.is_database(path)}
+        busy = {d for d in databases if is_in_use(pair.own, d) or pair.has_changed_in(pair.own, d)}
+        free = [path for path in paths if unit_of(path) not in busy]
+        wanted = set(filter(self._mode_for, free))
+        for path in sorted(free, reverse=True):
             old = pair.agreed.get(path)
             if old and (path not in wanted or stat.S_ISDIR(old[0]) != self._is_folder(path)):
                 self._attempt(path, is_wanted=False)
@@ -74,22 +84,41 @@ class _Inward:
         try:
             if is_wanted and above not in pair.agreed:
                 self._make_folders_for(path)
-            with pair.own.directory(above) as parent:
-                open_up(parent)
-                mark = writing.mark_of(parent, name)
-                if mark and is_respelling(parent, name):
-                    pair.remarks.append(
-                        f"{path} is left out, as another name differs only in case."
-                    )
-                elif self._is_untouched(path, is_there=bool(mark)):
-                    pair.agree(path, self._put(parent, path, mark) if is_wanted else None)
-                    if not is_wanted and mark:
-                        writing.remove(parent, name)
+            parent = self._own.at(above)
+            if is_wanted and pair.is_filling and self._copy_small_file(parent, path):
+                return
+            open_up(parent)
+            mark = writing.mark_of(parent, name)
+            if mark and is_respelling(parent, name):
+                pair.remarks.append(f"{path} is left out, as another name differs only in case.")
+            elif self._is_untouched(path, is_there=bool(mark)):
+                pair.agree(path, self._put(parent, path, mark) if is_wanted else None)
+                if not is_wanted and mark:
+                    writing.remove(parent, name)
         except _NotNowError:
             return
         except OSError as error:  # such as a file that the user cannot read, or that has just gone
             if error.errno in writing.NO_ROOM:
                 self._unfit.append(path)
+
+    def _copy_small_file(self, parent: int, path: str) -> bool:
+        """The quick way for most of a first copy, as nobody reads that yet. Say if it would do."""
+        pair, (above, _, name) = self._pair, path.rpartition("/")
+        if path in pair.agreed or path in pair.waiting:
+            return False
+        stamp = pair.survey.stamps[path]
+        if not stat.S_ISREG(stamp[MODE]) or stamp[SIZE] > secrets.LARGEST:
+            return False
+        data, now = read_start(self._users.at(above), name, stamp[SIZE] + 1)
+        if (len(data), now.st_mtime_ns, now.st_ino) != (stamp[SIZE], stamp[WRITTEN], stamp[INODE]):
+            raise _NotNowError
+        version = Version(stamp[MODE] & ~0o7000, hashlib.sha256(data).hexdigest())
+        try:
+            writing.create(parent, name, data, version.mode, stamp[WRITTEN])
+        except (FileExistsError, PermissionError):
+            return False
+        pair.agree(path, version)
+        return True
 
     def _is_untouched(self, path: str, *, is_there: bool) -> bool:
         agreed, found = self._pair.agreed_at(path), None
@@ -137,7 +166,7 @@ class _Inward:
         pair, name = self._pair, os.path.basename(path)
         stamp = pair.survey.stamps[path]
         mode = stamp[MODE] & ~0o7000
-        if not mark:
+        if not (mark or pair.is_filling):  # what was there at the start is counted already
             if stamp[SIZE] > max(pair.room, _ALWAYS_COPIED):
                 raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
             pair.room -= max(stamp[SIZE], LEAST_WEIGHT)

@@ -33,6 +33,12 @@ class Journal:
         """Raises OSError unless it could be undone after a kill."""
         self.git_changes.append(change)
 
+    def withheld(self) -> Sequence[RepositoryChange]:
+        return ()
+
+    def withhold(self, changes: Sequence[RepositoryChange]) -> None:
+        """Keep all that git has done without leave, for the session's next sandbox."""
+
     def set_aside(self, changes: Sequence[Change]) -> str:
         """Keep their old versions. Return the command that brings those back, if there is one."""
         return ""

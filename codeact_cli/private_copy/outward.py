@@ -14,12 +14,13 @@ from pathlib import Path
 
 from codeact_cli.core.text import listed
 from codeact_cli.private_copy.journal import Journal
-from codeact_cli.private_copy.pair import Pair, unit_of, version_at
+from codeact_cli.private_copy.pair import Pair, version_at
 from codeact_cli.private_copy.slots import Slot
 from codeact_cli.wire.scanner import SIZE, WRITTEN, Scanner, Stamps, folders_above
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.applying import carry_out
 from codeact_cli.workspace.changes import Change, Version, by_path
+from codeact_cli.workspace.databases import parts_of, unit_of
 from codeact_cli.workspace.folder import Folder, is_within, open_regular
 from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
@@ -101,6 +102,8 @@ class _Outward:
             else:
                 with _alone_in(self._objects.folder):
                     self._apply(allowed)
+        for path in filter(pair.is_database, paths):  # the user's may have been waiting for it
+            pair.unseen.update(dict.fromkeys(parts_of(path), 0.0))
         self._agree_on(changes)
         for path in paths:
             if unit_of(path) not in staying:
@@ -246,14 +249,9 @@ class _Outward:
     def _databases_changed_by_both(self, changes: Iterable[Change]) -> set[str]:
         """One side's journal would corrupt the other side's database."""
         pair = self._pair
-        units = {unit_of(change.path) for change in changes}
-        users = {
-            unit_of(path)
-            for path in pair.unseen
-            if unit_of(path) in units and version_at(pair.users, path) != pair.agreed_at(path)
-        }
-        journals = {unit_of(p) for p in (*pair.unseen, *pair.unsent) if unit_of(p) != p}
-        return {change.path for change in changes if unit_of(change.path) in users & journals}
+        units = {unit_of(change.path) for change in changes if pair.is_database(change.path)}
+        torn = {unit for unit in units if pair.has_changed_in(pair.users, unit)}
+        return {change.path for change in changes if unit_of(change.path) in torn}
 
 
 @contextlib.contextmanager

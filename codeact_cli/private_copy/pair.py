@@ -6,7 +6,6 @@ that neither side takes the echo of a write from the other for news.
 
 import contextlib
 import os
-import re
 import shutil
 import stat
 import time
@@ -21,6 +20,7 @@ from codeact_cli.wire.scanner import WRITTEN, Scanner, folders_above, is_folder
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.changes import Change, Version, by_path
 from codeact_cli.workspace.copying import remove_tree
+from codeact_cli.workspace.databases import parts_of, unit_of
 from codeact_cli.workspace.folder import Folder, is_within
 from codeact_cli.workspace.planning import inspect
 from codeact_cli.workspace.survey import Survey, is_apart
@@ -28,7 +28,6 @@ from codeact_cli.workspace.survey import Survey, is_apart
 # How the sandbox gets at the copy: as a mount, over its stream, by its path on the host, or never,
 # since it works in the user's own folder and the copy only serves undo.
 Access = Literal["mount", "stream", "direct", "in place"]
-_DATABASE_PART = re.compile(r"-(wal|shm|journal)$")
 
 
 class Pair:
@@ -39,6 +38,7 @@ class Pair:
         self.survey = survey
         self.users, self.own = Folder(survey.root), Folder(own)
         self.access = access
+        self.is_filling = True  # until a sandbox may act on it
         self.is_given_up = False  # so that a long first copy can be interrupted
         self.agreed = table.agreed
         self.remarks: list[str] = []  # for the user and the model
@@ -103,6 +103,14 @@ class Pair:
             self.scanner.stamps.setdefault(path, (version.mode, 0, 0, 0, 0))
         else:
             self.agreed.pop(path, None)
+
+    def is_database(self, path: str) -> bool:
+        """Whether it is a part of one, which shows by a journal on either side."""
+        known = self.agreed, self.scanner.stamps, self.survey.stamps
+        return any(journal in paths for journal in parts_of(path)[1:] for paths in known)
+
+    def has_changed_in(self, side: Folder, database: str) -> bool:
+        return any(version_at(side, part) != self.agreed_at(part) for part in parts_of(database))
 
     def is_copied(self, path: str) -> bool:
         """Whether the user has something there that belongs in the copy."""
@@ -204,11 +212,6 @@ def as_copied(version: Version | None) -> Version | None:
     if version.is_folder:
         return Version(version.mode & ~0o7000 | stat.S_IRWXU, "")
     return Version(version.mode & ~0o7000, version.content) if version.is_file else None
-
-
-def unit_of(path: str) -> str:
-    """A database and its journals are whole only together."""
-    return _DATABASE_PART.sub("", path)
 
 
 def settled(pending: dict[str, float], patience: float) -> set[str]:

@@ -11,6 +11,7 @@ from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.text import counted
 from codeact_cli.core.threads import in_thread, uninterrupted
+from codeact_cli.git.changes import RepositoryChange
 from codeact_cli.private_copy.copy import PrivateCopy
 from codeact_cli.sandbox.commits import Commits
 
@@ -19,9 +20,11 @@ _TICK = 0.1  # seconds between two looks at whether anything has changed
 _SHARE_OF_TIME = 0.2  # that looking may take, where each look is a whole scan
 _WORTH_MENTIONING = 2000  # files
 _NOT_ALLOWED = (
-    "The user's repository has not got {what}, which only the sandbox's git knows. "
-    "The files are the same in both. --git-commit allows it."
+    "Only the sandbox's git has this, as the user has not allowed more: {what}. "
+    "It is kept with the session, and `codeact -c --git-commit` brings it to the user's repository."
 )
+_STASHED = " The edits that were stashed have left the user's files, until a pop or an undo."
+_UNFINISHED = "That work in git ends with the sandbox. `codeact undo` puts back the files."
 
 
 class Exchange:
@@ -101,14 +104,22 @@ class Exchange:
             return
         if self._commits.are_allowed is not True:
             changes = await self._run_explained(self.copy.git_changes)
-            if not changes:
-                return
-            if not await self._commits.permit():
-                if (what := " and ".join(each.describe() for each in changes)) != self._refused:
-                    self._refused = what
-                    self.tell(_NOT_ALLOWED.format(what=what))
+            if not (changes and await self._commits.permit()):
+                await self._withhold(changes)
                 return
         await self._run_explained(self.copy.bring_out_git)
+
+    async def _withhold(self, changes: list[RepositoryChange]) -> None:
+        journal = self.copy.journal
+        if changes or not self.copy.unfinished_in_git:  # or else what was kept before still holds
+            await self._run_explained(functools.partial(journal.withhold, changes))
+        what, told = "; ".join(change.describe() for change in changes), self._refused
+        self._refused = what
+        if what not in ("", told):
+            has_stashed = any("stash" in change.after.values for change in changes)
+            self.tell(
+                _NOT_ALLOWED.format(what=what) + _STASHED * (has_stashed and not journal.holds_back)
+            )
 
     @contextlib.asynccontextmanager
     async def claiming(self, is_own: Callable[[str], bool]) -> AsyncIterator[None]:
@@ -134,6 +145,8 @@ class Exchange:
                     if self._commits.are_allowed:
                         await self.hand_over_git()
                     self.on_close()
+                    for trouble in self.copy.unfinished_in_git:
+                        self._emit(Notice(f"{trouble} {_UNFINISHED}", "warning"))
         finally:
             await self.run(self.copy.close)
 

@@ -33,6 +33,7 @@ TYPES: dict[str, type[events.Event]] = {
     "checkpointed": events.Checkpointed,
     "changed": events.Changed,
     "git_changed": events.GitChanged,
+    "git_withheld": events.GitWithheld,
     "committed": events.Committed,
     "set_aside": events.SetAside,
     "moving": events.Moving,

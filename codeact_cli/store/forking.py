@@ -17,7 +17,8 @@ from codeact_cli.workspace.copying import remove_tree
 
 # Were the fork to inherit these, two sessions could each undo the same change.
 _ABOUT_FILES = (
-    *(events.Checkpointed, events.Changed, events.GitChanged, events.Committed),
+    *(events.Checkpointed, events.Changed, events.GitChanged, events.GitWithheld),
+    events.Committed,
     *(events.SetAside, events.Copied, events.Moving, events.Undone, events.Redone),
 )
 

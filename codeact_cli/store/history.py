@@ -57,6 +57,7 @@ class History:
         self.copied: events.Copied | None = None
         self.waiting: list[str] = []  # the lists of changes and the plans since `copied`
         self.waiting_in_git: list[tuple[str, bool]] = []  # each with whether it goes forwards
+        self.withheld_in_git: tuple[str, ...] = ()
         self.every_turn: list[Turn] = []  # those that can no longer be redone, too
         self.kept: list[events.Moving | events.SetAside] = []
         self.unfinished_move: events.Moving | None = None
@@ -144,6 +145,8 @@ class History:
                 turn.acted = True
             case events.Finished():
                 turn.finished = True
+            case events.GitWithheld(changes):
+                self.withheld_in_git = changes
             case events.Saved(state):
                 turn.state = state
             case events.Undone() | events.Redone():
@@ -191,11 +194,13 @@ class History:
         self.in_files[-1].since_checkpoint.append(event.changes)
 
     def _add_git_change(self, event: events.GitChanged) -> None:
+        self.withheld_in_git = ()
         self.waiting_in_git += [(event.change, True)] if self.copied else []
         if self.in_files:
             self.in_files[-1].git_changes.append(event)
 
     def _move_in_copy(self, turn: Turn, plan: str, *, forwards: bool) -> None:
+        self.withheld_in_git = ()  # it would no longer fit the files
         if not self.copied:
             return
         self.waiting += [plan] if plan else []

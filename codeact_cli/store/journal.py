@@ -47,6 +47,15 @@ class SessionJournal(Journal):
         self._write(events.GitChanged(change.store(self.objects), time.time_ns()))
         super().record_git(change)
 
+    def withheld(self) -> Sequence[RepositoryChange]:
+        names = self._log.history.withheld_in_git
+        return [RepositoryChange.load(name, self.objects) for name in names]
+
+    def withhold(self, changes: Sequence[RepositoryChange]) -> None:
+        names = tuple(change.store(self.objects) for change in changes)
+        if names != self._log.history.withheld_in_git:
+            self._write(events.GitWithheld(names))
+
     def set_aside(self, changes: Sequence[Change]) -> str:
         if not any(change.old and change.old.is_file for change in changes):
             return ""

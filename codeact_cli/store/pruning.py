@@ -72,7 +72,7 @@ def _wanted_by(stored: Stored, objects: Objects) -> Iterator[str]:
         yield from _with_contents(objects, "snapshot", history.copied.snapshot)
     for name in history.waiting:
         yield from _with_contents(objects, "changes", name)
-    for name, _ in history.waiting_in_git:
+    for name in (*dict(history.waiting_in_git), *history.withheld_in_git):
         yield from _with_contents(objects, "git", name)
     if history.forked:
         yield from _with_contents(objects, "changes", history.forked.unapplied)

@@ -67,6 +67,9 @@ def apply(log: SessionLog, emit: events.Sink) -> None:
         missed = set(done.missed)
         _leave_waiting(log, [change for change in waiting if change.path in missed], emit)
     report("Applied the copy", name, done, emit)
+    for change in SessionJournal(log, emit).withheld():
+        remedy = "To have it, resume the session with --git-commit, and apply again"
+        emit(events.Notice(f"This had no leave, and stays out: {change.describe()}. {remedy}."))
     if risky := run_unasked(done.steps):
         warning = f"Read these before your tools run them unasked: {listed(risky, 50)}."
         emit(events.Notice(warning, "warning"))

@@ -54,11 +54,41 @@ class Folder:
             os.close(descriptor)
 
 
+class Cursor:
+    """Keeps the last folder open, for work on many files in the order of their paths."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._path: str | None = None
+        self._descriptor = -1
+
+    def at(self, path: str) -> int:
+        if path != self._path:
+            self.close()
+            with self._folder.directory(path) as directory:
+                self._path, self._descriptor = path, os.dup(directory)
+        return self._descriptor
+
+    def close(self) -> None:
+        if self._path is not None:
+            self._path = None
+            os.close(self._descriptor)
+
+
 def is_within(path: str, paths: Collection[str]) -> bool:
     """Whether `path` is one of `paths`, or lies in one of them."""
     while path and path not in paths:
         path = path.rpartition("/")[0]
     return bool(path)
+
+
+def read_start(parent: int, name: str, size: int) -> tuple[bytes, os.stat_result]:
+    """With the file's status afterwards. It is several times cheaper than a file object."""
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+    try:
+        return os.read(descriptor, size), os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def open_regular(parent: int, name: str) -> io.BufferedReader:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from codeact_cli.core.spelling import folded, is_respelling, refuse_respelling
 from codeact_cli.workspace import lines
 from codeact_cli.workspace.changes import NOT_STORED, Change, Version, by_path, from_rows
+from codeact_cli.workspace.databases import is_in_use, unit_of
 from codeact_cli.workspace.diffs import text_lines
 from codeact_cli.workspace.folder import Folder, is_within, open_regular
 from codeact_cli.workspace.ignore import IgnoredFolders
@@ -25,7 +26,8 @@ _PRUNED = "its copy is pruned or damaged"
 _NO_FOLDER = "its folder is gone"
 _HAS_NAMESAKE = "its name differs only in case from that of another"
 _MAY_HOLD = "it may hold what could not be put in place"
-_CLASHES = (EDITED, FOLDER_IN_THE_WAY, _NO_FOLDER, _HAS_NAMESAKE)
+_IN_USE = "a program outside the sandbox has it open for writing"
+_CLASHES = (EDITED, _IN_USE, FOLDER_IN_THE_WAY, _NO_FOLDER, _HAS_NAMESAKE)
 # How ELF, Mach-O, Java's and WebAssembly's files begin, and static libraries.
 _COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm", b"!<arch>\n")
 
@@ -125,6 +127,7 @@ class _Planner:
                 self._digests[old.content] = now.content
         for path, version in current.items():
             self._follow(chains[path], version)
+        self._spare_what_is_in_use()
         self._drop_the_impossible()
         self._spare_sources_of_namesakes(chains)
         unkept = (path for path, why in self._left.items() if why == NO_COPY)
@@ -220,6 +223,17 @@ class _Planner:
                 there = step.new if step else self._inspect(parent)
                 if not (there and there.is_folder):
                     self._leave(path, _NO_FOLDER)
+
+    def _spare_what_is_in_use(self) -> None:
+        """And a database of which any part is left, since the others would corrupt it."""
+        reasons = {unit_of(path): why for path, why in self._left.items() if why == EDITED}
+        for path, old, *_ in self._steps.values():
+            is_replaced = (old and old.is_file) or unit_of(path) != path
+            if is_replaced and path not in self._overlay and is_in_use(self._folder, unit_of(path)):
+                reasons[unit_of(path)] = _IN_USE
+        for path in [path for path in self._steps if unit_of(path) in reasons]:
+            if path not in self._left:  # or else a part of its own changes can still be made
+                self._leave(path, reasons[unit_of(path)])
 
     def _spare_sources_of_namesakes(self, chains: dict[str, list[Change]]) -> None:
         """A file that cannot take its new name keeps its old one."""

@@ -1,5 +1,6 @@
 """Tells the usual files of secrets by their names and by what they hold."""
 
+import io
 import re
 
 LARGEST = 64 * 1024  # of a file that is judged by its contents
@@ -36,6 +37,10 @@ _KEYS = {
     b'"refresh_token"': rb'"type":\s*"authorized_user"',
 }
 
+_ASSIGNMENT = re.compile(rb"""[ \t]*(?:export +)?([\w.]+)[ \t]*=[ \t]*["']?(.*?)["']?\s*""")
+_SECRET_NAME = re.compile(rb"(?i)key|token|secret|pass|pwd|auth|cred|dsn|private|api|salt")
+_SHORTEST = 8  # bytes, below which another file may well have the same by chance
+
 
 def is_dotenv(name: str) -> bool:
     return bool(_DOTENV.fullmatch(name)) and not is_example(name)
@@ -53,3 +58,19 @@ def holds_secret(path: str, contents: bytes) -> bool:
     if name in _SETTINGS and _LOGIN.search(contents):
         return True
     return any(word in contents and re.search(key, contents) for word, key in _KEYS.items())
+
+
+def marks_of(contents: bytes, *, is_original: bool) -> set[bytes]:
+    """What a copy of a secret file has in common with it, even after an edit.
+
+    That is all of its contents and, in a file of variables, the values. Of an original's values,
+    those that may be plain settings are left out.
+    """
+    marks = {contents}
+    lines = (line for line in io.BytesIO(contents) if line.strip()[:1] not in (b"", b"#"))
+    for match in map(_ASSIGNMENT.fullmatch, lines):
+        if not (match or is_original):
+            break  # it is no file of variables, or no longer one from here on
+        if match and (not is_original or _SECRET_NAME.search(match[1]) or b"@" in match[2]):
+            marks.add(match[2])
+    return {mark for mark in marks if len(mark) >= _SHORTEST}

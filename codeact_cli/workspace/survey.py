@@ -25,7 +25,7 @@ from codeact_cli.wire.scanner import (
     is_folder,
 )
 from codeact_cli.workspace import instructions, repository, secrets
-from codeact_cli.workspace.folder import Folder, is_within
+from codeact_cli.workspace.folder import Cursor, Folder, is_within, read_start
 from codeact_cli.workspace.ignore import CACHES, DEPENDENCIES, Patterns, read_patterns
 
 IGNORE_FILE = ".codeactignore"
@@ -36,7 +36,6 @@ _APART = re.compile(
     ),
     re.IGNORECASE,  # or `.GIT` would become a repository where case is ignored
 )
-_SHORTEST_SECRET = 8  # bytes, below which another file may well be the same by chance
 
 
 def is_apart(path: str) -> bool:
@@ -67,6 +66,7 @@ class Survey:
         self.hidden: frozenset[str] = frozenset()
         self.written: dict[str, str] = {}  # by the sandbox, which therefore knows these digests
         self._folder = Folder(root)
+        self._cursor = Cursor(self._folder)
         self._part = part
         self._unhidden = {self._named_to_unhide(path) for path in config.unhide}
         self._private = self._within(_private_files(config))
@@ -120,7 +120,8 @@ class Survey:
             self._listed = self._read_list()
             changed |= self.scanner.look(everywhere=True) | self.stamps.keys()
         before = self.hidden
-        self._judge(changed)
+        with contextlib.closing(self._cursor):
+            self._judge(changed)
         return changed | (before ^ self.hidden)
 
     def close(self) -> None:
@@ -162,12 +163,13 @@ class Survey:
     def _suspects(self, paths: Iterable[str]) -> dict[str, bytes]:
         """The files that hold a secret, or are another name or a copy of one that does."""
         found = {}
-        for path in paths:
+        for path in sorted(paths):
             stamp = self.stamps[path]
             if not stat.S_ISREG(stamp[MODE]):
                 continue
             contents = self._contents(path)
-            is_copy = self._secret_digests and _digest(contents) in self._secret_digests
+            marks = secrets.marks_of(contents, is_original=False) if self._secret_digests else ()
+            is_copy = not self._secret_digests.isdisjoint(map(_digest, marks))
             is_same = (stamp[INODE], stamp[SIZE], stamp[WRITTEN]) in self._secret_files
             is_double = (is_copy or is_same) and not secrets.is_example(path)
             if is_double or secrets.holds_secret(path, contents):
@@ -185,8 +187,8 @@ class Survey:
         self._secret_files.add((stamp[INODE], stamp[SIZE], stamp[WRITTEN]))
         if contents is None and secrets.is_dotenv(os.path.basename(path)):
             contents = self._contents(path)
-        if contents and len(contents) >= _SHORTEST_SECRET and not self._is_excused(path, contents):
-            self._secret_digests.add(_digest(contents))
+        if contents and not self._is_excused(path, contents):
+            self._secret_digests.update(map(_digest, secrets.marks_of(contents, is_original=True)))
 
     def _is_excused(self, path: str, contents: bytes | None) -> bool:
         if path in self._private:
@@ -211,9 +213,10 @@ class Survey:
         return known
 
     def _contents(self, path: str) -> bytes:
-        if self.stamps[path][SIZE] <= secrets.LARGEST:
-            with contextlib.suppress(OSError), self._folder.open_exactly(path) as file:
-                return file.read(secrets.LARGEST)
+        stamp, (above, _, name) = self.stamps[path], path.rpartition("/")
+        if stat.S_ISREG(stamp[MODE]) and stamp[SIZE] <= secrets.LARGEST:
+            with contextlib.suppress(OSError):
+                return read_start(self._cursor.at(above), name, stamp[SIZE] + 1)[0]
         return b""
 
     def _targets_of(self, path: str) -> set[str]:

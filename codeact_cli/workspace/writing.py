@@ -41,6 +41,21 @@ def overwriting(parent: int, name: str, mode: int) -> Iterator[BinaryIO]:
         os.fchmod(file.fileno(), stat.S_IMODE(mode))
 
 
+def create(parent: int, name: str, data: bytes, mode: int, written: int) -> None:
+    """A new file, which is gone again if it cannot be written whole."""
+    file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
+    try:
+        while data:
+            data = data[os.write(file, data) :]
+        os.fchmod(file, stat.S_IMODE(mode))
+        os.utime(file, ns=(written, written))
+    except OSError:
+        os.unlink(name, dir_fd=parent)
+        raise
+    finally:
+        os.close(file)
+
+
 def put_symlink(parent: int, name: str, target: str) -> None:
     with _renamed_to(parent, name) as unfinished:
         os.symlink(target, unfinished, dir_fd=parent)

@@ -4,7 +4,10 @@ import collections
 import contextlib
 import os
 import shutil
+import sqlite3
 import stat
+import subprocess
+import sys
 
 import pytest
 
@@ -290,3 +293,48 @@ def test_with_no_sandbox_and_no_session_nothing_is_copied_and_changes_are_named(
         copy.exchange()
         assert describe(as_files(copy.journal.changes)) == "2 files: a, b (new)"
         assert names(copy.root) == set()
+
+
+def rows_in(path):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        return [who for (who,) in database.execute("select who from t")]
+
+
+@contextlib.contextmanager
+def database_writer(path):
+    """In a process of its own, since closing any descriptor of a file drops a process's locks."""
+    program = (
+        "import sqlite3, sys\nd = sqlite3.connect(sys.argv[1], isolation_level=None)\n"
+        "d.executescript('pragma journal_mode=wal; create table if not exists t(who)')\n"
+        "for line in sys.stdin: d.execute('insert into t values (?)', line.split()); print()\n"
+        "d.close()"
+    )
+    command = [sys.executable, "-uc", program, path]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as process:
+        yield lambda who: (process.stdin.write(f"{who}\n"), process.stdout.readline())
+
+
+def test_a_database_that_the_user_has_open_is_not_replaced(work, sit):
+    with database_writer(work / "app.db") as insert:
+        insert("first")
+        sitting = sit()
+        assert rows_in(sitting.root / "app.db") == ["first"]  # which also folds the journal in
+        assert "open for writing" in sitting.exchange()
+        insert("second")
+    sitting.exchange()
+    assert rows_in(work / "app.db") == rows_in(sitting.root / "app.db") == ["first", "second"]
+
+
+def test_with_a_writer_on_each_side_the_users_database_stands(work, sit):
+    sitting = sit()
+    with database_writer(sitting.root / "app.db") as as_model:
+        as_model("model")
+        sitting.exchange()
+        with database_writer(work / "app.db") as as_user:
+            as_user("user")
+        sitting.exchange()
+        as_model("late")
+        assert "the user has changed it too" in sitting.exchange()
+    for _ in range(2):
+        sitting.exchange()
+    assert rows_in(work / "app.db") == rows_in(sitting.root / "app.db") == ["model", "user"]

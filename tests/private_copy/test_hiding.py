@@ -137,3 +137,13 @@ def test_a_file_that_is_moved_onto_a_hidden_one_stays_where_it_was(work, sit):
     (sitting.root / "settings").rename(sitting.root / ".env")
     sitting.exchange()
     assert (work / "settings").read_text() == (sitting.root / "settings").read_text() == "A=1\n"
+
+
+def test_a_copy_of_a_secret_stays_hidden_after_an_edit_and_plain_settings_do_not_count(work, sit):
+    original = "# mine\nMODE=development\nAPI_KEY='made-up-1'\n"
+    write(work, {".env": original})
+    sitting = sit()
+    write(work, {"longer": original + "X=1\n", "renamed": "OTHER=made-up-1\n"})
+    write(work, {"app.conf": "MODE=development\n", "app.py": "import os\nMODE = 'made-up'\n"})
+    sitting.exchange()
+    assert names(sitting.root) == {"app.conf", "app.py"}

@@ -4,7 +4,7 @@ import os
 import threading
 
 from tests.harness import eventually, of_type
-from tests.private_copy.conftest import write
+from tests.private_copy.conftest import git, write
 from tests.scripted import bash
 
 
@@ -73,3 +73,25 @@ def test_a_jobs_last_writes_are_named_and_undone(codeact):
     done = codeact.run(bash(f"{job}\nuntil [ -s job.log ]; do sleep 0.01; done"), "done")
     assert "job.log" in done.stderr.partition("ok ·")[2]
     assert (codeact("undo").returncode, os.listdir(codeact.workspace)) == (0, [])
+
+
+def test_commits_without_leave_are_kept_until_a_later_run_has_it(codeact):
+    work = codeact.workspace
+    write(work, {"app": "old\n"})
+    for words in ("init -q -b main", "add -A", "commit -qm start"):
+        git(work, *words.split())
+    action = "git switch -qc idea; echo new > app; git commit -qam Idea; git switch -q main"
+    assert "codeact -c --git-commit" in codeact.run(bash(action), "done").stderr
+    codeact.run(bash("git log --format=%s idea"), "done", flags=["-c"])
+    assert "Idea" in codeact.model.last_told() and git(work, "branch") == "* main\n"
+    codeact.run(bash("true"), "done", flags=["-c", "--git-commit"])
+    assert git(work, "show", "idea:app") == "new\n"
+
+
+def test_a_rebase_that_is_left_under_way_is_named_at_the_end(codeact):
+    work = codeact.workspace
+    write(work, {"app": "old\n"})
+    for words in ("init -q -b main", "add -A", "commit -qm start", "commit -qm b --allow-empty"):
+        git(work, *words.split())
+    done = codeact.run(bash("git rebase -q --exec false HEAD~"), "done", flags=["--git-commit"])
+    assert "ends with the sandbox" in " ".join(done.stderr.split())
