@@ -140,7 +140,7 @@ class Pair:
             self.shadow.lend(source.common / name, name)
         self._mine = change.made_in(present)
         self.shadow.write(present, self._mine)
-        self._is_brought_in = False
+        self._is_brought_in, self._taken = False, None
         if is_taken:
             self._base = change.made_in(self._base)
             self._settled.update(change.after.values)

@@ -81,11 +81,13 @@ def test_commits_without_leave_are_kept_until_a_later_run_has_it(codeact):
     for words in ("init -q -b main", "add -A", "commit -qm start"):
         git(work, *words.split())
     action = "git switch -qc idea; echo new > app; git commit -qam Idea; git switch -q main"
+    action += "; git init -q lib; git -C lib commit -qm Own --allow-empty"
     assert "codeact -c --git-commit" in codeact.run(bash(action), "done").stderr
     codeact.run(bash("git log --format=%s idea"), "done", flags=["-c"])
     assert "Idea" in codeact.model.last_told() and git(work, "branch") == "* main\n"
     codeact.run(bash("true"), "done", flags=["-c", "--git-commit"])
     assert git(work, "show", "idea:app") == "new\n"
+    assert git(work / "lib", "log", "--format=%s") == "Own\n"
 
 
 def test_a_rebase_that_is_left_under_way_is_named_at_the_end(codeact):
