@@ -36,7 +36,7 @@ def report(runs: int) -> None:
     print_table(["", *header], rows)
 
 
-def commit_all(folder: Path) -> None:
+def _commit_all(folder: Path) -> None:
     git = ["git", "-C", str(folder), "-c", "user.name=bench", "-c", "user.email=bench@example.org"]
     for command in (["init"], ["add", "."], ["-c", "gc.auto=0", "commit", "--message=All"]):
         subprocess.run([*git, *command], check=True, capture_output=True)
@@ -45,7 +45,7 @@ def commit_all(folder: Path) -> None:
 def _row(runs: int, title: str, contender: Contender, fill: Callable[[Path], None]) -> list[str]:
     with fresh_trial() as large, fresh_trial() as empty:
         fill(large.workspace)
-        commit_all(large.workspace)
+        _commit_all(large.workspace)
         time.sleep(_AGEING)
         first, *later = [
             (*run_in(large, contender)[:2], *run_in(empty, contender)[:2]) for _ in range(1 + runs)

@@ -7,14 +7,12 @@ from statistics import median
 
 from bench import contenders
 from bench.contenders import Contender
-from bench.copies import commit_all
 from bench.installing import sandbox_image
 from bench.peers import SETTLING, run_in
 from bench.scale import GIGABYTE, piping, source
 from bench.tables import column_medians, medians, print_table
-from bench.trial import fresh_trial, write_modules
+from bench.trial import fresh_trial
 
-FILES = 100_000
 _PROVIDERS = {
     "an OpenAI-compatible server": "openai/scripted",
     "Claude": "anthropic/claude-sonnet-5-5",
@@ -24,7 +22,7 @@ _PROVIDERS = {
 
 
 def report(runs: int) -> None:
-    rows = [*_against_docker(runs), *_against_empty_folder(runs), *_against_cat(runs)]
+    rows = [*_against_docker(runs), *_against_cat(runs)]
     print_table(["", "codeact", "floor", "ratio"], rows)
 
 
@@ -60,23 +58,6 @@ def _bare_docker(image: str) -> tuple[float, float]:
     bare_exec = median(_timed("docker", "exec", container, "true") for _ in range(10))
     _timed("docker", "rm", "--force", container)
     return bare_run, bare_exec
-
-
-def _against_empty_folder(runs: int) -> list[list[str]]:
-    """The first round, which copies every file, is left out."""
-    codeact = contenders.codeact("OpenAI-compatible", "openai/scripted")
-    with fresh_trial() as large:
-        write_modules(large.workspace, FILES)
-        commit_all(large.workspace)
-        _first, *rounds = [
-            (*run_in(large, codeact)[:2], *_start_and_step(codeact)) for _ in range(1 + runs)
-        ]
-    start, step, empty_start, empty_step = column_medians(rounds)
-    where = f"in a repository of {FILES:,} files, against an empty folder"
-    return [
-        _row(f"To the first observation {where}", start, empty_start),
-        _row(f"A step {where}", step, empty_step),
-    ]
 
 
 def _against_cat(runs: int) -> list[list[str]]:
