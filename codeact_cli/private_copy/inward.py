@@ -28,7 +28,7 @@ _FICLONE = 0x40049409
 
 
 class _NotNowError(Exception):
-    """One side has changed the path again, and the next look will hear of that."""
+    """The sandbox has changed the path too, or the user has changed it again."""
 
 
 def bring_in(pair: Pair, paths: Collection[str], objects: Objects) -> None:
@@ -53,6 +53,7 @@ class _Inward:
         databases = {unit_of(path) for path in paths if pair.is_database(path)}
         busy = {d for d in databases if is_in_use(pair.own, d) or pair.has_changed_in(pair.own, d)}
         free = [path for path in paths if unit_of(path) not in busy]
+        pair.put_off.update(path for path in paths if unit_of(path) in busy)
         wanted = set(filter(self._mode_for, free))
         for path in sorted(free, reverse=True):
             old = pair.agreed.get(path)
@@ -78,7 +79,6 @@ class _Inward:
         return stat.S_ISDIR(self._mode_for(path))
 
     def _attempt(self, path: str, *, is_wanted: bool) -> None:
-        """A path that the sandbox has changed comes here again once that change has gone out."""
         pair = self._pair
         above, name = os.path.split(path)
         try:
@@ -95,9 +95,11 @@ class _Inward:
                 pair.agree(path, self._put(parent, path, mark) if is_wanted else None)
                 if not is_wanted and mark:
                     writing.remove(parent, name)
-        except _NotNowError:
-            return
-        except OSError as error:  # such as a file that the user cannot read, or that has just gone
+            else:
+                raise _NotNowError
+        except (_NotNowError, FileNotFoundError, NotADirectoryError):
+            pair.put_off.add(path)
+        except OSError as error:  # such as a file that the user cannot read
             if error.errno in writing.NO_ROOM:
                 self._unfit.append(path)
 

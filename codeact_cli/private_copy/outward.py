@@ -20,7 +20,7 @@ from codeact_cli.wire.scanner import SIZE, WRITTEN, Scanner, Stamps, folders_abo
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.applying import carry_out
 from codeact_cli.workspace.changes import Change, Version, by_path
-from codeact_cli.workspace.databases import parts_of, unit_of
+from codeact_cli.workspace.databases import unit_of
 from codeact_cli.workspace.folder import Folder, is_within, open_regular
 from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
@@ -42,12 +42,12 @@ def bring_out(pair: Pair, paths: Collection[str], journal: Journal, objects: Obj
 def stored(folder: Folder, path: str, objects: Objects) -> Version | None:
     """What is there now, with its contents in the store. Raises OSError if they do not fit."""
     version = version_at(folder, path)
-    if version and version.is_file and not objects.has(version.content):
+    if version and version.is_file and not objects.has_intact(version.content):
         above, name = os.path.split(path)
         try:
             with folder.directory(above) as parent, open_regular(parent, name) as file:
                 mark = writing.mark_of(parent, name)
-                version = version._replace(content=objects.add_file(file))
+                version = version._replace(content=objects.add_file(file, repair=True))
                 if writing.mark_of(parent, name) != mark:
                     raise BusyError
         except (FileNotFoundError, NotADirectoryError):
@@ -102,8 +102,8 @@ class _Outward:
             else:
                 with _alone_in(self._objects.folder):
                     self._apply(allowed)
-        for path in filter(pair.is_database, paths):  # the user's may have been waiting for it
-            pair.unseen.update(dict.fromkeys(parts_of(path), 0.0))
+        pair.unseen.update(dict.fromkeys(pair.put_off, 0.0))
+        pair.put_off.clear()
         self._agree_on(changes)
         for path in paths:
             if unit_of(path) not in staying:

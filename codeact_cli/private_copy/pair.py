@@ -45,6 +45,7 @@ class Pair:
         # Each side's changes that have yet to cross, with the time at which each was last heard.
         self.unseen = dict.fromkeys(survey.first_changes | table.stale, 0.0)
         self.unsent: dict[str, float] = {}
+        self.put_off: set[str] = set()  # the user's, until the sandbox's own changes have gone out
         self.waiting: dict[str, list[Change]] = {}  # under --copy, for an apply
         self.reserved: set[str] = set()  # the places of mounts
         self._git_folders: set[str] = set()
@@ -55,7 +56,7 @@ class Pair:
 
     @property
     def table(self) -> Table:
-        stale = {*self.unseen, *self.waiting}
+        stale = {*self.unseen, *self.put_off, *self.waiting}
         return Table(self.survey.findings, self.scanner.stamps, self.agreed, stale)
 
     @property

@@ -204,3 +204,11 @@ def test_the_users_own_folder_of_wheels_serves_as_an_index(project, registry):
     project.codeact.environment |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": folder.as_uri()}
     project.write({"requirements.txt": "plum"})
     assert (project.launch("plum"), registry.seen) == (["plum 1.0"], [])
+
+
+def test_a_held_back_session_shares_the_projects_environment(project, registry):
+    registry.add_wheel("plum")
+    project.write({"requirements.txt": "plum"})
+    use = "python -c 'import plum; print(6 * 7)'"
+    assert project.launch(use) == project.launch(use, flags=["--copy"]) == ["42"]
+    assert "Preparing" not in project.notices

@@ -15,6 +15,7 @@ from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core.errors import UsageError
 from codeact_cli.private_copy import slots
 from codeact_cli.private_copy.copy import PrivateCopy
+from codeact_cli.private_copy.inward import bring_in
 from codeact_cli.private_copy.journal import Journal
 from codeact_cli.store import shelf, store, timeline
 from codeact_cli.workspace.changes import as_files, describe, run_unasked
@@ -95,6 +96,21 @@ def test_where_both_changed_a_line_the_users_stands_and_the_other_is_kept(work, 
     assert "codeact recover" in sitting.exchange()
     assert (work / "a").read_text() == (sitting.root / "a").read_text() == "user\n"
     assert b"model\n" in kept(work)
+
+
+def test_the_users_changes_arrive_though_the_sandbox_was_in_their_way(work, sit):
+    write(work, {"a": "old", "d/x": "old"})
+    sitting = sit()
+    write(sitting.root, {"a": "passing"})
+    shutil.rmtree(sitting.root / "d")
+    write(work, {"a": "user", "d/new": "user"})
+    os.utime(work / "d/new", (1, 1))
+    sitting.copy.pair.look()
+    bring_in(sitting.copy.pair, set(sitting.copy.pair.unseen), sitting.log.objects)
+    write(sitting.root, {"a": "old"})
+    sitting.exchange()
+    assert names(sitting.root) == names(work) == {"a", "d/new"}
+    assert (sitting.root / "a").read_text() == "user"
 
 
 def test_one_sides_journal_never_meets_the_others_database(work, sit):
