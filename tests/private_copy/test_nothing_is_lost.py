@@ -233,6 +233,7 @@ class Workspace(RuleBasedStateMachine):
     def an_undo_that_is_cut_short_is_finished_by_the_next(self, made, fault):
         if any(stored.history().unfinished_move for stored in store.newest_first()):
             return  # the next undo would finish that one instead
+        self.turn("one", [], None)  # which clears away what a kill has left
         before = tree(self.root), git_state(self.root)
         self.turn("one", [(change, None, None) for change in made], None)
         if (tree(self.root), git_state(self.root)) != before:
