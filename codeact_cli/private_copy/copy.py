@@ -193,7 +193,7 @@ class PrivateCopy:
         """After an undo, a redo, an apply or a discard."""
         self.pair.hold(self.journal.waiting()[0])
         self.pair.look()
-        bring_in(self.pair, set(self.pair.unseen), self._objects)
+        bring_in(self.pair, {*self.pair.unseen, *self.pair.put_off}, self._objects, is_undo=True)
         self._reset_git()
         self._replay_withheld()
 

@@ -31,9 +31,12 @@ class _NotNowError(Exception):
     """The sandbox has changed the path too, or the user has changed it again."""
 
 
-def bring_in(pair: Pair, paths: Collection[str], objects: Objects) -> None:
+def bring_in(
+    pair: Pair, paths: Collection[str], objects: Objects, *, is_undo: bool = False
+) -> None:
+    """A database that the sandbox has open is left alone, except by an undo."""
     with contextlib.closing(_Inward(pair, objects)) as inward:
-        inward.bring(paths)
+        inward.bring(paths, is_undo)
 
 
 class _Inward:
@@ -48,10 +51,11 @@ class _Inward:
         self._own.close()
         self._users.close()
 
-    def bring(self, paths: Collection[str]) -> None:
+    def bring(self, paths: Collection[str], is_undo: bool) -> None:
         pair = self._pair
         databases = {unit_of(path) for path in paths if pair.is_database(path)}
-        busy = {d for d in databases if is_in_use(pair.own, d) or pair.has_changed_in(pair.own, d)}
+        busy = {each for each in databases if pair.has_changed_in(pair.own, each)}
+        busy |= {each for each in databases if not is_undo and is_in_use(pair.own, each)}
         free = [path for path in paths if unit_of(path) not in busy]
         pair.put_off.update(path for path in paths if unit_of(path) in busy)
         wanted = set(filter(self._mode_for, free))

@@ -18,6 +18,7 @@ from codeact_cli.private_copy.copy import PrivateCopy
 from codeact_cli.private_copy.inward import bring_in
 from codeact_cli.private_copy.journal import Journal
 from codeact_cli.store import shelf, store, timeline
+from codeact_cli.store.undoing import undo_turn
 from codeact_cli.workspace.changes import as_files, describe, run_unasked
 from tests.private_copy.conftest import git, ignore, names, write
 
@@ -354,3 +355,13 @@ def test_with_a_writer_on_each_side_the_users_database_stands(work, sit):
     for _ in range(2):
         sitting.exchange()
     assert rows_in(work / "app.db") == rows_in(sitting.root / "app.db") == ["model", "user"]
+
+
+def test_an_undo_reaches_a_database_that_the_sandbox_has_open(work, sit):
+    sitting = sit()
+    with database_writer(sitting.root / "app.db") as as_model:
+        as_model("model")
+        sitting.exchange()
+        undo_turn(sitting.log, sitting.log.record)
+        sitting.copy.follow_move()
+        assert names(sitting.root) == names(work) == set()

@@ -107,6 +107,7 @@ async def test_a_database_that_undo_has_replaced_is_not_read_on(any_sandbox, tmp
         opening = "import sqlite3; a, b = map(sqlite3.connect, 'ab')\n"
         await box.prints(opening + "for db in a, b: db.execute('create table t (n)')")
         (work / "a").unlink()
+        await box.sandbox.push()
         interpreter = Interpreter(box.sandbox, box.config.sandbox)
         variables = VariableStore(interpreter, Objects(tmp_path / "objects"), FOR_RUN)
         await variables.restore(await variables.save())
