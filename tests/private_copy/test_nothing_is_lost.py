@@ -16,6 +16,7 @@ import traceback
 from pathlib import Path
 from unittest import mock
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -26,6 +27,9 @@ from codeact_cli.store import shelf, store, timeline, working_copy
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.waiting import waiting_files
 from tests.private_copy.conftest import Sitting, git, ignore
+
+SEQUENCES = int(os.environ.get("SEQUENCES", 10))
+pytestmark = pytest.mark.timeout(60 * SEQUENCES)
 
 DONE, FAILED, REFUSED, KILLED, CRASHED = range(5)
 WRITING = {"write", "rename", "replace", "unlink", "rmdir", "mkdir", "symlink", "fsync", "fchmod"}
@@ -260,7 +264,7 @@ class Workspace(RuleBasedStateMachine):
 
 TestWorkspace = Workspace.TestCase
 TestWorkspace.settings = settings(
-    max_examples=int(os.environ.get("SEQUENCES", 10)),
+    max_examples=SEQUENCES,
     stateful_step_count=12,
     phases=[Phase.generate],  # shrinking would take minutes
     suppress_health_check=list(HealthCheck),
