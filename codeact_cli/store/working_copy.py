@@ -80,6 +80,9 @@ def discard(log: SessionLog, emit: events.Sink) -> None:
     with finishing("discard"):
         backwards = [change.reversed() for change in reversed(waiting_files(log))]
         name, done = move_files(log, "discard", lambda: backwards, emit)
+        # What the plan could not take back goes all the same, so it is kept apart.
+        kept = {step.old for step in done.steps}
+        SessionJournal(log, emit).set_aside([c for c in backwards if c.old not in kept])
         _leave_waiting(log, [], emit)
     report("Reset the copy", name, Plan(done.steps), emit)
 

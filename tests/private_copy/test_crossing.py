@@ -17,7 +17,7 @@ from codeact_cli.private_copy import slots
 from codeact_cli.private_copy.copy import PrivateCopy
 from codeact_cli.private_copy.inward import bring_in
 from codeact_cli.private_copy.journal import Journal
-from codeact_cli.store import shelf, store, timeline
+from codeact_cli.store import shelf, store, timeline, working_copy
 from codeact_cli.store.undoing import undo_turn
 from codeact_cli.workspace.changes import as_files, describe, run_unasked
 from tests.private_copy.conftest import git, ignore, names, write
@@ -365,3 +365,13 @@ def test_an_undo_reaches_a_database_that_the_sandbox_has_open(work, sit):
         undo_turn(sitting.log, sitting.log.record)
         sitting.copy.follow_move()
         assert names(sitting.root) == names(work) == set()
+
+
+def test_a_discard_keeps_a_version_that_it_cannot_take_back(work, sit):
+    write(work, {"a": "old\n"})
+    sitting = sit(holds_back=True)
+    write(sitting.root, {"a": "model\n"})
+    write(work, {"a": "user\n"})
+    sitting.exchange()
+    working_copy.discard(sitting.log, sitting.log.record)
+    assert b"model\n" in kept(work)
