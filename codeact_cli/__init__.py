@@ -6,7 +6,7 @@ TYPE_CHECKING = False  # importing `typing` for it would slow every start
 if TYPE_CHECKING:
     from codeact_cli.api import Agent, Result
     from codeact_cli.core.errors import CodeactError
-    from codeact_cli.tools.marking import tool
+    from codeact_cli.core.marking import tool
 
 __version__ = "0.2.0"
 __all__ = ["Agent", "CodeactError", "Result", "tool"]

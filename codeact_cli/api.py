@@ -17,11 +17,11 @@ from codeact_cli.core.bus import for_user
 from codeact_cli.core.errors import CodeactError, UsageError
 from codeact_cli.core.events import Event, FilesChanged, Observed, Unsaved
 from codeact_cli.core.public import public_form, result_fields
-from codeact_cli.runtime.configuring import config_for
-from codeact_cli.runtime.host_code import writable_folders
-from codeact_cli.runtime.runtime import Runtime
-from codeact_cli.runtime.session import Session
-from codeact_cli.tools import import_guard
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.host_code import writable_folders
+from codeact_cli.session.runtime import Runtime
+from codeact_cli.session.session import Session
+from codeact_cli.workspace import import_guard
 
 Value = TypeVar("Value")
 PathLike = str | os.PathLike[str]

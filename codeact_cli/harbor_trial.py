@@ -21,8 +21,8 @@ from codeact_cli.core.debug import explained
 from codeact_cli.core.events import Event, Finished
 from codeact_cli.core.records import Result
 from codeact_cli.model.providers import PROVIDERS
-from codeact_cli.runtime.configuring import config_for
-from codeact_cli.runtime.runtime import Runtime
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.runtime import Runtime
 from codeact_cli.terminal.run_output import JsonLines
 
 EVENTS = "codeact.jsonl"

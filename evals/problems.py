@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from codeact_cli.batch.records import records_in
+from codeact_cli.batch.record_files import records_in
 from codeact_cli.config.sources import read_user_file
 from codeact_cli.core.errors import UsageError
 from evals.settings import BUGS, SEED, WORD_PROBLEMS

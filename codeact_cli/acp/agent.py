@@ -16,8 +16,8 @@ from acp import schema
 from acp.core import AgentSideConnection
 
 from codeact_cli import __version__
+from codeact_cli.acp.editor_session import EditorSession
 from codeact_cli.acp.prompts import Block
-from codeact_cli.acp.thread import Thread
 from codeact_cli.config.sections import Config
 from codeact_cli.config.sources import load_config
 from codeact_cli.core.debug import explained
@@ -25,11 +25,11 @@ from codeact_cli.core.errors import UsageError
 from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.runtime.configuring import config_for
-from codeact_cli.runtime.runtime import Runtime
+from codeact_cli.features.tools.mcp_config import ServerConfig
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.runtime import Runtime
 from codeact_cli.store import store
 from codeact_cli.store.session_log import new_id
-from codeact_cli.tools.mcp_config import ServerConfig
 
 _PAGE = 50  # sessions in one answer to session/list
 _LONGEST_LINE = 64 * 1024**2  # that is read at once; a longer one is read in parts
@@ -42,7 +42,7 @@ async def serve_editor(flags: Mapping[str, Any]) -> int:
     if sessions.resume or sessions.continue_:
         raise UsageError("The editor chooses which session to continue. Drop -c and -r.")
     reader, writer = await _take_stdio()
-    agent = Agent(flags)
+    agent = EditorAgent(flags)
     async with contextlib.AsyncExitStack() as cleanup:
         cleanup.push_async_callback(agent.close)
         connection = AgentSideConnection(cast(acp.Agent, agent), writer, reader, listening=False)
@@ -68,13 +68,13 @@ async def _take_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     return streams
 
 
-class Agent:
+class EditorAgent:
     """The SDK calls each method by the name of a request, with its parameters as keywords."""
 
     def __init__(self, flags: Mapping[str, Any]) -> None:
         self._flags = flags
         self._runtime = Runtime()
-        self._threads: dict[str, Thread] = {}
+        self._threads: dict[str, EditorSession] = {}
 
     def on_connect(self, client: acp.Client) -> None:
         self._client = client
@@ -169,7 +169,7 @@ class Agent:
 
     async def _take_up(
         self, id: str, cwd: str, servers: Sequence[Any] | None, *, replays: bool
-    ) -> Thread:
+    ) -> EditorSession:
         with _as_request_error():
             stored = await in_thread(store.with_id, id)
             if not (stored or id in self._threads):
@@ -185,16 +185,16 @@ class Agent:
                 raise
             return thread
 
-    def _add(self, id: str, config: Config) -> Thread:
-        thread = self._threads[id] = Thread(id, self._runtime, config, self._client)
+    def _add(self, id: str, config: Config) -> EditorSession:
+        thread = self._threads[id] = EditorSession(id, self._runtime, config, self._client)
         return thread
 
-    async def _drop(self, thread: Thread) -> None:
+    async def _drop(self, thread: EditorSession) -> None:
         await thread.close()
         if self._threads.get(thread.id) is thread:
             del self._threads[thread.id]
 
-    def _find(self, id: str) -> Thread:
+    def _find(self, id: str) -> EditorSession:
         if id not in self._threads:
             raise _unknown(id)
         return self._threads[id]

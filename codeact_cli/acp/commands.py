@@ -7,16 +7,16 @@ from typing import Any
 
 from acp import schema
 
-from codeact_cli.acp.narrator import Narrator
-from codeact_cli.acp.settings import Settings
+from codeact_cli.acp.editor_settings import EditorSettings
+from codeact_cli.acp.updates import UpdateWriter
 from codeact_cli.config.forms import MODULE, PORT, Form
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Notice
 from codeact_cli.core.records import Action
 from codeact_cli.core.text import byte_size, one_line, shorten
 from codeact_cli.export.markdown import fenced
-from codeact_cli.runtime.session import Session
-from codeact_cli.store.outline import as_typed
+from codeact_cli.session.session import Session
+from codeact_cli.undo.outline import as_typed
 
 _COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.DOTALL)  # /etc/hosts is no command
 _LONGEST_DIFF = 200_000
@@ -25,8 +25,8 @@ _LONGEST_DIFF = 200_000
 @dataclass(frozen=True)
 class Context:
     session: Session
-    settings: Settings
-    narrator: Narrator
+    settings: EditorSettings
+    narrator: UpdateWriter
     ask: Callable[[str], Awaitable[None]]  # with the prompt's files, and in the session's mode
 
     def tell(self, text: str) -> None:

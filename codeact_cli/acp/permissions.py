@@ -6,9 +6,9 @@ from typing import Any, cast
 from acp import schema
 
 from codeact_cli.acp.calls import new_call_id, text_content
-from codeact_cli.acp.narrator import Narrator
+from codeact_cli.acp.editor_settings import EditorSettings
 from codeact_cli.acp.outbox import Outbox
-from codeact_cli.acp.settings import Settings
+from codeact_cli.acp.updates import UpdateWriter
 from codeact_cli.agent.user import User
 from codeact_cli.core.records import Action, CommitPermission, HostPermission
 from codeact_cli.core.text import counted, listed, one_line
@@ -33,7 +33,7 @@ class Permissions(User):
 
     can_publish = True
 
-    def __init__(self, outbox: Outbox, narrator: Narrator, settings: Settings) -> None:
+    def __init__(self, outbox: Outbox, narrator: UpdateWriter, settings: EditorSettings) -> None:
         self._outbox = outbox
         self._narrator = narrator
         self._settings = settings

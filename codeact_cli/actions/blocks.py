@@ -4,13 +4,13 @@ import re
 import textwrap
 from dataclasses import dataclass
 
-from codeact_cli.actions import patches
-from codeact_cli.actions.scanners import BashScanner, PythonScanner, Scanner
-from codeact_cli.core.records import Action, Language
+from codeact_cli.actions import patch_forms
+from codeact_cli.actions.scanners import BashScanner, CodeScanner, PythonScanner
+from codeact_cli.core.records import Action, ActionLanguage
 
-_LANGUAGES: dict[str, Language] = {
+_LANGUAGES: dict[str, ActionLanguage] = {
     **dict.fromkeys(["py", "python", "python3"], "python"),
-    **dict.fromkeys(["bash", "sh", "shell", *patches.NAMES], "bash"),
+    **dict.fromkeys(["bash", "sh", "shell", *patch_forms.NAMES], "bash"),
 }
 _AT_LINE_START = re.compile(r"(\s*+(?:[-*+] +|\d+[.)] +)?)(`{3,}+(?!.*`)|~{3,}+)\s*+(\S*).*")
 _AFTER_PROSE = re.compile(r"(?<!`)(`{3,}+)([\w+#-]++)\s*+$")
@@ -65,7 +65,7 @@ class ShownBlock:
         self._depth = 1
 
     def take(self, line: str) -> Taken:
-        self.holds_patch |= self._depth == 1 and line.strip() == patches.BEGIN
+        self.holds_patch |= self._depth == 1 and line.strip() == patch_forms.BEGIN
         inner = opening_fence(line)
         if inner and inner.marker.startswith(self.fence.marker) and not inner.prose_before:
             self._depth += 1 if inner.tag else -1
@@ -73,10 +73,10 @@ class ShownBlock:
 
 
 class ActionBlock:
-    def __init__(self, fence: Fence, language: Language) -> None:
+    def __init__(self, fence: Fence, language: ActionLanguage) -> None:
         self.fence = fence
         self.language = language
-        self._scanner: Scanner = PythonScanner() if language == "python" else BashScanner()
+        self._scanner: CodeScanner = PythonScanner() if language == "python" else BashScanner()
         self._lines: list[str] = []
 
     @property
@@ -96,7 +96,7 @@ class ActionBlock:
         bare = code.strip()
         if bare and not any(self._lines):
             code = self._begin_with(code)
-        if isinstance(self._scanner, patches.PatchScanner):
+        if isinstance(self._scanner, patch_forms.PatchScanner):
             return self._take_of_patch(code)
         if bare.startswith(self.fence.marker) and not self.in_literal:
             rest = bare.lstrip("`")
@@ -117,15 +117,15 @@ class ActionBlock:
         code = "\n".join(self._lines).strip("\n")
         if self.language == "python" and code[:1].isspace():
             code = textwrap.dedent(code)
-        if isinstance(self._scanner, patches.PatchScanner):
-            return patches.applying(code, self.language)
+        if isinstance(self._scanner, patch_forms.PatchScanner):
+            return patch_forms.applying(code, self.language)
         return Action(self.language, code)
 
     def _begin_with(self, code: str) -> str:
         """The first line may show that the block is a patch, or that it is bash after all."""
-        if code.rstrip() == patches.BEGIN:
-            self._scanner = patches.PatchScanner()
-        elif patches.is_bash(code):
+        if code.rstrip() == patch_forms.BEGIN:
+            self._scanner = patch_forms.PatchScanner()
+        elif patch_forms.is_bash(code):
             self.language, self._scanner = "bash", BashScanner()
             return code.removeprefix("%%bash").removeprefix("!")
         return code

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from codeact_cli.actions import patches
-from codeact_cli.core.records import RUNNER_NAMES, Action, Language, ToolCall
+from codeact_cli.actions import patch_forms
+from codeact_cli.core.records import RUNNER_NAMES, Action, ActionLanguage, ToolCall
 
 _RUNNERS = {
     "python": "Run Python, and see what it prints. Variables last from call to call.",
@@ -26,7 +26,7 @@ class Function(NamedTuple):
 
 
 class NativeCalls:
-    def __init__(self, languages: Sequence[Language], tools: Sequence[Function]) -> None:
+    def __init__(self, languages: Sequence[ActionLanguage], tools: Sequence[Function]) -> None:
         # Models also call a language by its bare name, out of habit.
         self._languages = {name: each for each in languages for name in (each, RUNNER_NAMES[each])}
         self._tools: dict[str, Function] = {}
@@ -39,8 +39,8 @@ class NativeCalls:
     def action(self, call: ToolCall) -> Action:
         """A faulty call becomes an action that fails, so the model hears of it in the usual way."""
         if call.name not in self._languages and call.name not in self._tools:
-            if self._languages and (patch := patches.patch_in(call)):
-                return patches.applying(patch, min(self._languages.values()), call.id)
+            if self._languages and (patch := patch_forms.patch_in(call)):
+                return patch_forms.applying(patch, min(self._languages.values()), call.id)
             return _failing(call, "there is no such function")
         try:
             arguments = json.loads(call.arguments or "{}")
@@ -66,7 +66,7 @@ def is_written_call(text: str, offered: Iterable[str] = ()) -> bool:
         return False
     match written[0] if isinstance(written, list) and written else written:
         case {"name": str(name), "arguments": _} | {"name": str(name), "parameters": dict()}:
-            return name in (*_RESERVED, "shell", *patches.NAMES, *offered)
+            return name in (*_RESERVED, "shell", *patch_forms.NAMES, *offered)
     return False
 
 

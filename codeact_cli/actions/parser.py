@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from codeact_cli.actions import patches
+from codeact_cli.actions import patch_forms
 from codeact_cli.actions.blocks import (
     NO_FENCE,
     ActionBlock,
@@ -186,7 +186,7 @@ class ReplyParser:
             return self._after_reasoning(line, tag)
         if self._actions and _INVENTED.match(line):
             self._flaw, self.has_invented_output = self._flaw or "invented_output", True
-        elif self._fences_run and line.rstrip() == patches.BEGIN:
+        elif self._fences_run and line.rstrip() == patch_forms.BEGIN:
             self._open(NO_FENCE)
             return line
         elif fence := opening_fence(line):

@@ -5,7 +5,7 @@ from collections import deque
 from typing import Protocol
 
 
-class Scanner(Protocol):
+class CodeScanner(Protocol):
     @property
     def in_literal(self) -> bool:
         """Inside text that may hold any line at all, so that no fence closes the block."""

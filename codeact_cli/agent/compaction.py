@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from codeact_cli.actions.parser import read_reply
 from codeact_cli.agent import prompts
 from codeact_cli.agent.conversation import Conversation, Entry, size_of
-from codeact_cli.agent.hooks import Hook
 from codeact_cli.agent.limits import Budget
+from codeact_cli.agent.participant import TurnParticipant
 from codeact_cli.agent.reading import whole_text
 from codeact_cli.core.errors import ModelError, SandboxError
 from codeact_cli.core.events import Event, Notice, Shrunk, Sink, Summarised, Working
@@ -34,7 +34,7 @@ class Compactor:
         budget: Budget,
         variables: Callable[[], Awaitable[list[Variable]]],
         functions: Functions,
-        hooks: Sequence[Hook],
+        hooks: Sequence[TurnParticipant],
         emit: Sink,
     ) -> None:
         self._conversation = conversation

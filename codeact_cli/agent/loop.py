@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 from codeact_cli.actions.parser import Reply
 from codeact_cli.agent import prompts
-from codeact_cli.agent.hooks import Hook, Rejection, Step
 from codeact_cli.agent.limits import Repeats
+from codeact_cli.agent.participant import Rejection, Step, TurnParticipant
 from codeact_cli.agent.replies import ReplyStreamer
 from codeact_cli.agent.runner import ActionRunner
 from codeact_cli.agent.user import User
@@ -34,7 +34,7 @@ class Turn:
         self,
         replies: ReplyStreamer,
         runner: ActionRunner,
-        hooks: Sequence[Hook],
+        hooks: Sequence[TurnParticipant],
         user: User,
         config: AgentConfig,
         emit: Sink,

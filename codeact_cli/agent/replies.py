@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
-from codeact_cli.actions import patches
+from codeact_cli.actions import patch_forms
 from codeact_cli.actions.native import NativeCalls, is_written_call
 from codeact_cli.actions.parser import Reply, read_reply
 from codeact_cli.agent import prompts
@@ -95,9 +95,9 @@ class ReplyStreamer:
         if self._native and completion.calls:
             actions = tuple(map(self._native.action, completion.calls))
             return dataclasses.replace(reply, actions=actions, flaw=None)
-        found = [patch for call in completion.calls if (patch := patches.patch_in(call))]
+        found = [patch for call in completion.calls if (patch := patch_forms.patch_in(call))]
         if found and len(found) == len(completion.calls) and not reply.flaw:
-            blocks = (f"```bash\n{patches.applying(patch, 'bash').code}\n```" for patch in found)
+            blocks = (f"```bash\n{patch_forms.applying(patch, 'bash').code}\n```" for patch in found)
             return read_reply("\n".join([reply.text, *blocks]))[1]
         calls = [shorten(f"{call.name} {call.arguments}", 1000) for call in completion.calls]
         text = "\n".join([reply.text, *calls]).strip()

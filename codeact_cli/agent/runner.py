@@ -10,10 +10,10 @@ from pathlib import Path
 
 from codeact_cli.actions.allowlist import Allowlist
 from codeact_cli.agent import prompts
-from codeact_cli.agent.hooks import Hook, Rejection, Rewrite
+from codeact_cli.agent.participant import Rejection, Rewrite, TurnParticipant
 from codeact_cli.agent.user import User
 from codeact_cli.core.events import ActionStarted, Notice, Observed, Origin, Printed, Sink, Told
-from codeact_cli.core.records import Action, Language, Observation, Outcome
+from codeact_cli.core.records import Action, ActionLanguage, Observation, Outcome
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.mounts import WORKSPACE
 
@@ -26,9 +26,9 @@ class ActionRunner:
     def __init__(
         self,
         interpreter: Interpreter,
-        languages: Sequence[Language],
+        languages: Sequence[ActionLanguage],
         allowlist: Allowlist,
-        hooks: Sequence[Hook],
+        hooks: Sequence[TurnParticipant],
         user: User,
         recording: Callable[[], contextlib.AbstractAsyncContextManager[None]],
         prepare: Callable[[Action], Awaitable[list[str]]],
@@ -69,7 +69,7 @@ class ActionRunner:
         action: Action,
         origin: Origin = "model",
         interpreter: Interpreter | None = None,
-        hooks: Sequence[Hook] = (),
+        hooks: Sequence[TurnParticipant] = (),
     ) -> Outcome:
         """If cancelled, stop the action and still record what it did."""
         interpreter, stop = interpreter or self._interpreter, asyncio.Event()
@@ -146,7 +146,7 @@ class ActionRunner:
         return Outcome(action, observation)
 
 
-async def _screened(outcome: Outcome, hooks: Sequence[Hook]) -> Outcome:
+async def _screened(outcome: Outcome, hooks: Sequence[TurnParticipant]) -> Outcome:
     for hook in hooks if outcome.observation.has_run else ():
         if rejection := await hook.screen_output(outcome):
             reason = rejection.reason

@@ -24,7 +24,7 @@ _PADDING = "This line only makes the prompt long enough to be cached.\n"
 _TOKENS_OF_PADDING = 10  # at least
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     subject: str
     has_passed: bool
     detail: str
@@ -40,7 +40,7 @@ class Trial:
         self._conversation = Conversation()
         self.spent = Usage()
 
-    async def outcomes(self) -> AsyncIterator[Outcome]:
+    async def outcomes(self) -> AsyncIterator[TrialResult]:
         """A failure of the provider is raised."""
         how = prompts.system("by_calls" if self._native else "by_code", fences="```py")
         # A local server has no cache to report, and reads slowly.
@@ -50,11 +50,11 @@ class Trial:
 
         reply, actions = await self._ask(events.Asked(prompts.remark("trial_task")))
         if not actions:
-            yield Outcome(
+            yield TrialResult(
                 "block", False, f"It wrote no code, but {_quoted(reply)}. Try --coaching on."
             )
             return
-        yield Outcome("block", True, f"it wrote {one_line(actions[0].code, 60)}")
+        yield TrialResult("block", True, f"it wrote {one_line(actions[0].code, 60)}")
 
         number = str(random.randrange(1000, 10_000))
         self._conversation.apply(events.ActionStarted(1, actions[0]))
@@ -65,17 +65,17 @@ class Trial:
         if not self._model.is_small:
             yield self._judge_cache()
 
-    async def _show_image(self) -> Outcome:
+    async def _show_image(self) -> TrialResult:
         colour = random.choice(_COLOURS)
         with tempfile.TemporaryDirectory(prefix="codeact-trial-") as folder:
             path = ImageStore(lambda: Path(folder)).add(await in_thread(_square, colour))
             reply, _ = await self._ask(events.Asked(prompts.remark("trial_image"), images=(path,)))
         return _judge("image", colour, reply, "it saw the colour")
 
-    def _judge_cache(self) -> Outcome:
+    def _judge_cache(self) -> TrialResult:
         if cached := self.spent.cached_tokens:
-            return Outcome("cache", True, f"{counted(cached, 'token')} came from the cache")
-        return Outcome("cache", False, "No hit was reported. Long sessions may cost more.")
+            return TrialResult("cache", True, f"{counted(cached, 'token')} came from the cache")
+        return TrialResult("cache", False, "No hit was reported. Long sessions may cost more.")
 
     async def _ask(self, event: events.Event) -> tuple[Reply, tuple[Action, ...]]:
         self._conversation.apply(event)
@@ -91,10 +91,10 @@ class Trial:
         self.spent += usage
 
 
-def _judge(subject: str, expected: str, reply: Reply, success: str) -> Outcome:
+def _judge(subject: str, expected: str, reply: Reply, success: str) -> TrialResult:
     if expected in reply.text.lower().replace(",", ""):
-        return Outcome(subject, True, success)
-    return Outcome(subject, False, f"The answer was {expected}, but it said {_quoted(reply)}.")
+        return TrialResult(subject, True, success)
+    return TrialResult(subject, False, f"The answer was {expected}, but it said {_quoted(reply)}.")
 
 
 def _quoted(reply: Reply) -> str:

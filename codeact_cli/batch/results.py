@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from codeact_cli.batch.tasks import Task, fingerprints, read_tasks
+from codeact_cli.batch.tasks import BatchTask, fingerprints, read_tasks
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.records import Answer
 from codeact_cli.core.text import listed
@@ -44,7 +44,7 @@ def each_result(path: Path) -> Iterator[tuple[int, Line]]:
         yield number, line
 
 
-def own_fields(task: Task) -> Line:
+def own_fields(task: BatchTask) -> Line:
     """The user's. One with a name that results need, such as `answer`, becomes `task_answer`."""
     taken = (*_OURS, *_NUMBERS)
     return {f"task_{name}" if name in taken else name: value for name, value in task.own.items()}

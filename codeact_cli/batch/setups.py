@@ -21,19 +21,19 @@ _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 @dataclass(frozen=True)
-class Setup:
+class RunSetup:
     """None stands for what is not known."""
 
     model: str | None
     options: dict[str, Any] | None  # those that differ from their defaults
 
-    def continues(self, earlier: "Setup") -> bool:
+    def continues(self, earlier: "RunSetup") -> bool:
         """Whether results of that one count for this. The oldest results record no options."""
         is_unknown = self.options is None or earlier.options is None
         return earlier.model == self.model and (is_unknown or earlier.options == self.options)
 
 
-def setup_of(config: Config) -> Setup:
+def setup_of(config: Config) -> RunSetup:
     """Its model must have been chosen. Blocks, since it reads the files that options name."""
     from codeact_cli.model.choice import locate  # which `codeact report` has no need to load
 
@@ -54,7 +54,7 @@ def setup_of(config: Config) -> Setup:
     recorded = {name.rstrip("_"): _recorded(name, value) for name, value in given.items()}
     if not endpoint.is_official:
         recorded["api_base"] = _digest(_server(endpoint.address))
-    return Setup(
+    return RunSetup(
         endpoint.name, {name.replace("_", "-"): recorded[name] for name in sorted(recorded)}
     )
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, cast
 
 from codeact_cli.batch.numerals import plain_numeral
-from codeact_cli.batch.records import records_in
+from codeact_cli.batch.record_files import records_in
 from codeact_cli.config.sources import read_user_file
 from codeact_cli.core.errors import UsageError
 from codeact_cli.workspace.folder import Folder, open_regular, walk
@@ -24,7 +24,7 @@ _BY_PRODUCTS = (*DEPENDENCIES, ".git", "__pycache__", ".pytest_cache", ".mypy_ca
 
 
 @dataclass(frozen=True)
-class Task:
+class BatchTask:
     id: Id
     task: str
     files: dict[str, str] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Task:
     own: dict[str, Any] = field(default_factory=dict)  # the user's other fields
 
 
-def read_tasks(path: Path) -> list[Task]:
+def read_tasks(path: Path) -> list[BatchTask]:
     tasks, faults = [], []
     places: dict[str, str] = {}
     for place, record in records_in(read_user_file(path), path.suffix.lower()):
@@ -55,13 +55,13 @@ def read_tasks(path: Path) -> list[Task]:
     return tasks
 
 
-def fingerprints(tasks: list[Task], source: Path) -> dict[str, str]:
+def fingerprints(tasks: list[BatchTask], source: Path) -> dict[str, str]:
     """By id: a digest of all that a verdict depends on. Blocks, as it reads their workspaces."""
     # A folder that holds the file of tasks gains results too, and would never seem the same.
     named = {task.workspace for task in tasks if task.workspace}
     folders = {each: _digest_of(each) for each in named if each not in source.resolve().parents}
 
-    def fingerprint(task: Task) -> str:
+    def fingerprint(task: BatchTask) -> str:
         files = task.workspace and folders.get(task.workspace, str(task.workspace))
         expect = None if task.expect is None else str(task.expect)
         facts = json.dumps([task.task, task.files, files, expect, task.check], sort_keys=True)
@@ -81,7 +81,7 @@ def _digest_of(root: Path) -> str:
     return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
 
 
-def _task(record: Any, folder: Path) -> Task:
+def _task(record: Any, folder: Path) -> BatchTask:
     if not isinstance(record, dict):
         raise ValueError("not a JSON object")
     # A spreadsheet's headings have capitals.
@@ -106,7 +106,7 @@ def _task(record: Any, folder: Path) -> Task:
         expect = plain_numeral(expect) or expect
     source = (folder / os.path.expanduser(workspace)).resolve() if workspace else None
     own = {name: value for name, value in record.items() if name not in _FIELDS}
-    return Task(cast(Id, id), record["task"], files or {}, source, expect, check, own)
+    return BatchTask(cast(Id, id), record["task"], files or {}, source, expect, check, own)
 
 
 def _refuse_misspelling(record: dict[str, Any]) -> None:

@@ -95,7 +95,7 @@ def repl(context: typer.Context, version: Annotated[bool, _VERSION] = False, **f
         return
     if not (sys.stdin and sys.stdin.isatty()):
         run(context)
-    from codeact_cli.terminal.repl.loop import converse
+    from codeact_cli.terminal.repl.repl import converse
 
     _finish(converse(flags))
 
@@ -201,7 +201,7 @@ def prune(
     everything: Annotated[bool, typer.Option("--all", help="The default image too.")] = False,
 ) -> None:
     """Remove the stopped containers, cached images and environments that codeact made."""
-    from codeact_cli.environment import cache
+    from codeact_cli.features.projects import cache
     from codeact_cli.sandbox import leftovers
 
     for removed in itertools.chain(leftovers.prune(everything), cache.prune()):

@@ -11,7 +11,7 @@ from codeact_cli.cli.options import Workspace, plain_config, with_options
 from codeact_cli.config.sections import WorkspaceConfig
 
 if TYPE_CHECKING:
-    from codeact_cli.store.store import Stored
+    from codeact_cli.store.store import StoredSession
 
 app = typer.Typer(
     help="List, read, fork, export, replay and remove saved sessions.", no_args_is_help=True
@@ -54,7 +54,7 @@ def fork(
     workspace: Workspace = None,
 ) -> None:
     """Make a new session with this one's conversation and variables, and print its id."""
-    from codeact_cli.store import forking
+    from codeact_cli.undo import forking
 
     print(forking.fork(_find(context, session, workspace), turn).id)
 
@@ -107,7 +107,7 @@ def replay(
 ) -> None:
     """Run a session's actions on a copy of today's files, with no model, and compare the output."""
     from codeact_cli.core.threads import run_until_signalled
-    from codeact_cli.terminal.replay import report_replay
+    from codeact_cli.terminal.replay_report import report_replay
 
     stored = _find(context, session, flags["workspace"])
     workspace = flags["workspace"] or context.obj["workspace"] or stored.workspace
@@ -129,7 +129,7 @@ def remove(
     remove_sessions(sessions, force)
 
 
-def _find(context: typer.Context, reference: str | None, workspace: str | None) -> "Stored":
+def _find(context: typer.Context, reference: str | None, workspace: str | None) -> "StoredSession":
     from codeact_cli.store import store
 
     return (
@@ -165,8 +165,8 @@ def undo(
     workspace: Workspace = None,
 ) -> None:
     """Take back the last turn that changed files, and keep your own edits."""
-    from codeact_cli.store import timeline
     from codeact_cli.terminal.sessions import say
+    from codeact_cli.undo import timeline
 
     timeline.undo(
         _workspace(context, workspace), session, say, to, "files" if files_only else "all"
@@ -176,8 +176,8 @@ def undo(
 @changes_app.command()
 def redo(context: typer.Context, session: Which = None, workspace: Workspace = None) -> None:
     """Reverse the last undo."""
-    from codeact_cli.store import timeline
     from codeact_cli.terminal.sessions import say
+    from codeact_cli.undo import timeline
 
     timeline.redo(_workspace(context, workspace), session, say)
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from codeact_cli.config.sections import ModelConfig, Server
+from codeact_cli.config.sections import ModelConfig, ModelServer
 
 _OF_THE_SERVER: dict[str, Any] = {"api_base": None, "api_key_file": None, "model_param": ()}
 
@@ -20,7 +20,7 @@ def overlaid(config: ModelConfig, values: Mapping[str, Any], insists: bool = Fal
     moves_model = config.model and values.get("model", config.model) != config.model
     moves_address = values.get("api_base", config.api_base) != config.api_base
     if moves_model or (moves_address and (config.model or config.api_base)):
-        left = Server(config.model, config.api_base, config.api_key_file, config.model_param)
+        left = ModelServer(config.model, config.api_base, config.api_key_file, config.model_param)
         config = dataclasses.replace(config, earlier=(*config.earlier, left), **_OF_THE_SERVER)
     if "api_base" in values and not (insists or config.model or "model" in values):
         config = dataclasses.replace(config, lone_address=values["api_base"])

@@ -37,7 +37,7 @@ from codeact_cli.config.forms import (
 )
 from codeact_cli.config.hosts import HostRule
 from codeact_cli.core.events import Equipped
-from codeact_cli.core.records import Language
+from codeact_cli.core.records import ActionLanguage
 
 Value = TypeVar("Value")
 _GROUPS = ("Model", "Limits", "Code", "Sandbox", "In and out", "Sessions", "Tools")
@@ -61,7 +61,7 @@ def _option(
     return dataclasses.field(default=default, metadata={"option": option})
 
 
-class Server(NamedTuple):
+class ModelServer(NamedTuple):
     """A model, with what was given for its server alone."""
 
     model: str | None
@@ -95,7 +95,7 @@ class ModelConfig:
         "Retry a reply that stalls for this long. Its first words may take ten times as long.")
     jobs: int = 1  # sessions that share the model
     named: tuple[tuple[str, tuple[tuple[str, Any], ...]], ...] = ()  # [models.NAME], with options
-    earlier: tuple[Server, ...] = ()  # those that a later choice replaced, the oldest first
+    earlier: tuple[ModelServer, ...] = ()  # those that a later choice replaced, the oldest first
     lone_address: str | None = None  # one that config.toml gives without saying for which model
     insisted: frozenset[str] = frozenset()  # options that win over a named model's own
 
@@ -138,9 +138,9 @@ class AgentConfig:
         "A JSON Schema that the answer must match, in a file or written out.")
 
     @property
-    def languages(self) -> list[Language]:
+    def languages(self) -> list[ActionLanguage]:
         """Those in which the model may act."""
-        python: list[Language] = [] if self.no_python else ["python"]
+        python: list[ActionLanguage] = [] if self.no_python else ["python"]
         return python if self.no_bash or self.imports == "strict" else [*python, "bash"]
 
 

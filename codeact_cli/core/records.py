@@ -6,7 +6,7 @@ from typing import Any, Literal
 from codeact_cli.core.errors import CodeactError, LimitError
 from codeact_cli.guest.worker import exact_json
 
-Language = Literal["python", "bash", "tool"]  # a "tool" action is Python that codeact wrote
+ActionLanguage = Literal["python", "bash", "tool"]  # a "tool" action is Python that codeact wrote
 Status = Literal["ok", "error", "timeout", "killed", "denied", "interrupted"]
 HostPermission = Literal["once", "session", "always", "no"]  # to reach a host
 # What a provider may refuse. All but "reasoning" and "old_images" came after the last reply.
@@ -20,7 +20,7 @@ RUNNER_NAMES = {"python": "run_python", "bash": "run_bash"}
 
 @dataclass(frozen=True)
 class Action:
-    language: Language
+    language: ActionLanguage
     code: str
     call_id: str = ""  # of the native tool call that it stands for
 

@@ -9,16 +9,18 @@ from codeact_cli.export.notebook import as_notebook
 from codeact_cli.export.page import as_page
 from codeact_cli.export.parts import document_of
 from codeact_cli.export.script import as_script
-from codeact_cli.store.store import Stored
+from codeact_cli.store.store import StoredSession
 
 _FORMATS = {"md": as_markdown, "html": as_page, "ipynb": as_notebook, "py": as_script}
 
 
-def render(stored: Stored, kind: str) -> bytes:
+def render(stored: StoredSession, kind: str) -> bytes:
     return _FORMATS[kind](document_of(stored)).encode(errors="replace")
 
 
-def export_to(path: Path, stored: Stored, kind: str | None = None, overwrite: bool = False) -> None:
+def export_to(
+    path: Path, stored: StoredSession, kind: str | None = None, overwrite: bool = False
+) -> None:
     if (kind := kind or path.suffix[1:].lower() or "md") not in _FORMATS:
         raise UsageError(f"{path.name} names no format. End it in .md, .html, .ipynb or .py.")
     document = render(stored, kind)

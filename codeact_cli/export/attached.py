@@ -9,7 +9,7 @@ from codeact_cli.agent.attachments import opened
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.records import STDIN, Input
 from codeact_cli.core.text import counted, listed
-from codeact_cli.export.parts import Document, Request
+from codeact_cli.export.parts import Document, UserMessage
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.folder import Folder
 
@@ -21,7 +21,7 @@ def todays_files(
     document: Document, given: Sequence[Path], workspace: Path
 ) -> dict[Attached, Path]:
     """Return the files to use. One that has gone is an error, for its copy is not today's data."""
-    requests = [part for part in document.parts if isinstance(part, Request)]
+    requests = [part for part in document.parts if isinstance(part, UserMessage)]
     outside = [each for request in requests for each in request.inputs if each.name != STDIN]
     inside = [path for request in requests for path in request.workspace_files]
     found = _paired(list(dict.fromkeys([*outside, *inside])), given, workspace)

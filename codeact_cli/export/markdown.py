@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from codeact_cli.core.text import printable
-from codeact_cli.export.parts import Document, Ending, Part, Request, Run, Words
+from codeact_cli.export.parts import Document, Part, RanAction, TurnEnd, UserMessage, Words
 
 # A code span is passed over whole. Backticks that open none here might on the next line.
 _ACTIVE = re.compile(r"(?P<span>\\.|(?<!`)(`+)(?!`)[^<]+?(?<!`)\2(?!`))|[<`]|!(?=\[)|~(?=~~)")
@@ -18,13 +18,13 @@ def as_markdown(document: Document) -> str:
 
 def section(part: Part) -> str:
     match part:
-        case Request(text):
+        case UserMessage(text):
             return f"## Task\n\n{fenced(text, 'text')}"
         case Words():
             return "\n".join(_words(part)).strip()
-        case Ending(text):
+        case TurnEnd(text):
             return f"Result:\n\n{fenced(text, 'text')}"
-        case Run(action, seen):
+        case RanAction(action, seen):
             output = [fenced(seen.output, "text")] if seen.output.strip() else []
             status = [] if seen.status == "ok" else [f"*Status: {seen.status}*"]
             images = [f"![image]({Path(path).as_uri()})" for path in seen.images]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from codeact_cli.export.markdown import section
-from codeact_cli.export.parts import Document, Request, Run
+from codeact_cli.export.parts import Document, RanAction, UserMessage
 from codeact_cli.export.program import Program
 
 _ABOUT = (
@@ -22,11 +22,11 @@ def as_notebook(document: Document) -> str:
     folded = {**helpers, "metadata": {"jupyter": {"source_hidden": True}}}
     cells = [_text(f"# {document.title}\n\n{_ABOUT}"), folded]
     for part in document.parts:
-        if isinstance(part, Run) and (code := program.code(part)):
+        if isinstance(part, RanAction) and (code := program.code(part)):
             cells.append({**_code(code), "outputs": list(_outputs(part))})
         else:  # an action too, if Run All must pass it by
             cells.append(_text(section(part)))
-        if isinstance(part, Request) and part.inputs:
+        if isinstance(part, UserMessage) and part.inputs:
             cells.append(_code(program.inputs(part)))
     notebook = {
         "cells": [{"id": f"cell-{number}", **cell} for number, cell in enumerate(cells)],
@@ -48,7 +48,7 @@ def _code(source: str) -> dict[str, Any]:
     return {**_text(source), "cell_type": "code", "execution_count": None, "outputs": []}
 
 
-def _outputs(run: Run) -> Iterator[dict[str, Any]]:
+def _outputs(run: RanAction) -> Iterator[dict[str, Any]]:
     if text := run.observation.output:
         name = "stdout" if run.observation.status == "ok" else "stderr"
         yield {"output_type": "stream", "name": name, "text": text}

@@ -16,7 +16,15 @@ from codeact_cli.core.images import image_format
 from codeact_cli.core.records import Answer
 from codeact_cli.core.text import one_line, printable
 from codeact_cli.export.markdown import section
-from codeact_cli.export.parts import Document, Ending, Part, Request, Run, Words, without_answer
+from codeact_cli.export.parts import (
+    Document,
+    Part,
+    RanAction,
+    TurnEnd,
+    UserMessage,
+    Words,
+    without_answer,
+)
 from codeact_cli.export.text_tables import Table, split_tables
 
 _PAGE = """\
@@ -40,7 +48,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?|NaN|null|\.\.\.|")
 
 
 def as_page(document: Document) -> str:
-    task = next((part.text for part in document.parts if isinstance(part, Request)), "")
+    task = next((part.text for part in document.parts if isinstance(part, UserMessage)), "")
     style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
     colours = HtmlFormatter().get_token_style_defs(".code")  # type: ignore[no-untyped-call]
     return _PAGE.format(
@@ -54,19 +62,19 @@ def as_page(document: Document) -> str:
 
 def _pieces(part: Part) -> Iterator[str]:
     match part:
-        case Request(text):
+        case UserMessage(text):
             yield f'<h2 class="task">{_text(text)}</h2>'
         case Words():
             yield f'<div class="words">{_MARKDOWN.render(section(part))}</div>'
-        case Ending(text, answer):
+        case TurnEnd(text, answer):
             table = _as_table(answer.value) if answer else None
             shown = _table(table) if table else f"<pre>{_text(text)}</pre>"
             yield f'<div class="result"><h3>Result</h3>{shown}</div>'
-        case Run():
+        case RanAction():
             yield from ['<div class="run">', *_run(part), "</div>"]
 
 
-def _run(run: Run) -> Iterator[str]:
+def _run(run: RanAction) -> Iterator[str]:
     language, seen = "bash" if run.action.language == "bash" else "python", run.observation
     lexer, formatter = get_lexer_by_name(language), HtmlFormatter(nowrap=True)
     code = pygments.highlight(printable(run.action.code), lexer, formatter)

@@ -9,11 +9,11 @@ from pathlib import Path
 from codeact_cli.actions.parser import ReplyLine, read_reply
 from codeact_cli.core import events
 from codeact_cli.core.records import STDIN, Action, Answer, Input, Observation
-from codeact_cli.store.store import Stored
+from codeact_cli.store.store import StoredSession
 
 
 @dataclass(frozen=True)
-class Request:
+class UserMessage:
     text: str
     inputs: tuple[Input, ...] = ()
     workspace_files: tuple[str, ...] = ()  # those that were attached
@@ -25,18 +25,18 @@ class Words:
 
 
 @dataclass(frozen=True)
-class Run:
+class RanAction:
     action: Action
     observation: Observation
 
 
 @dataclass(frozen=True)
-class Ending:
+class TurnEnd:
     text: str  # an answer that code gave, or why there is none
     answer: Answer | None = None
 
 
-Part = Request | Words | Run | Ending
+Part = UserMessage | Words | RanAction | TurnEnd
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Document:
         return sorted(name for name in names if name.isidentifier() and not iskeyword(name))
 
 
-def document_of(stored: Stored) -> Document:
+def document_of(stored: StoredSession) -> Document:
     happened = list(stored.standing_events())
     calls = sorted({event.name for event in happened if isinstance(event, events.Called)})
     equipped = next((e for e in reversed(happened) if isinstance(e, events.Equipped)), None)
@@ -71,7 +71,7 @@ def document_of(stored: Stored) -> Document:
 
 
 def without_answer(output: str) -> str:
-    """An observation ends with the start of the answer, which the turn's `Ending` has whole."""
+    """An observation ends with the start of the answer, which the turn's `TurnEnd` has whole."""
     return re.sub(r"(?ms)^Final answer: .{0,600}\Z", "", output).rstrip("\n")
 
 
@@ -80,9 +80,9 @@ def _parts_of(happened: Iterable[events.Event]) -> Iterator[Part]:
     for event in happened:
         match event:
             case events.Asked(text):
-                yield Request(text, _inputs(event), _workspace_files(event))
+                yield UserMessage(text, _inputs(event), _workspace_files(event))
             case events.Told(text, True):
-                yield Request(text)
+                yield UserMessage(text)
             case events.Replied(text=text):
                 action, lines = None, _without_actions(text)
                 if any(line.text.strip() for line in lines):
@@ -90,11 +90,11 @@ def _parts_of(happened: Iterable[events.Event]) -> Iterator[Part]:
             case events.ActionStarted(origin="model" | "user"):
                 action = event.action
             case events.Observed(origin="model" | "user") if action:
-                yield Run(action, event.observation)
+                yield RanAction(action, event.observation)
             case events.Finished(result) if result.status != "answered":
-                yield Ending(result.reason or "Interrupted.")
+                yield TurnEnd(result.reason or "Interrupted.")
             case events.Finished(result) if result.answer and action:
-                yield Ending(result.answer.text, result.answer)
+                yield TurnEnd(result.answer.text, result.answer)
 
 
 def _inputs(asked: events.Asked) -> tuple[Input, ...]:

@@ -10,9 +10,9 @@ from types import ModuleType
 from codeact_cli.core.records import STDIN, Action
 from codeact_cli.core.text import printable
 from codeact_cli.export import rerun
-from codeact_cli.export.failures import what_ran
 from codeact_cli.export.packages import only_installs, packages_for
-from codeact_cli.export.parts import Document, Request, Run
+from codeact_cli.export.partial_runs import what_ran
+from codeact_cli.export.parts import Document, RanAction, UserMessage
 from codeact_cli.export.patching import apply_patch_for
 from codeact_cli.guest.worker import display, editing, exact_json, jsonable, plain, tables
 
@@ -37,8 +37,8 @@ class Program:
         """With `echoes`, the value that an action ends with is printed, as a notebook would."""
         self._document = document
         self._echoes = echoes
-        self._runs = [p for p in document.parts if isinstance(p, Run)]
-        requests = [p for p in document.parts if isinstance(p, Request)]
+        self._runs = [p for p in document.parts if isinstance(p, RanAction)]
+        requests = [p for p in document.parts if isinstance(p, UserMessage)]
         own = str(document.workspace)  # which is named only if the code itself names it
         self._workspaces = ["/workspace", *{own for run in self._runs if own in run.action.code}]
         self._places = [*self._workspaces, *(each.path for p in requests for each in p.inputs)]
@@ -75,7 +75,7 @@ class Program:
         ]
         return "\n".join(lines)
 
-    def inputs(self, request: Request) -> str:
+    def inputs(self, request: UserMessage) -> str:
         lines = []
         for each in request.inputs:
             copy = str(self._document.inputs / each.copy) if each.copy else ""
@@ -83,7 +83,7 @@ class Program:
             lines.append(f"_rerun.take_{'stdin' if each.name == STDIN else 'file'}({given})")
         return "\n".join(lines)
 
-    def code(self, run: Run) -> str:
+    def code(self, run: RanAction) -> str:
         """Empty if none of it is to run again."""
         (whole, failing), language = what_ran(run), run.action.language
         if language == "tool" or only_installs(run.action):

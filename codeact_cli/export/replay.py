@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from codeact_cli.agent.attachments import opened
-from codeact_cli.agent.calls import Calls
+from codeact_cli.agent.tool import Tool
+from codeact_cli.agent.tool_calls import ToolCalls
 from codeact_cli.agent.user import User
 from codeact_cli.config.sections import Config
 from codeact_cli.core import home
@@ -20,10 +21,18 @@ from codeact_cli.core.images import ImageStore
 from codeact_cli.core.records import STDIN, Action, Answer, Input, Observation
 from codeact_cli.core.text import shorten
 from codeact_cli.core.threads import in_thread
-from codeact_cli.environment.environment import Environment
 from codeact_cli.export.attached import put_in_copy, todays_files
-from codeact_cli.export.failures import what_ran
-from codeact_cli.export.parts import Document, Ending, Request, Run, document_of, without_answer
+from codeact_cli.export.partial_runs import what_ran
+from codeact_cli.export.parts import (
+    Document,
+    RanAction,
+    TurnEnd,
+    UserMessage,
+    document_of,
+    without_answer,
+)
+from codeact_cli.features.projects.project_setup import ProjectSetup
+from codeact_cli.features.tools.toolbox import open_tools
 from codeact_cli.guest.worker import exact_json
 from codeact_cli.sandbox.inputs import Inputs
 from codeact_cli.sandbox.interpreter import Interpreter
@@ -31,9 +40,7 @@ from codeact_cli.sandbox.recipe import continued
 from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.sandbox.transfer import chunks_of
 from codeact_cli.store.codec import LONGEST_ANSWER
-from codeact_cli.store.store import Stored
-from codeact_cli.tools.tool import Tool
-from codeact_cli.tools.toolbox import open_tools
+from codeact_cli.store.store import StoredSession
 from codeact_cli.workspace.copying import copy_tree, remove_tree
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.survey import survey
@@ -65,7 +72,7 @@ class Choices:
 
 
 async def replay(
-    stored: Stored,
+    stored: StoredSession,
     config: Config,
     choices: Choices,
     emit: Sink,
@@ -73,7 +80,7 @@ async def replay(
 ) -> list[str]:
     """Return the inputs, such as piped data, for which the session's own copies had to do."""
     document = await in_thread(document_of, stored)
-    if not any(isinstance(part, Run) for part in document.parts):
+    if not any(isinstance(part, RanAction) for part in document.parts):
         raise UsageError(f"Session {stored.id} ran no code, so there is nothing to replay.")
     workspace, old_inputs = config.workspace.workspace, []
     files = await in_thread(todays_files, document, choices.files, workspace)
@@ -91,17 +98,17 @@ async def replay(
             if choices.calls_tools
             else {}
         )
-        Calls(tools, _stand_ins(document, tools), interpreter, User(), emit).offer()
+        ToolCalls(tools, _stand_ins(document, tools), interpreter, User(), emit).offer()
         inputs, piped = Inputs(sandbox, document.inputs), choices.piped
         for part in document.parts:
-            if isinstance(part, Request):
+            if isinstance(part, UserMessage):
                 for each in part.inputs:
                     if not await _send_todays(each, files.get(each), piped, inputs, workspace):
                         old_inputs.append(await _send_stored(each, inputs))
-            elif isinstance(part, Run) and (action := _to_repeat(part)):
+            elif isinstance(part, RanAction) and (action := _to_repeat(part)):
                 await environment.ready_for(action)
                 report(_compared(part, await interpreter.run(action)))
-            elif isinstance(part, Ending) and part.answer:
+            elif isinstance(part, TurnEnd) and part.answer:
                 report(Comparison(None, _in_lines(part.answer), _in_lines(interpreter.answer)))
     return list(dict.fromkeys(old_inputs))
 
@@ -131,10 +138,10 @@ async def _on_copy(config: Config, keep: Path | None, cleanup: contextlib.AsyncE
 
 async def _start(
     equipped: Equipped | None, config: Config, emit: Sink, cleanup: contextlib.AsyncExitStack
-) -> tuple[Sandbox, Environment]:
+) -> tuple[Sandbox, ProjectSetup]:
     own, workspace = continued(config.sandbox, equipped), config.workspace
     environment = await in_thread(
-        Environment, config.environment, own, workspace, User().allow_install, emit
+        ProjectSetup, config.environment, own, workspace, User().allow_install, emit
     )
     sandbox = Sandbox(environment.sandbox_config, workspace, emit, additions=environment.equip)
     cleanup.push_async_callback(sandbox.close)
@@ -187,7 +194,7 @@ async def _chained(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[by
         yield chunk
 
 
-def _to_repeat(run: Run) -> Action | None:
+def _to_repeat(run: RanAction) -> Action | None:
     """What was stopped, by the clock or the user, is run only as far as it came."""
     if run.observation.status == "error":
         return run.action
@@ -195,7 +202,7 @@ def _to_repeat(run: Run) -> Action | None:
     return dataclasses.replace(run.action, code=whole) if whole.strip() else None
 
 
-def _compared(run: Run, now: Observation) -> Comparison:
+def _compared(run: RanAction, now: Observation) -> Comparison:
     before = run.observation
     if before.status not in ("ok", "error"):  # only a part of it ran, and only a failure is news
         return Comparison(run.action, "", "" if now.status == "ok" else now.output)

@@ -1,7 +1,7 @@
 """A Python script of a session's actions. It runs without a model, and without codeact."""
 
 from codeact_cli.core.text import one_line
-from codeact_cli.export.parts import Document, Request, Run
+from codeact_cli.export.parts import Document, RanAction, UserMessage
 from codeact_cli.export.program import Program
 
 _ABOUT = """\
@@ -15,10 +15,10 @@ def as_script(document: Document) -> str:
     heading = f"#!/usr/bin/env python3\n{program.header()}\n\n# {document.title}\n{_ABOUT}"
     sections = [heading, program.helpers()]
     for part in document.parts:
-        if isinstance(part, Request):
+        if isinstance(part, UserMessage):
             sections += [f"\n# Task: {one_line(part.text, 300)}", program.inputs(part)]
-        elif isinstance(part, Run) and (code := program.code(part)):
+        elif isinstance(part, RanAction) and (code := program.code(part)):
             sections.append(code + "\n_rerun.show_figures()" * bool(part.observation.images))
-        elif isinstance(part, Run) and part.observation.status != "ok":
+        elif isinstance(part, RanAction) and part.observation.status != "ok":
             sections.append(f"# Left out, as it did not work: {one_line(part.action.code, 60)}")
     return "\n\n".join(filter(None, sections)) + "\n"

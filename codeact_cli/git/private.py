@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Literal
 
 from codeact_cli.core.text import one_line
-from codeact_cli.git import changes, files, rules, state
-from codeact_cli.git.changes import RepositoryChange
-from codeact_cli.git.pair import Pair, Watch
+from codeact_cli.git import files, repository_change, rules, state
+from codeact_cli.git.repository_change import RepositoryChange
+from codeact_cli.git.repository_pair import RepositoryPair, Watch
 from codeact_cli.git.shadow import Shadow
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.repository import GitError, Repository, at, nearest
@@ -47,7 +47,7 @@ class PrivateRepositories:
         self._is_absent = is_absent
         self._root = outer.top if outer else workspace  # what `tree` is a copy of
         self._tops: set[str] = set()  # the user's, as a RepositoryChange names them
-        self._pairs: dict[str, Pair] = {}
+        self._pairs: dict[str, RepositoryPair] = {}
         self._mounted: dict[Path, str] = {}
         self._troubles: dict[tuple[str, str], str] = {}  # by top and step
         self._news: list[str] = []
@@ -218,11 +218,11 @@ class PrivateRepositories:
             for scanner in self._pairs[top].scanners:
                 scanner.close()  # it then looks at all of its files each time
 
-    def _add(self, top: str, git_dir: str) -> Pair:
+    def _add(self, top: str, git_dir: str) -> RepositoryPair:
         with files.made_folder(self._tree, git_dir):
             self._own.mkdir(parents=True, exist_ok=True)
         shadow = Shadow(self._tree, git_dir, Path(tempfile.mkdtemp(dir=self._own)))
-        self._pairs[top] = Pair(top, shadow, self._guard(top), self._git_write)
+        self._pairs[top] = RepositoryPair(top, shadow, self._guard(top), self._git_write)
         return self._pairs[top]
 
     def _guard(self, top: str) -> rules.Guard:
@@ -282,7 +282,9 @@ class InPlace:
             old, self._state = self._state, self._read()
             if old and self._repository:
                 top = os.path.relpath(self._repository.top, self._workspace)
-                change = changes.between(self._repository, top, old, self._state, objects, {})
+                change = repository_change.between(
+                    self._repository, top, old, self._state, objects, {}
+                )
                 return [change] if change else []
         return []
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from codeact_cli.git import files, settings, state
 from codeact_cli.git.state import ID, State
-from codeact_cli.wire.scanner import WRITTEN, Scanner, is_folder
+from codeact_cli.wire.scanner import WRITTEN, FolderScanner, is_folder
 from codeact_cli.workspace.folder import Folder, walk
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.repository import GitError, Repository
@@ -43,7 +43,7 @@ class Shadow:
         """`git_dir` is the private repository's path within `tree`."""
         self.git_dir = git_dir
         self.repository = Repository(folder, folder, folder)
-        self.scanner = Scanner(str(tree / git_dir), self._should_enter)
+        self.scanner = FolderScanner(str(tree / git_dir), self._should_enter)
         self._tree = tree
         self._folder = folder
         self._agreed: dict[str, str] = {}  # the files that both have, by the shadow's names

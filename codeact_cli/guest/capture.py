@@ -16,7 +16,7 @@ from codeact_cli.wire.frames import MAX_PAYLOAD
 from codeact_cli.wire.link import Channel
 from codeact_cli.wire.messages import LIVE_BYTES, SPILL_BYTES, Skipped
 
-from .failures import Clue, ClueFinder
+from .failures import ClueFinder, FailureLine
 
 _SPILLS_KEPT = 8
 _READ_SIZE = 256 * 1024
@@ -25,7 +25,7 @@ _CLUES_SENT = 16_000  # characters
 _DISCARD_PAUSE = 0.01
 
 
-class Spills:
+class OverflowFiles:
     """The files that hold the last few outputs that were too long to show."""
 
     def __init__(self, folder: str) -> None:
@@ -45,7 +45,7 @@ class Spills:
 class Capture:
     """One action's output. The head goes to the host as it comes, and the tail at the end."""
 
-    def __init__(self, channel: Channel, shown_characters: int, spills: Spills) -> None:
+    def __init__(self, channel: Channel, shown_characters: int, spills: OverflowFiles) -> None:
         self._channel = channel
         self._shown = shown_characters
         self._spills = spills
@@ -85,7 +85,7 @@ class Capture:
         await self._channel.write(bytes(self._tail))
         return self._spill.name if self._spill else ""
 
-    async def _clues_in_middle(self, size: int) -> list[Clue]:
+    async def _clues_in_middle(self, size: int) -> list[FailureLine]:
         """It starts with the line in which the head ends."""
         finder, number = ClueFinder(), self._head.count(b"\n") + 1
         end = len(self._head) + min(size, _SEARCHED_BYTES)

@@ -8,7 +8,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from codeact_cli.wire.messages import Folders, GitSetup, Setup, Shell
+from codeact_cli.wire.messages import Folders, GitSetup, GuestSetup, Shell
 
 # Nothing may wait for a person, and workspaces stay free of bytecode that could go stale.
 _UNATTENDED = {
@@ -63,7 +63,7 @@ class ShellState:
         return f"{lost} no longer exists, so the working directory is now {self.directory}."
 
 
-def prepare_environment(setup: Setup) -> None:
+def prepare_environment(setup: GuestSetup) -> None:
     _make_home(setup.folders)
     _offer_font()
     for name, value in setup.additions.items():

@@ -44,7 +44,7 @@ _WEIGHTS = {
 }
 
 
-class Clue(NamedTuple):
+class FailureLine(NamedTuple):
     rank: int  # the lower, the more it matters
     number: int  # of its line
     text: str
@@ -52,7 +52,7 @@ class Clue(NamedTuple):
 
 class ClueFinder:
     def __init__(self) -> None:
-        self._clues: dict[int, Clue] = {}
+        self._clues: dict[int, FailureLine] = {}
         self._counts: Counter[str] = Counter()
         self._seen: set[str] = set()
 
@@ -79,9 +79,9 @@ class ClueFinder:
             rank += 3 * (kind == "headline" and self._counts[kind] > _HEADLINES_FIRST)
             for near in range(max(index - before, 1), min(index + after + 1, len(lines))):
                 own = rank if near == index else rank + 2 + abs(near - index)
-                self._note(Clue(own, first + near - 1, lines[near].rstrip()[:_WIDTH]))
+                self._note(FailureLine(own, first + near - 1, lines[near].rstrip()[:_WIDTH]))
 
-    def best(self, size: int, start: int = 0, end: float = float("inf")) -> list[Clue]:
+    def best(self, size: int, start: int = 0, end: float = float("inf")) -> list[FailureLine]:
         """Of those between two lines, as many as `size` characters hold with their numbers."""
         if self._counts.keys() <= {"heading"}:  # which may be those of any list
             return []
@@ -94,12 +94,12 @@ class ClueFinder:
                 chosen.append(clue)
         return sorted(chosen, key=lambda clue: clue.number)
 
-    def add(self, clues: list[Clue]) -> None:
+    def add(self, clues: list[FailureLine]) -> None:
         """Those that another finder has chosen."""
         for clue in clues:
             self._counts["added"] += 1
             self._note(clue)
 
-    def _note(self, clue: Clue) -> None:
+    def _note(self, clue: FailureLine) -> None:
         if clue.text:
             self._clues[clue.number] = min(clue, self._clues.get(clue.number, clue))

@@ -9,7 +9,7 @@ import stat
 from collections.abc import Callable
 
 from codeact_cli.wire.link import Channel, RequestFailedError
-from codeact_cli.wire.messages import Download, Entry
+from codeact_cli.wire.messages import Download, TreeEntry
 
 READ_SIZE = 1024**2
 
@@ -31,7 +31,7 @@ async def send(request: Download, channel: Channel) -> None:
 
 
 async def write_tree(root: str, channel: Channel, on_written: Callable[[str], None]) -> None:
-    while isinstance(entry := await channel.receive(), Entry):
+    while isinstance(entry := await channel.receive(), TreeEntry):
         try:
             await _write_one(os.path.join(root, entry.path), entry, channel)
         except OSError as error:
@@ -40,7 +40,7 @@ async def write_tree(root: str, channel: Channel, on_written: Callable[[str], No
             on_written(entry.path)  # half of a change must not pass for the sandbox's own work
 
 
-async def _write_one(path: str, entry: Entry, channel: Channel) -> None:
+async def _write_one(path: str, entry: TreeEntry, channel: Channel) -> None:
     mode = entry.mode
     if not (os.path.islink(path) or os.path.isfile(path) or stat.S_ISDIR(mode)):
         shutil.rmtree(path, ignore_errors=True)
@@ -56,7 +56,7 @@ async def _write_one(path: str, entry: Entry, channel: Channel) -> None:
         await _replace_file(path, entry, channel)
 
 
-async def _replace_file(path: str, entry: Entry, channel: Channel) -> None:
+async def _replace_file(path: str, entry: TreeEntry, channel: Channel) -> None:
     """In one step, since an action or a server may be reading it."""
     unfinished = os.path.join(os.path.dirname(path), f".codeact-{os.urandom(6).hex()}")
     try:

@@ -12,13 +12,13 @@ from typing import Any
 
 from codeact_cli.wire import messages
 from codeact_cli.wire.link import Channel, RequestFailedError
-from codeact_cli.wire.messages import Message, Outcome, Request, Run, Setup
+from codeact_cli.wire.messages import GuestSetup, InterpreterRequest, Run, RunResult, WireMessage
 
 from .bash import Bash
-from .capture import Capture, Spills
+from .capture import Capture, OverflowFiles
 from .environment import ShellState
 from .processes import Children, Report
-from .python import Python
+from .python import PythonWorker
 
 _GRACE = 0.5  # between the interrupt and the kill; Ctrl-C must be over within a second
 
@@ -54,16 +54,18 @@ class Clock:
 
 
 class Interpreter:
-    def __init__(self, name: str, setup: Setup, children: Children, spills: Spills) -> None:
+    def __init__(
+        self, name: str, setup: GuestSetup, children: Children, spills: OverflowFiles
+    ) -> None:
         self.shell = ShellState(setup.folders.workspace)
-        self.python = Python(name, setup, self.shell, children)
+        self.python = PythonWorker(name, setup, self.shell, children)
         self.clock = Clock()
         self.request_number = 0  # a call that bears another is from an earlier action's thread
         self._bash = Bash(os.path.join(setup.folders.runtime, f"bash-{name}"), self.shell, children)
         self._spills = spills
         self._turn = asyncio.Lock()
 
-    async def serve(self, request: Request, channel: Channel) -> Message:
+    async def serve(self, request: InterpreterRequest, channel: Channel) -> WireMessage:
         """Anything more that the host sends on the channel interrupts the request."""
         async with self._turn:
             self.request_number += 1
@@ -76,7 +78,7 @@ class Interpreter:
                     await channel.send(messages.Restarted())
                     self.python.lost_variables = False
 
-    async def _run(self, request: Run, channel: Channel) -> Outcome:
+    async def _run(self, request: Run, channel: Channel) -> RunResult:
         moved = self.shell.recover()
         capture = Capture(channel, request.max_output, self._spills)
         report = Report("interrupted")
@@ -89,7 +91,7 @@ class Interpreter:
                 report = await self._in_python(request, channel, capture)
         finally:
             spill = await capture.finish(in_haste=report.status == "interrupted")
-        return Outcome(
+        return RunResult(
             report.status,  # type: ignore[arg-type]  # Outcome checks it
             "\n".join(filter(None, [moved, report.cause, report.note])),
             spill,
@@ -99,7 +101,7 @@ class Interpreter:
             **report.details,
         )
 
-    async def _do_chore(self, request: Request, channel: Channel) -> Message:
+    async def _do_chore(self, request: InterpreterRequest, channel: Channel) -> WireMessage:
         if isinstance(request, messages.RestoreVariables) and request.with_shell:
             self.shell.restore(request.state.shell)
         self.shell.recover()
@@ -117,7 +119,7 @@ class Interpreter:
         return messages.SavedVariables(state, saved.places)
 
     async def _in_python(
-        self, request: Request, channel: Channel, capture: Capture | None = None
+        self, request: InterpreterRequest, channel: Channel, capture: Capture | None = None
     ) -> Report:
         """The worker gets plain tables, which spares it the import of `wire`."""
         await self.python.prepare()
@@ -127,9 +129,9 @@ class Interpreter:
 
     async def _on_the_clock(
         self,
-        runner: Bash | Python,
+        runner: Bash | PythonWorker,
         work: Coroutine[Any, Any, Report],
-        request: Request,
+        request: InterpreterRequest,
         channel: Channel,
     ) -> Report:
         self.clock = Clock()

@@ -9,8 +9,8 @@ import re
 import stat
 
 from codeact_cli.wire.link import Channel
-from codeact_cli.wire.messages import LEFT_BEHIND, Done, Entry, ReadTree
-from codeact_cli.wire.scanner import MODE, Scanner, in_order
+from codeact_cli.wire.messages import LEFT_BEHIND, Done, ReadTree, TreeEntry
+from codeact_cli.wire.scanner import MODE, FolderScanner, in_order
 
 from .files import READ_SIZE
 from .processes import running
@@ -24,7 +24,7 @@ class Mirror:
         self._root = root
         self._unmirrored = set(unmirrored)
         self._mapping = re.compile(rb" rw.s .* " + re.escape(os.fsencode(root)) + rb"/(.+)")
-        self._scanner = Scanner(root, self._is_mirrored)
+        self._scanner = FolderScanner(root, self._is_mirrored)
         self._scanner.watcher.close_if_deaf()
         self._agreed: dict[str, tuple[int, ...]] = {}  # each path as the host last had it
         self._changed: set[str] = set()
@@ -60,7 +60,7 @@ class Mirror:
                 continue
             with contextlib.suppress(OSError):  # it has changed again, which the next look finds
                 target = os.readlink(f"{self._root}/{path}") if stat.S_ISLNK(mode) else ""
-                await channel.send(Entry(path, mode, target))
+                await channel.send(TreeEntry(path, mode, target))
 
     async def _send_file(self, path: str, mode: int, largest: int, channel: Channel) -> None:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -69,14 +69,14 @@ class Mirror:
         except FileNotFoundError:
             return  # which the next look finds
         except OSError:
-            await channel.send(Entry(path, mode, LEFT_BEHIND))
+            await channel.send(TreeEntry(path, mode, LEFT_BEHIND))
             return
         with open(descriptor, "rb") as file:
             status = os.fstat(descriptor)
             if (left := status.st_size) > largest:
-                await channel.send(Entry(path, mode, LEFT_BEHIND))
+                await channel.send(TreeEntry(path, mode, LEFT_BEHIND))
                 return
-            await channel.send(Entry(path, mode, written=status.st_mtime_ns))
+            await channel.send(TreeEntry(path, mode, written=status.st_mtime_ns))
             while data := file.read(min(left, READ_SIZE)):  # it may be growing as fast
                 left -= len(data)
                 await channel.write(data)

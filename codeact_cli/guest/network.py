@@ -15,7 +15,7 @@ from codeact_cli.wire.link import (
     Link,
     RequestFailedError,
 )
-from codeact_cli.wire.messages import Asking, Connect, Done, Listening, Message, Refusal
+from codeact_cli.wire.messages import Asking, Connect, Done, Listening, Refusal, WireMessage
 from codeact_cli.wire.tunnel import ESTABLISHED, ProxyRequest, splice
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
@@ -59,7 +59,7 @@ class Proxy:
     ) -> str | None:
         async with self._tunnels:
             with await self._link.open(Connect(head)) as channel:
-                while isinstance(verdict := await channel.expect(Message), Asking):
+                while isinstance(verdict := await channel.expect(WireMessage), Asking):
                     with self._pause_clocks():
                         await channel.expect(Done)
                 if isinstance(verdict, Refusal):

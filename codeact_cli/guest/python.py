@@ -10,7 +10,7 @@ import signal
 import sys
 from typing import Any, NamedTuple
 
-from codeact_cli.wire.messages import Setup
+from codeact_cli.wire.messages import GuestSetup
 
 from . import limits, processes
 from .capture import Capture, OutputPipe
@@ -33,8 +33,8 @@ class _Result(NamedTuple):
     connection: asyncio.StreamWriter
 
 
-class Python:
-    def __init__(self, name: str, setup: Setup, shell: ShellState, children: Children) -> None:
+class PythonWorker:
+    def __init__(self, name: str, setup: GuestSetup, shell: ShellState, children: Children) -> None:
         self._arguments = [setup.folders.runtime, shell.workspace, name, str(setup.memory)]
         self._environment = dict(shell.environment)
         self._shell = shell

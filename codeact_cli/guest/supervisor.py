@@ -19,10 +19,10 @@ from codeact_cli.wire.link import (
     Link,
     RequestFailedError,
 )
-from codeact_cli.wire.messages import Done, Message, Setup
+from codeact_cli.wire.messages import Done, GuestSetup, WireMessage
 
 from . import files, network
-from .capture import Spills
+from .capture import OverflowFiles
 from .environment import installed_packages, prepare_environment
 from .interpreter import Interpreter
 from .mirror import Mirror
@@ -33,12 +33,12 @@ _LONGEST_REPORT = 256 * 1024**2  # far above what the host would take, so that i
 
 class Supervisor:
     def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, setup: Setup
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, setup: GuestSetup
     ) -> None:
         self._link = Link(reader, writer, self._serve_host, is_host=False)
         self._setup = setup
         self._children = Children()
-        self._spills = Spills(setup.folders.scratch)
+        self._spills = OverflowFiles(setup.folders.scratch)
         self._mirror = None
         if setup.unmirrored is not None:
             self._mirror = Mirror(setup.folders.workspace, setup.unmirrored)
@@ -68,9 +68,9 @@ class Supervisor:
             end_sandbox()
 
     async def _serve_host(self, channel: Channel) -> None:
-        request = await channel.expect(Message)
-        reply: Message = Done()
-        if isinstance(request, messages.Request):
+        request = await channel.expect(WireMessage)
+        reply: WireMessage = Done()
+        if isinstance(request, messages.InterpreterRequest):
             reply = await self._interpret(request, channel)
         elif isinstance(request, messages.Upload):
             self._export(request.variable, request.path)
@@ -92,9 +92,11 @@ class Supervisor:
             raise RequestFailedError(f"{type(request).__name__} is not a request")
         await channel.send(reply)
 
-    async def _interpret(self, request: messages.Request, channel: Channel) -> Message:
+    async def _interpret(
+        self, request: messages.InterpreterRequest, channel: Channel
+    ) -> WireMessage:
         reply = await self._interpreter(request.interpreter).serve(request, channel)
-        if isinstance(reply, messages.Outcome) and self._has_changes():
+        if isinstance(reply, messages.RunResult) and self._has_changes():
             return dataclasses.replace(reply, has_changes=True)
         return reply
 
@@ -162,7 +164,7 @@ class Supervisor:
         return pauses
 
     async def _relay(
-        self, call: Message, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, call: WireMessage, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         async with self._calls:
             with await self._link.open(call) as channel:
@@ -174,7 +176,7 @@ class Supervisor:
                     await writer.drain()
 
 
-async def _serve(setup: Setup, bytecode: dict[str, str]) -> None:
+async def _serve(setup: GuestSetup, bytecode: dict[str, str]) -> None:
     # The stream moves to private descriptors, so that no stray print can corrupt it.
     incoming, outgoing = open(os.dup(0), "rb", 0), open(os.dup(1), "wb", 0)  # noqa: SIM115
     with open(os.devnull, "r+b") as null:
@@ -191,4 +193,4 @@ async def _serve(setup: Setup, bytecode: dict[str, str]) -> None:
 
 
 def main(setup: dict[str, Any], bytecode: dict[str, str]) -> None:
-    asyncio.run(_serve(Setup(**setup), bytecode))
+    asyncio.run(_serve(GuestSetup(**setup), bytecode))

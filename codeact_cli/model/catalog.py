@@ -16,12 +16,12 @@ _TABLE = "model_prices_and_context_window_backup.json"
 _ABOVE = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
-class Entry(NamedTuple):
+class CatalogEntry(NamedTuple):
     row: Json  # empty if the model is not listed
     names_provider: bool  # whether what comes before the slash is a provider in the table
 
 
-def look_up(name: str) -> Entry:
+def look_up(name: str) -> CatalogEntry:
     """The table has several megabytes, so what it says of each name is cached."""
     spec = importlib.util.find_spec("litellm")
     assert spec
@@ -30,14 +30,14 @@ def look_up(name: str) -> Entry:
     version = (name, str(table), table.stat().st_mtime_ns, table.stat().st_size)
     cached = f"models/{hashlib.sha256(ascii(version).encode()).hexdigest()[:24]}.json"
     with contextlib.suppress(OSError, ValueError, TypeError):
-        return Entry(*json.loads((home.cache_folder() / cached).read_bytes()))
+        return CatalogEntry(*json.loads((home.cache_folder() / cached).read_bytes()))
     entry = _find(json.loads(table.read_bytes()), name)
     with contextlib.suppress(OSError):  # which only costs time
         home.write_cached(cached, json.dumps(entry))
     return entry
 
 
-def _find(table: dict[str, Json], name: str) -> Entry:
+def _find(table: dict[str, Json], name: str) -> CatalogEntry:
     def row_of(key: str) -> Json:
         row = table.get(key, {})
         return table.get(row["alias_of"], {}) if "alias_of" in row else row
@@ -46,7 +46,7 @@ def _find(table: dict[str, Json], name: str) -> Entry:
     unprefixed = row_of(bare.removeprefix("responses/"))
     is_theirs = unprefixed.get("litellm_provider", "").startswith(prefix)
     names_provider = any(row.get("litellm_provider") == prefix for row in table.values())
-    return Entry(row_of(name) or (unprefixed if is_theirs else {}), names_provider)
+    return CatalogEntry(row_of(name) or (unprefixed if is_theirs else {}), names_provider)
 
 
 def price(row: Json, tokens: Tokens, when: datetime.datetime | None = None) -> float | None:

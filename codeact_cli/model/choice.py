@@ -7,7 +7,7 @@ import pkgutil
 from collections.abc import AsyncIterator, Iterable
 
 from codeact_cli.config import models
-from codeact_cli.config.sections import ModelConfig, Server
+from codeact_cli.config.sections import ModelConfig, ModelServer
 from codeact_cli.config.sources import read_user_file
 from codeact_cli.core.debug import conceal
 from codeact_cli.core.errors import ModelError, UsageError
@@ -154,30 +154,32 @@ def _split(name: str, address: str | None) -> tuple[str | None, str]:
 
 def _with_earlier_server(config: ModelConfig, warn: Sink) -> ModelConfig:
     """Takes up the address, key file and parameters that were given for the same server."""
-    known: list[Server] = []
+    known: list[ModelServer] = []
     named = {name: dict(options)["model"] for name, options in config.named}
     for server in config.earlier:
         server = server._replace(model=named.get(server.model or "", server.model))
         known.append(_completed(server, known, lambda _: None))
-    chosen = Server(config.model, config.api_base, config.api_key_file, config.model_param)
+    chosen = ModelServer(config.model, config.api_base, config.api_key_file, config.model_param)
     return dataclasses.replace(config, **_completed(chosen, known, warn)._asdict())
 
 
-def _completed(chosen: Server, known: list[Server], warn: Sink) -> Server:
+def _completed(chosen: ModelServer, known: list[ModelServer], warn: Sink) -> ModelServer:
     for earlier in reversed(known):
         address = chosen.api_base or earlier.api_base
         if not _same_provider(earlier, chosen._replace(api_base=address)):
             continue
         if _same_address(address, earlier.api_base):
             key_file = chosen.api_key_file or earlier.api_key_file
-            return Server(chosen.model, address, key_file, earlier.model_param + chosen.model_param)
+            return ModelServer(
+                chosen.model, address, key_file, earlier.model_param + chosen.model_param
+            )
         if earlier.api_key_file and not chosen.api_key_file:
             said = f"{earlier.api_key_file} was given for another address, so it is not sent"
             warn(Notice(f"{said}. To send it, pass --api-key-file.", "warning"))
     return chosen
 
 
-def _same_provider(one: Server, other: Server) -> bool:
+def _same_provider(one: ModelServer, other: ModelServer) -> bool:
     if not (one.model and other.model) or one.model == other.model:
         return True
     provider = _split(one.model, one.api_base)[0]

@@ -14,7 +14,7 @@ from codeact_cli.model.provider import (
     Sealed,
     Stop,
     StopReason,
-    Text,
+    TextPiece,
     Tokens,
 )
 
@@ -37,7 +37,7 @@ class Completion:
 
     def add(self, delta: Delta) -> None:
         match delta:
-            case Text(text):
+            case TextPiece(text):
                 self._write(self._text, text)
             case Reasoning(text):
                 self._write(self._reasoning, text)

@@ -26,7 +26,7 @@ _LARGEST_EVENT = 32 * 1024**2  # one may repeat the whole reply
 _LONGEST_ERROR = 64 * 1024
 
 
-class Connection:
+class ServerConnection:
     """To one server. Making it loads the certificate store, so it is made in a thread."""
 
     def __init__(self, endpoint: Endpoint, headers: Mapping[str, str]) -> None:
@@ -202,7 +202,7 @@ class HttpProvider(Provider):
     def __init__(self, endpoint: Endpoint, config: ModelConfig) -> None:
         endpoint = dataclasses.replace(endpoint, address=self.base_of(endpoint.address))
         super().__init__(endpoint, config)
-        self.connection = Connection(endpoint, self.headers())
+        self.connection = ServerConnection(endpoint, self.headers())
         self._refused_fields: set[str] = set()
         self._suspected_fields: set[str] = set()  # until a request without them is taken
 

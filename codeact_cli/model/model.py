@@ -16,7 +16,7 @@ from codeact_cli.core.records import RUNNER_NAMES, Message, ToolCall, Usage
 from codeact_cli.core.threads import in_thread
 from codeact_cli.model import catalog, failures
 from codeact_cli.model.completion import Completion
-from codeact_cli.model.images import EncodedImage, encode_image
+from codeact_cli.model.image_encoding import EncodedImage, encode_image
 from codeact_cli.model.provider import (
     CallPiece,
     Delta,
@@ -25,7 +25,7 @@ from codeact_cli.model.provider import (
     Reasoning,
     Request,
     Stop,
-    Text,
+    TextPiece,
     Tokens,
 )
 
@@ -220,7 +220,7 @@ class _StallTimer:
                 return
             case _ if not is_wanted:
                 self.patience = self._FOR_UNWANTED
-            case Text() | CallPiece():
+            case TextPiece() | CallPiece():
                 self.patience = self._seconds
             case Reasoning():
                 self.patience = 10 * self._seconds
@@ -247,7 +247,7 @@ async def _follow(
                 listener.think()
             case Reasoning(text):
                 is_wanted = listener.hear("", text)
-            case Text(text):
+            case TextPiece(text):
                 is_wanted = listener.hear(text, "")
         stall.note(delta, is_wanted)
         if completion.bytes_written > _LONGEST_REPLY:

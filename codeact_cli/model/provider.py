@@ -8,7 +8,7 @@ from typing import Any, Literal
 from codeact_cli.config.sections import ModelConfig
 from codeact_cli.core.events import Notice, Sink
 from codeact_cli.core.records import Message, ToolCall
-from codeact_cli.model.images import EncodedImage
+from codeact_cli.model.image_encoding import EncodedImage
 
 Json = dict[str, Any]
 Functions = Sequence[Json]  # each with a name, a description and parameters
@@ -59,7 +59,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Text:
+class TextPiece:
     text: str
 
 
@@ -107,7 +107,7 @@ class Stop:
     is_last: bool = True  # or else the counts may still follow
 
 
-Delta = Text | Reasoning | Sealed | CallPiece | Tokens | Stop
+Delta = TextPiece | Reasoning | Sealed | CallPiece | Tokens | Stop
 
 
 class Provider(ABC):

@@ -5,28 +5,28 @@ import stat
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from codeact_cli.private_copy.outward import BusyError, stored
-from codeact_cli.private_copy.pair import Pair, version_at
-from codeact_cli.wire.scanner import INODE, MODE, SIZE, WRITTEN, Scanner, Stamp
+from codeact_cli.private_copy.outward import FileInUseError, stored
+from codeact_cli.private_copy.pair import FolderPair, version_at
+from codeact_cli.wire.scanner import INODE, MODE, SIZE, WRITTEN, FolderScanner, Stamp
 from codeact_cli.workspace.changes import NOT_STORED, Change, Version
 from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.survey import is_apart
 
 
-def made_in_place(pair: Pair, paths: Collection[str], objects: Objects) -> Iterator[Change]:
+def made_in_place(pair: FolderPair, paths: Collection[str], objects: Objects) -> Iterator[Change]:
     """As by a hook, or with no sandbox. Call this while the copy still has the old versions."""
     ignored = IgnoredFolders(pair.users)
     for path in sorted(paths):
         old, is_gone = pair.agreed_at(path), path not in pair.survey.stamps
         if (is_gone or pair.is_copied(path)) and version_at(pair.users, path) != old:
-            with contextlib.suppress(BusyError):
+            with contextlib.suppress(FileInUseError):
                 new = stored(pair.users, path, objects)
                 if stored(pair.own, path, objects) == old:
                     yield ignored.sort(Change(path, old, new))
 
 
-def only_named(pair: Pair) -> list[Change]:
+def only_named(pair: FolderPair) -> list[Change]:
     """All that has changed, where no copy is kept since nothing could be undone. Hooks need it."""
     changes, ignored = [], IgnoredFolders(pair.users)
     for path in sorted(pair.unseen):
@@ -47,7 +47,9 @@ class WritableMounts:
     """Nothing in them is kept. Undo must hear of losses, to spare what was made of those."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
-        self._scanners = {f: Scanner(str(f), lambda path: not is_apart(path)) for f in folders}
+        self._scanners = {
+            f: FolderScanner(str(f), lambda path: not is_apart(path)) for f in folders
+        }
         self._versions: dict[str, Version] = {}
 
     @property

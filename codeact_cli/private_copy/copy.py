@@ -12,14 +12,14 @@ from typing import Literal
 
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core.text import byte_size, listed, one_line
-from codeact_cli.git.changes import RepositoryChange, carry_over, obstacle
 from codeact_cli.git.private import InPlace, PrivateRepositories
+from codeact_cli.git.repository_change import RepositoryChange, carry_over, obstacle
 from codeact_cli.private_copy import slots
 from codeact_cli.private_copy.claims import made_in_place, only_named
 from codeact_cli.private_copy.inward import bring_in
 from codeact_cli.private_copy.journal import Journal
 from codeact_cli.private_copy.outward import bring_out
-from codeact_cli.private_copy.pair import Access, Pair, settled
+from codeact_cli.private_copy.pair import Access, FolderPair, settled
 from codeact_cli.private_copy.slots import Slot
 from codeact_cli.wire.scanner import INODE, is_folder
 from codeact_cli.workspace import repository
@@ -38,7 +38,7 @@ _LOW_SPACE = 1024**3
 class PrivateCopy:
     """Its methods block, and one thread at a time may call them."""
 
-    pair: Pair
+    pair: FolderPair
 
     def __init__(self, config: WorkspaceConfig, journal: Journal) -> None:
         self._config = config
@@ -73,7 +73,7 @@ class PrivateCopy:
         """Clear away what the last sandbox left. The next may start before `fill` has ended."""
         self._clear_around_root()
         self._keeps_files = access != "in place" or bool(self.journal.session)
-        self.pair = Pair(self.survey, self.root, self._table, limit, access)
+        self.pair = FolderPair(self.survey, self.root, self._table, limit, access)
         if self._keeps_files:
             self.pair.choose_what_fits()
         self._closing.callback(self.pair.scanner.close)

@@ -11,16 +11,16 @@ from collections.abc import Collection
 from typing import BinaryIO
 
 from codeact_cli.core.spelling import is_respelling
-from codeact_cli.private_copy.pair import Pair, as_copied, open_up, version_at
+from codeact_cli.private_copy.pair import FolderPair, as_copied, open_up, version_at
 from codeact_cli.private_copy.sizing import LEAST_WEIGHT
 from codeact_cli.wire.scanner import INODE, MODE, SIZE, WRITTEN, Stamp, folders_above
 from codeact_cli.workspace import secrets, writing
+from codeact_cli.workspace.change_plan import is_built
 from codeact_cli.workspace.changes import Version
 from codeact_cli.workspace.databases import is_in_use, unit_of
 from codeact_cli.workspace.folder import Cursor, is_within, read_start
 from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
-from codeact_cli.workspace.planning import is_built
 
 _PIECE = 1024**2
 _ALWAYS_COPIED = 1024**2  # bytes, so that a new source file is never left out
@@ -32,7 +32,7 @@ class _NotNowError(Exception):
 
 
 def bring_in(
-    pair: Pair, paths: Collection[str], objects: Objects, *, is_undo: bool = False
+    pair: FolderPair, paths: Collection[str], objects: Objects, *, is_undo: bool = False
 ) -> None:
     """A database that the sandbox has open is left alone, except by an undo."""
     with contextlib.closing(_Inward(pair, objects)) as inward:
@@ -40,7 +40,7 @@ def bring_in(
 
 
 class _Inward:
-    def __init__(self, pair: Pair, objects: Objects) -> None:
+    def __init__(self, pair: FolderPair, objects: Objects) -> None:
         self._pair = pair
         self._objects = objects
         self._ignored = IgnoredFolders(pair.users)

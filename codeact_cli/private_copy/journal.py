@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from codeact_cli.git.changes import RepositoryChange
+from codeact_cli.git.repository_change import RepositoryChange
 from codeact_cli.workspace.changes import Change
 from codeact_cli.workspace.objects import Objects
 

@@ -14,27 +14,27 @@ from pathlib import Path
 
 from codeact_cli.core.text import listed
 from codeact_cli.private_copy.journal import Journal
-from codeact_cli.private_copy.pair import Pair, version_at
+from codeact_cli.private_copy.pair import FolderPair, version_at
 from codeact_cli.private_copy.slots import Slot
-from codeact_cli.wire.scanner import SIZE, WRITTEN, Scanner, Stamps, folders_above
+from codeact_cli.wire.scanner import SIZE, WRITTEN, FolderScanner, Stamps, folders_above
 from codeact_cli.workspace import writing
-from codeact_cli.workspace.applying import carry_out
+from codeact_cli.workspace.change_plan import EDITED, plan
 from codeact_cli.workspace.changes import Change, Version, by_path
 from codeact_cli.workspace.databases import unit_of
 from codeact_cli.workspace.folder import Folder, is_within, open_regular
 from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
-from codeact_cli.workspace.planning import EDITED, plan
+from codeact_cli.workspace.restore import carry_out
 from codeact_cli.workspace.survey import is_apart
 
 _READ_AT_ONCE = 64 * 1024**2
 
 
-class BusyError(Exception):
+class FileInUseError(Exception):
     """The file is being written."""
 
 
-def bring_out(pair: Pair, paths: Collection[str], journal: Journal, objects: Objects) -> None:
+def bring_out(pair: FolderPair, paths: Collection[str], journal: Journal, objects: Objects) -> None:
     """Raises OSError, as on a full disk, and the changes then stay in the copy for another try."""
     _Outward(pair, journal, objects).bring(paths)
 
@@ -49,9 +49,9 @@ def stored(folder: Folder, path: str, objects: Objects) -> Version | None:
                 mark = writing.mark_of(parent, name)
                 version = version._replace(content=objects.add_file(file, repair=True))
                 if writing.mark_of(parent, name) != mark:
-                    raise BusyError
+                    raise FileInUseError
         except (FileNotFoundError, NotADirectoryError):
-            raise BusyError from None
+            raise FileInUseError from None
     return version
 
 
@@ -60,7 +60,7 @@ def stranded(slot: Slot, workspace: Path, objects: Objects) -> list[Change]:
     table, own, users = slot.read_table(), Folder(slot.tree / slot.subfolder), Folder(workspace)
     if not own.root.is_dir():
         return []
-    scanner = Scanner(str(own.root), lambda path: not is_apart(path), table.stamps)
+    scanner = FolderScanner(str(own.root), lambda path: not is_apart(path), table.stamps)
     changes, free = [], shutil.disk_usage(objects.folder).free
     with contextlib.closing(scanner):
         for path in sorted(path for path in scanner.look() if not is_apart(path)):
@@ -70,13 +70,13 @@ def stranded(slot: Slot, workspace: Path, objects: Objects) -> list[Change]:
             if not (version and version.is_file) or objects.has(version.content):
                 continue
             if version != table.agreed.get(path) and version != version_at(users, path):
-                with contextlib.suppress(BusyError):
+                with contextlib.suppress(FileInUseError):
                     changes.append(Change(path, stored(own, path, objects), None))
     return changes
 
 
 class _Outward:
-    def __init__(self, pair: Pair, journal: Journal, objects: Objects) -> None:
+    def __init__(self, pair: FolderPair, journal: Journal, objects: Objects) -> None:
         self._pair = pair
         self._journal = journal
         self._objects = objects
@@ -162,7 +162,7 @@ class _Outward:
                 if self._is_own(path)
                 else stored(pair.own, path, self._objects)
             )
-        except BusyError:
+        except FileInUseError:
             self._busy.add(unit_of(path))
             return None
         if new == old:
@@ -219,7 +219,7 @@ class _Outward:
         pair = self._pair
         for change in changes:
             if change.old and change.old.is_file and not self._objects.has(change.old.content):
-                with contextlib.suppress(BusyError):
+                with contextlib.suppress(FileInUseError):
                     stored(pair.users, change.path, self._objects)  # for diffs, and for a merge
         self._journal.record(changes)
         for change in changes:

@@ -15,14 +15,14 @@ from typing import Literal
 
 from codeact_cli.core.text import byte_size, listed
 from codeact_cli.private_copy import sizing
-from codeact_cli.private_copy.slots import Table
-from codeact_cli.wire.scanner import WRITTEN, Scanner, folders_above, is_folder
+from codeact_cli.private_copy.slots import SlotRecord
+from codeact_cli.wire.scanner import WRITTEN, FolderScanner, folders_above, is_folder
 from codeact_cli.workspace import writing
+from codeact_cli.workspace.change_plan import inspect
 from codeact_cli.workspace.changes import Change, Version, by_path
 from codeact_cli.workspace.copying import remove_tree
 from codeact_cli.workspace.databases import parts_of, unit_of
 from codeact_cli.workspace.folder import Folder, is_within
-from codeact_cli.workspace.planning import inspect
 from codeact_cli.workspace.survey import Survey, is_apart
 
 # How the sandbox gets at the copy: as a mount, over its stream, by its path on the host, or never,
@@ -30,10 +30,12 @@ from codeact_cli.workspace.survey import Survey, is_apart
 Access = Literal["mount", "stream", "direct", "in place"]
 
 
-class Pair:
+class FolderPair:
     """Its methods block, and one thread at a time may use it."""
 
-    def __init__(self, survey: Survey, own: Path, table: Table, limit: int, access: Access) -> None:
+    def __init__(
+        self, survey: Survey, own: Path, table: SlotRecord, limit: int, access: Access
+    ) -> None:
         """No sandbox may be at work on the copy yet. `limit` is on its size."""
         self.survey = survey
         self.users, self.own = Folder(survey.root), Folder(own)
@@ -51,13 +53,13 @@ class Pair:
         self._git_folders: set[str] = set()
         self.limit = limit
         self.too_large: set[str] = set()
-        self.scanner = Scanner(str(own), self._should_enter, table.stamps)
+        self.scanner = FolderScanner(str(own), self._should_enter, table.stamps)
         self._drop_leftovers()
 
     @property
-    def table(self) -> Table:
+    def table(self) -> SlotRecord:
         stale = {*self.unseen, *self.put_off, *self.waiting}
-        return Table(self.survey.findings, self.scanner.stamps, self.agreed, stale)
+        return SlotRecord(self.survey.findings, self.scanner.stamps, self.agreed, stale)
 
     @property
     def is_quiet(self) -> bool:

@@ -31,14 +31,14 @@ _DAY = 24 * 3600
 _TIME_TO_TAKE = 60  # seconds in which a new slot may not have been locked yet
 
 
-class Table(NamedTuple):
+class SlotRecord(NamedTuple):
     findings: Findings  # of the user's folder
     stamps: Stamps  # of the copy
     agreed: dict[str, tuple[int, str]]  # the version of each path that the copy is meant to have
     stale: set[str]  # the paths at which that may not be the user's version
 
     @classmethod
-    def empty(cls) -> "Table":
+    def empty(cls) -> "SlotRecord":
         return cls(Findings({}, set(), set()), {}, {}, set())
 
 
@@ -97,20 +97,20 @@ class Slot:
     def note_subfolder(self, path: Path) -> None:
         (self.folder / "subfolder").write_bytes(os.fsencode(path))
 
-    def read_table(self) -> Table:
+    def read_table(self) -> SlotRecord:
         with contextlib.suppress(OSError, EOFError, ValueError, TypeError):
             version, findings, *rest = marshal.loads((self.folder / "table").read_bytes())
             if version == _rules():
-                return Table(Findings(*findings), *rest)
-        return Table.empty()
+                return SlotRecord(Findings(*findings), *rest)
+        return SlotRecord.empty()
 
-    def write_table(self, table: Table) -> None:
+    def write_table(self, table: SlotRecord) -> None:
         """With marshal, which reads 60,000 entries several times faster than JSON does."""
         whole: Any = (_rules(), tuple(table.findings), *table[1:])
         (unfinished := self.folder / "table.new").write_bytes(marshal.dumps(whole))
         unfinished.replace(self.folder / "table")
 
-    def put_away(self, table: Table) -> None:
+    def put_away(self, table: SlotRecord) -> None:
         """For a copy that holds nothing that would be missed."""
         try:
             if self.session:

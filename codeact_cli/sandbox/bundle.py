@@ -10,7 +10,7 @@ from pathlib import Path
 from codeact_cli import guest, wire
 from codeact_cli.core import home
 from codeact_cli.sandbox.backends import Backend
-from codeact_cli.wire.messages import Setup
+from codeact_cli.wire.messages import GuestSetup
 
 _GUEST = Path(guest.__file__).parent
 BOOT = (_GUEST / "boot.py").read_text(encoding="utf-8")
@@ -30,7 +30,7 @@ class Bundle:
     def wants_bytecode(self) -> bool:
         return bool(self._name) and not self._bytecode
 
-    def line(self, setup: Setup) -> bytes:
+    def line(self, setup: GuestSetup) -> bytes:
         """As `guest/boot.py` reads it."""
         whole = {"setup": setup, "files": self._files, "bytecode": self._bytecode}
         line = json.dumps({**whole, "wants_bytecode": self.wants_bytecode}, default=vars)

@@ -13,7 +13,7 @@ from codeact_cli.core import home
 from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.text import byte_size, one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.sandbox.backends import Backend, Process
+from codeact_cli.sandbox.backends import Backend, GuestProcess
 from codeact_cli.sandbox.bundle import BOOT, Bundle
 from codeact_cli.sandbox.mounts import Mount
 from codeact_cli.wire.frames import ProtocolError
@@ -22,11 +22,11 @@ from codeact_cli.wire.messages import (
     CallFunction,
     Connect,
     Done,
+    GuestSetup,
     Heartbeat,
     Hello,
     Listening,
-    Message,
-    Setup,
+    WireMessage,
 )
 
 MAX_CALL = 256 * 1024**2  # for all calls in flight together
@@ -68,14 +68,14 @@ def field(arguments: dict[str, Any], name: str, kind: type[Value]) -> Value:
     return value
 
 
-class Facts(NamedTuple):
+class ImageInfo(NamedTuple):
     """What the model is told of a sandbox. Remembered, so that it need not wait for a start."""
 
     python: str
     packages: tuple[str, ...]
 
     @classmethod
-    def recall(cls, fingerprint: str) -> "Facts | None":
+    def recall(cls, fingerprint: str) -> "ImageInfo | None":
         with contextlib.suppress(OSError, ValueError):
             python, packages = json.loads(
                 (home.cache_folder() / "facts" / fingerprint).read_bytes()
@@ -88,10 +88,10 @@ class Facts(NamedTuple):
             home.write_cached(f"facts/{fingerprint}", json.dumps(self))
 
 
-class Connection:
-    facts: Facts
+class GuestConnection:
+    facts: ImageInfo
 
-    def __init__(self, process: Process, services: Services, heartbeat_timeout: float) -> None:
+    def __init__(self, process: GuestProcess, services: Services, heartbeat_timeout: float) -> None:
         self._process = process
         self._services = services
         self._hello: asyncio.Future[Hello] = asyncio.get_running_loop().create_future()
@@ -102,8 +102,12 @@ class Connection:
 
     @classmethod
     async def open(
-        cls, backend: Backend, mounts: list[Mount], setup: Callable[[], Setup], services: Services
-    ) -> "Connection":
+        cls,
+        backend: Backend,
+        mounts: list[Mount],
+        setup: Callable[[], GuestSetup],
+        services: Services,
+    ) -> "GuestConnection":
         """`setup` is called once the process runs, when its folders are known."""
         started = time.monotonic()
         bundling = in_thread(Bundle, backend)
@@ -115,7 +119,7 @@ class Connection:
             process.writer.write(bundle.line(setup()))
             hello = await connection._await_hello(backend.remedy)
             names = tuple(one_line(name, 40) for name in hello.packages)
-            connection.facts = Facts(one_line(hello.python, 20), names)
+            connection.facts = ImageInfo(one_line(hello.python, 20), names)
             if bundle.wants_bytecode:
                 await in_thread(bundle.remember, hello.bytecode)
         except BaseException:
@@ -153,7 +157,7 @@ class Connection:
         return self._hello.result()
 
     async def _serve(self, channel: Channel) -> None:
-        match await channel.expect(Message):
+        match await channel.expect(WireMessage):
             case Hello() as hello if not self._hello.done():
                 self._hello.set_result(hello)
             case CallFunction() as request:

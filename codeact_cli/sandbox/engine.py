@@ -62,14 +62,14 @@ class Client(docker.DockerClient):
 
 
 @dataclass(frozen=True)
-class Traits:
+class EngineInfo:
     """What differs from one engine to the next."""
 
     address: str
     info: dict[str, Any]
 
     @classmethod
-    def of(cls, client: Client) -> "Traits":
+    def of(cls, client: Client) -> "EngineInfo":
         with explained("describe itself", "Restart the engine."):
             traits = cls(client.address, client.info())
             if traits.is_podman and traits.info.get("CgroupVersion") == "2":

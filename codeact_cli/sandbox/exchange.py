@@ -11,9 +11,9 @@ from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.text import counted
 from codeact_cli.core.threads import in_thread, uninterrupted
-from codeact_cli.git.changes import RepositoryChange
+from codeact_cli.features.commits.feature import Commits
+from codeact_cli.git.repository_change import RepositoryChange
 from codeact_cli.private_copy.copy import PrivateCopy
-from codeact_cli.sandbox.commits import Commits
 
 Value = TypeVar("Value")
 _TICK = 0.1  # seconds between two looks at whether anything has changed

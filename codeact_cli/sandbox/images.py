@@ -15,8 +15,8 @@ from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.text import one_line
 from codeact_cli.sandbox.engine import LABEL, explained
+from codeact_cli.sandbox.image_sources import REPOSITORY, SOURCES, default_tag
 from codeact_cli.sandbox.recipe import BUILD_VARIABLES, LOST_LAYER, Layer
-from codeact_cli.sandbox.sources import REPOSITORY, SOURCES, default_tag
 
 _HOMEMADE_BASE = "codeact-base:trixie"  # what `make image` makes where no registry answers
 # Each instruction costs seconds on some engines, so there are as few as can be.

@@ -30,7 +30,7 @@ from codeact_cli.wire.link import (
     RequestFailedError,
     expected,
 )
-from codeact_cli.wire.messages import Outcome
+from codeact_cli.wire.messages import RunResult
 
 _ANSWER_PREVIEW = 500
 _IMAGES_PER_ACTION = 20
@@ -119,7 +119,7 @@ class Interpreter:
         output = Output(request.max_output, on_output)
         if self.has_unsaved_work and self._losses_told != self._losses_seen:
             self.has_unsaved_work = False  # another interpreter has replaced the sandbox
-            outcome = Outcome("killed", _LOST.format(when="before this action ran"))
+            outcome = RunResult("killed", _LOST.format(when="before this action ran"))
         else:
             self.has_unsaved_work = True
             outcome = await self._run_or_replace(request, output)
@@ -167,7 +167,7 @@ class Interpreter:
                 await self.ask(messages.CloseArchives(self.name, 10), messages.Done)
             await self.sandbox.pull()
 
-    async def ask(self, request: messages.Request, reply: type[Expected]) -> Expected:
+    async def ask(self, request: messages.InterpreterRequest, reply: type[Expected]) -> Expected:
         """Have the worker do a chore of codeact's own, with the same protection as an action."""
         with await self.sandbox.link.open(request) as channel:
             return expected(await self._receive(channel), reply)
@@ -185,7 +185,7 @@ class Interpreter:
         asked = _ASKS_FOR_TIME.match(code)
         return min(float(asked[1]), self._config.longest_timeout) if asked else self._config.timeout
 
-    async def _run_or_replace(self, request: messages.Run, output: Output) -> Outcome:
+    async def _run_or_replace(self, request: messages.Run, output: Output) -> RunResult:
         link = self.sandbox.link
         when = "before this action ran" if link.ended else "during this action"
         try:
@@ -195,12 +195,12 @@ class Interpreter:
                     outcome = await self._follow(channel, output)
             await self.sandbox.pull(has_changes=outcome.has_changes)
         except RequestFailedError as failure:
-            return Outcome("error", f"The sandbox could not run this: {failure}.")
+            return RunResult("error", f"The sandbox could not run this: {failure}.")
         except ProtocolError as violation:
             link.abort(violation)
         except ChannelClosedError:
             if not link.ended:
-                return Outcome("error", "The sandbox gave no result for this action.")
+                return RunResult("error", "The sandbox gave no result for this action.")
         else:
             self._just_replaced = False
             return outcome
@@ -209,12 +209,12 @@ class Interpreter:
         if not self._just_replaced:
             raise SandboxError("The sandbox was lost twice in a row. Run `codeact doctor`.")
         await self.sandbox.replace(link)
-        return Outcome("killed", _LOST.format(when=when))
+        return RunResult("killed", _LOST.format(when=when))
 
-    async def _follow(self, channel: Channel, output: Output) -> Outcome:
+    async def _follow(self, channel: Channel, output: Output) -> RunResult:
         relay = asyncio.create_task(_relay_stop(self._stop, channel))
         try:
-            while not isinstance(item := await self._receive(channel), Outcome):
+            while not isinstance(item := await self._receive(channel), RunResult):
                 output.add(item if isinstance(item, bytes) else expected(item, messages.Skipped))
         finally:
             relay.cancel()
@@ -225,7 +225,7 @@ class Interpreter:
         self.sandbox.has_open_files |= item.has_open_files
         return item
 
-    async def _receive(self, channel: Channel) -> messages.Message | bytes:
+    async def _receive(self, channel: Channel) -> messages.WireMessage | bytes:
         if isinstance(item := await channel.receive(), messages.Restarted):
             self._python_restarted = True
             return await channel.receive()

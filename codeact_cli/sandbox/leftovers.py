@@ -11,7 +11,7 @@ from codeact_cli.core import home
 from codeact_cli.core.errors import NoEngineError
 from codeact_cli.sandbox import engine
 from codeact_cli.sandbox.backends.environments import default_environment, environments_folder
-from codeact_cli.sandbox.sources import REPOSITORY, default_tag
+from codeact_cli.sandbox.image_sources import REPOSITORY, default_tag
 
 
 def prune(everything: bool) -> Iterator[str]:

@@ -19,8 +19,8 @@ from codeact_cli.core.text import listed, one_line
 from codeact_cli.core.threads import in_thread, uninterrupted
 from codeact_cli.wire.frames import ProtocolError
 from codeact_cli.wire.link import Channel, ChannelClosedError, Link, RequestFailedError, expected
-from codeact_cli.wire.messages import LEFT_BEHIND, Done, Entry, ReadTree, WriteTree
-from codeact_cli.wire.scanner import Scanner, in_order
+from codeact_cli.wire.messages import LEFT_BEHIND, Done, ReadTree, TreeEntry, WriteTree
+from codeact_cli.wire.scanner import FolderScanner, in_order
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.folder import Folder, is_within
 from codeact_cli.workspace.ignore import DEPENDENCIES
@@ -60,7 +60,7 @@ class Mirror:
         self._link = link
         self._emit = emit
         self._folder = folder
-        self._scanner = Scanner(str(folder.root), _is_mirrored)
+        self._scanner = FolderScanner(str(folder.root), _is_mirrored)
         self._agreed: dict[str, _State] = {}  # each path here, as it was when the two last agreed
         self._to_look_at: set[str] = set()
         self._owed: set[str] = set()  # what the last pull had to leave
@@ -135,14 +135,16 @@ class Mirror:
 
     async def _send(self, path: str, state: _State, channel: Channel) -> None:
         if not stat.S_ISREG(state[0]):
-            await channel.send(Entry(path, *state))
+            await channel.send(TreeEntry(path, *state))
             return
         try:
             file = self._folder.open_exactly(path)
         except OSError:
             return  # it cannot be read, or has changed again
         with file:
-            await channel.send(Entry(path, state[0], written=os.fstat(file.fileno()).st_mtime_ns))
+            await channel.send(
+                TreeEntry(path, state[0], written=os.fstat(file.fileno()).st_mtime_ns)
+            )
             while data := file.read(1024**2):
                 await channel.write(data)
             await channel.send(Done())
@@ -153,7 +155,7 @@ class Mirror:
         for _ in range(_MOST_PULLED):
             if isinstance(item := await channel.receive(), Done):
                 return
-            entry = _checked(expected(item, Entry))
+            entry = _checked(expected(item, TreeEntry))
             has_data = stat.S_ISREG(entry.mode) and entry.target != LEFT_BEHIND
             data = _bounded(channel.data())
             if _is_mirrored(entry.path):
@@ -163,7 +165,7 @@ class Mirror:
                     pass
         raise ProtocolError("too many files")
 
-    async def _receive(self, entry: Entry, data: AsyncIterator[bytes], pull: _Pull) -> None:
+    async def _receive(self, entry: TreeEntry, data: AsyncIterator[bytes], pull: _Pull) -> None:
         path = entry.path
         self._to_look_at.add(path)  # as the scanner misses a change that is taken back at once
         if not entry.mode:
@@ -179,7 +181,7 @@ class Mirror:
             except (_ChangedHereError, OSError, ValueError) as error:
                 self._leave(path, error, pull)
 
-    async def _write(self, entry: Entry, data: AsyncIterator[bytes], pull: _Pull) -> None:
+    async def _write(self, entry: TreeEntry, data: AsyncIterator[bytes], pull: _Pull) -> None:
         above, name = os.path.split(entry.path)
         with self._folder.directory(above) as parent:
             if is_respelling(parent, name):
@@ -252,7 +254,7 @@ def _is_mirrored(path: str) -> bool:
     return set(path.split("/")).isdisjoint(DEPENDENCIES)
 
 
-def _checked(entry: Entry) -> Entry:
+def _checked(entry: TreeEntry) -> TreeEntry:
     has_plain_names = not {"", ".", ".."} & set(entry.path.split("/"))
     kinds = (0, stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
     has_known_kind = entry.mode & ~0o7777 in kinds and not 0 < entry.mode <= 0o7777

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from codeact_cli.core.records import Observation
 from codeact_cli.core.text import byte_size, one_line, printable, shorten
-from codeact_cli.guest.failures import Clue, ClueFinder
+from codeact_cli.guest.failures import ClueFinder, FailureLine
 from codeact_cli.wire.frames import ProtocolError
-from codeact_cli.wire.messages import LIVE_BYTES, SPILL_BYTES, Outcome, Skipped
+from codeact_cli.wire.messages import LIVE_BYTES, SPILL_BYTES, RunResult, Skipped
 
 _LEAST_SHOWN, _MOST_SHOWN = 10_000, 60_000
 _MAX_NOTE = 4000
@@ -48,7 +48,7 @@ class Output:
             self._gap, self._before_gap, self._parts = item, printable("".join(self._parts)), []
             self._on_output(f"\n[... {item.size:,} bytes not shown ...]\n")
 
-    def observe(self, outcome: Outcome) -> Observation:
+    def observe(self, outcome: RunResult) -> Observation:
         seconds = round(time.monotonic() - self._started, 3)
         rest = printable("".join(self._parts) + self._decoder.decode(b"", final=True))
         printed, note = self._before_gap + rest, shorten(printable(outcome.note), _MAX_NOTE)
@@ -76,7 +76,7 @@ class Output:
         room = self._size - len(where) - len(file) - _MARKER
         finder = self._finder(text)
 
-        def between(head: int, tail: int, size: int) -> list[Clue]:
+        def between(head: int, tail: int, size: int) -> list[FailureLine]:
             return finder.best(size, self._line_at(text, head), self._line_at(text, tail - 1))
 
         # The failures get what the shortest head and tail leave. These then take what is unused.
@@ -107,7 +107,7 @@ class Output:
         finder, gap = ClueFinder(), len(self._before_gap)
         finder.read(text[:gap], 1)
         finder.read(text[gap:], self._line_at(text, gap))
-        finder.add([Clue(rank, n, printable(line)) for rank, n, line in self._gap.clues])
+        finder.add([FailureLine(rank, n, printable(line)) for rank, n, line in self._gap.clues])
         return finder
 
     def _marker(self, text: str, head: int, tail: int, where: str, file: str) -> str:
@@ -123,6 +123,6 @@ class Output:
         return f"\n[... {tail - head + self._gap.size:,} characters cut{where} ...]\n{advice}"
 
 
-def _listed(clues: list[Clue]) -> str:
+def _listed(clues: list[FailureLine]) -> str:
     lines = "".join(f"{clue.number}: {clue.text}\n" for clue in clues)
     return lines and _FAILURES + lines + _RESUMES

@@ -12,6 +12,8 @@ from codeact_cli.core.errors import SandboxError, UsageError
 from codeact_cli.core.events import Notice, Sink
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread, uninterrupted
+from codeact_cli.features.commits.feature import Ask, Commits
+from codeact_cli.features.skills.copies import SkillFolders
 from codeact_cli.git.settings import for_new_repositories
 from codeact_cli.network.gateway import Gateway
 from codeact_cli.private_copy.copy import PrivateCopy
@@ -19,18 +21,16 @@ from codeact_cli.private_copy.journal import Journal
 from codeact_cli.private_copy.pair import Access
 from codeact_cli.sandbox import mounts as mounting
 from codeact_cli.sandbox.backends import Backend, prepare_backend
-from codeact_cli.sandbox.commits import Ask, Commits
-from codeact_cli.sandbox.connection import Call, CallError, Connection, Facts, Services
+from codeact_cli.sandbox.connection import Call, CallError, GuestConnection, ImageInfo, Services
 from codeact_cli.sandbox.exchange import Exchange
 from codeact_cli.sandbox.input_copies import InputCopies
 from codeact_cli.sandbox.mirror import Mirror
 from codeact_cli.sandbox.mounts import WORKSPACE, Additions, Mount
 from codeact_cli.sandbox.recipe import Recipe
-from codeact_cli.sandbox.skills import SkillFolders
 from codeact_cli.sandbox.time_zone import time_zone
 from codeact_cli.wire.frames import ProtocolError
 from codeact_cli.wire.link import ChannelClosedError, Link, RequestFailedError
-from codeact_cli.wire.messages import Discard, Done, GitSetup, Setup
+from codeact_cli.wire.messages import Discard, Done, GitSetup, GuestSetup
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.ignore import DEPENDENCIES
 from codeact_cli.workspace.survey import Survey, survey
@@ -42,7 +42,7 @@ _TIME_TO_CLOSE_FILES = 12
 class Sandbox:
     backend: Backend
     recipe: Recipe
-    facts: Facts
+    facts: ImageInfo
     exchange: Exchange
 
     def __init__(
@@ -75,7 +75,7 @@ class Sandbox:
         self._environment = dict(map(_variable, config.env))
         self.gateway = gateway or Gateway(config.allow_host, emit)
         self.skills = SkillFolders(workspace.workspace, emit)
-        self._connection: Connection | None = None
+        self._connection: GuestConnection | None = None
         self._starting: asyncio.Task[None] | None = None
         self._mirror: Mirror | None = None
         self.has_open_files = False  # whether an action has ever left one open
@@ -127,7 +127,7 @@ class Sandbox:
         if not self._beside:
             self.exchange.start()
         self._following = asyncio.create_task(self._follow())
-        if known := Facts.recall(self.backend.fingerprint):
+        if known := ImageInfo.recall(self.backend.fingerprint):
             self.facts = known
             return
         await self.ready()
@@ -342,9 +342,9 @@ class Sandbox:
             added[:0] = mounting.writable_for_setup(copy, self._config)
         return mounting.all_mounts(copy, self.backend.folders.workspace, self._config, added)
 
-    def _setup(self, git: GitSetup) -> Setup:
+    def _setup(self, git: GitSetup) -> GuestSetup:
         is_mirrored = not (self.backend.mounts_workspace or self._config.read_only)
-        return Setup(
+        return GuestSetup(
             folders=self.backend.folders,
             memory=self._config.memory,
             additions={"TZ": time_zone(), **dict(self._additions.variables)},
@@ -360,7 +360,7 @@ class Sandbox:
     async def _open(self, mounts: list[Mount]) -> None:
         git = await in_thread(lambda: GitSetup(*for_new_repositories()))
         services = Services(self._answer, self.gateway.serve, self.on_server)
-        self._connection = await Connection.open(
+        self._connection = await GuestConnection.open(
             self.backend, mounts, lambda: self._setup(git), services
         )
         self.facts = self._connection.facts
@@ -371,7 +371,7 @@ class Sandbox:
             with self.explained("take the workspace"):
                 await self._mirror.push()
 
-    def _connected(self) -> Connection:
+    def _connected(self) -> GuestConnection:
         assert self._connection, "the sandbox has not been started"
         return self._connection
 

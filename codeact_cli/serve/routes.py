@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 
 from codeact_cli import __version__
 from codeact_cli.agent.attachments import SentFile
-from codeact_cli.agent.schema import Schema
+from codeact_cli.agent.json_schema import Schema
 from codeact_cli.core.debug import explained
 from codeact_cli.core.errors import (
     ClashError,
@@ -27,12 +27,12 @@ from codeact_cli.core.errors import (
 )
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.runtime.holding import BusyError
-from codeact_cli.runtime.session import Session
 from codeact_cli.serve import shapes
 from codeact_cli.serve.gate import MAX_BODY, TOO_LARGE, Json, refusal
 from codeact_cli.serve.served import ServedSession
 from codeact_cli.serve.sessions import Sessions
+from codeact_cli.session.held_session import BusyError
+from codeact_cli.session.session import Session
 
 _STREAM = "text/event-stream"
 _STREAMED: dict[int | str, dict[str, Any]] = {200: {"content": {_STREAM: {}}}}

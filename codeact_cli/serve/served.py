@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from codeact_cli.agent.attachments import SentFile
 from codeact_cli.agent.conversation import Conversation, Entry
-from codeact_cli.agent.hooks import Hook
+from codeact_cli.agent.participant import TurnParticipant
 from codeact_cli.config.sections import Config
 from codeact_cli.core import events
 from codeact_cli.core.bus import for_user
@@ -18,15 +18,15 @@ from codeact_cli.core.errors import BlockedError, PartialError, UsageError
 from codeact_cli.core.public import public_form, result_fields
 from codeact_cli.core.records import Result
 from codeact_cli.core.threads import in_thread
-from codeact_cli.runtime.holding import HeldSession
-from codeact_cli.runtime.runtime import Runtime
-from codeact_cli.runtime.session import Session
-from codeact_cli.serve.journal import Event, Journal
+from codeact_cli.serve.event_file import Event, EventFile
 from codeact_cli.serve.questions import Questions
 from codeact_cli.serve.shapes import SessionState
+from codeact_cli.session.held_session import HeldSession
+from codeact_cli.session.runtime import Runtime
+from codeact_cli.session.session import Session
 from codeact_cli.store import store
 from codeact_cli.store.session_log import SessionLog
-from codeact_cli.store.working_copy import session_diff
+from codeact_cli.undo.working_copy import session_diff
 
 Value = TypeVar("Value")
 _HELD_BETWEEN_TURNS = 200  # events
@@ -34,7 +34,7 @@ _CUT_OFF = Result("interrupted", reason="The server was killed during this turn.
 
 
 @dataclass
-class Turn:
+class ServedTurn:
     after: int  # the id of the event before its first
     last_id: int | None = None
     result_event: Event = field(default_factory=lambda: _result_event(Result("interrupted")))
@@ -47,13 +47,13 @@ class ServedSession:
     """In the journal each turn is as `--json` prints a run: `session` first, and `result` last."""
 
     def __init__(
-        self, id: str, runtime: Runtime, configure: Callable[[], Config], journal: Journal
+        self, id: str, runtime: Runtime, configure: Callable[[], Config], journal: EventFile
     ) -> None:
         self.journal = journal
         self.questions = Questions(self._tell)
         self.held = HeldSession(id, runtime, configure, self.questions, for_user(self._watch))
         self.last_used = time.monotonic()
-        self._turn: Turn | None = None
+        self._turn: ServedTurn | None = None
         self._heading: Event = {"type": "session", "id": id, "model": None, "sandbox": None}
         self._untold: collections.deque[Event] = collections.deque(maxlen=_HELD_BETWEEN_TURNS)
         if journal.is_in_turn:
@@ -75,10 +75,12 @@ class ServedSession:
     async def open(self) -> None:
         await self._do(lambda _: asyncio.sleep(0))
 
-    async def ask(self, task: str, files: Sequence[Path | SentFile], hooks: Sequence[Hook]) -> Turn:
+    async def ask(
+        self, task: str, files: Sequence[Path | SentFile], hooks: Sequence[TurnParticipant]
+    ) -> ServedTurn:
         """Return once the turn has begun, or raise why it cannot."""
         job = self.held.start(lambda session: session.ask(task, files, quote=True, hooks=hooks))
-        turn = self._turn = Turn(self.journal.last_id)
+        turn = self._turn = ServedTurn(self.journal.last_id)
         job.add_done_callback(lambda _: self._end(turn, job))
         await turn.is_decided.wait()
         if turn.refusal:
@@ -140,14 +142,14 @@ class ServedSession:
         else:
             self._untold.append(event)
 
-    def _begin(self, turn: Turn) -> None:
+    def _begin(self, turn: ServedTurn) -> None:
         if not turn.is_decided.is_set():
             turn.is_decided.set()
             self.journal.append(self._heading)
             while self._untold:
                 self.journal.append(self._untold.popleft())
 
-    def _end(self, turn: Turn, job: asyncio.Task[Result]) -> None:
+    def _end(self, turn: ServedTurn, job: asyncio.Task[Result]) -> None:
         """The result waits until now, so that it can say whether the turn is saved."""
         self._turn, self.last_used = None, time.monotonic()
         failure = None if job.cancelled() else job.exception()

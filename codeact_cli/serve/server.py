@@ -18,11 +18,11 @@ from codeact_cli.core import events
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import printable
-from codeact_cli.runtime.configuring import config_for
-from codeact_cli.runtime.runtime import Runtime
 from codeact_cli.serve.gate import Gate
 from codeact_cli.serve.routes import application
 from codeact_cli.serve.sessions import Sessions
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.runtime import Runtime
 
 _TOKEN_VARIABLE = "CODEACT_SERVE_TOKEN"
 _TIME_TO_READ = 2  # seconds that clients get for their last events, once all is saved

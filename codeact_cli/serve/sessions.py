@@ -19,9 +19,9 @@ from codeact_cli.core.debug import explained
 from codeact_cli.core.errors import CodeactError
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.runtime.runtime import Runtime
-from codeact_cli.serve.journal import Journal
+from codeact_cli.serve.event_file import EventFile
 from codeact_cli.serve.served import ServedSession
+from codeact_cli.session.runtime import Runtime
 from codeact_cli.store import store
 from codeact_cli.store.session_log import new_id
 from codeact_cli.workspace.folder import is_within
@@ -61,7 +61,7 @@ class Sessions:
         """Take up, asleep, those that the last server left, and the one of -c or -r."""
         for path in sorted(self._folder.glob("*.jsonl")):
             with contextlib.suppress(BlockingIOError):  # a server that is still running has it
-                self._add(path.stem, await in_thread(Journal, path))
+                self._add(path.stem, await in_thread(EventFile, path))
         stored = await in_thread(store.to_resume, self.config.store, self._root)
         if stored and stored.id not in self._all:
             self._add(stored.id, self._new_journal(stored.id, self._root))
@@ -102,17 +102,17 @@ class Sessions:
         if self._is_closing:
             raise HTTPException(503, "The server is stopping. Try again once it has restarted.")
 
-    def _new_journal(self, id: str, workspace: Path) -> Journal:
+    def _new_journal(self, id: str, workspace: Path) -> EventFile:
         try:
             if not self.config.store.no_session:
                 home.private_folder(self._folder)
-            return Journal(self._folder / f"{id}.jsonl", workspace)
+            return EventFile(self._folder / f"{id}.jsonl", workspace)
         except BlockingIOError:
             raise CodeactError(f"Another server has session {id}. End that one first.") from None
         except OSError as error:
             raise CodeactError(f"Cannot write in {self._folder}: {error.strerror}.") from None
 
-    def _add(self, id: str, journal: Journal) -> ServedSession:
+    def _add(self, id: str, journal: EventFile) -> ServedSession:
         configure = functools.partial(_config_in, self.config, journal.workspace)
         session = self._all[id] = ServedSession(id, self._runtime, configure, journal)
         if not self.config.store.no_session:  # without a log, its variables could not come back

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, StrictBool
 
 from codeact_cli.agent.conversation import Kind
-from codeact_cli.core.records import Ending, Language
+from codeact_cli.core.records import ActionLanguage, Ending
 
 MAX_TASK = 1024**2
 MAX_FILES = 100
@@ -62,7 +62,7 @@ class Question(BaseModel):
     id: str
     kind: Literal["action", "tool_call", "plan"]
     text: str = Field(description="The code, the call or the plan.")
-    language: Language | None = None
+    language: ActionLanguage | None = None
     choices: list[Choice] = ["yes", "no"]
 
 

@@ -7,7 +7,7 @@ from codeact_cli.core import events
 
 
 @dataclass(eq=False)
-class Turn:
+class TurnRecord:
     """A text other than the title is the name of a stored object."""
 
     title: str = ""
@@ -35,16 +35,16 @@ class Turn:
         return max([self.started, *times])
 
 
-class Reach(NamedTuple):
+class UndoTarget(NamedTuple):
     """A turn, and the parts of it that an undo or a redo moves."""
 
-    turn: Turn
+    turn: TurnRecord
     files: bool
     conversation: bool
 
 
 class _Undo(NamedTuple):
-    reach: Reach
+    reach: UndoTarget
     stretches_below: int
     time: int
 
@@ -58,22 +58,24 @@ class History:
         self.waiting: list[str] = []  # the lists of changes and the plans since `copied`
         self.waiting_in_git: list[tuple[str, bool]] = []  # each with whether it goes forwards
         self.withheld_in_git: tuple[str, ...] = ()
-        self.every_turn: list[Turn] = []  # those that can no longer be redone, too
+        self.every_turn: list[TurnRecord] = []  # those that can no longer be redone, too
         self.kept: list[events.Moving | events.SetAside] = []
         self.unfinished_move: events.Moving | None = None
-        self._stack = [Turn(stretches=[0], finished=True)]  # the first stands for "before any"
-        self.in_files: list[Turn] = []  # the turns whose changes to files stand
+        self._stack = [
+            TurnRecord(stretches=[0], finished=True)
+        ]  # the first stands for "before any"
+        self.in_files: list[TurnRecord] = []  # the turns whose changes to files stand
         self.forked: events.Forked | None = None
-        self.moved: list[Turn] = []  # by an undo or a redo, since the last turn began
+        self.moved: list[TurnRecord] = []  # by an undo or a redo, since the last turn began
         self._undone: list[_Undo] = []
 
     @property
-    def turns(self) -> list[Turn]:
+    def turns(self) -> list[TurnRecord]:
         """Those that stand in the conversation."""
         return self._stack[1:]
 
     @property
-    def undone(self) -> list[Turn]:
+    def undone(self) -> list[TurnRecord]:
         return [undo.reach.turn for undo in self._undone]
 
     @property
@@ -82,32 +84,32 @@ class History:
         return self._undone[-1].time if self._undone else 0
 
     @property
-    def to_redo(self) -> Reach | None:
+    def to_redo(self) -> UndoTarget | None:
         return self._undone[-1].reach if self._undone else None
 
-    def to_undo(self, part: events.Part = "all") -> Reach | None:
+    def to_undo(self, part: events.Part = "all") -> UndoTarget | None:
         """The latest turn of which that part stands."""
         files = self.in_files[-1:] if part != "conversation" else []
         conversation = self._stack[1:][-1:] if part != "files" else []
         turn = max([*files, *conversation], key=lambda each: each.serial, default=None)
-        return Reach(turn, turn in files, turn in conversation) if turn else None
+        return UndoTarget(turn, turn in files, turn in conversation) if turn else None
 
-    def back_to(self, first: Turn, part: events.Part = "all") -> list[Reach]:
+    def back_to(self, first: TurnRecord, part: events.Part = "all") -> list[UndoTarget]:
         """All that a rewind to before that turn takes back, the latest first."""
         files = set(self.in_files if part != "conversation" else ())
         conversation = set(self.turns if part != "files" else ())
         later = reversed(self.every_turn[first.serial - 1 :])
-        reaches = (Reach(turn, turn in files, turn in conversation) for turn in later)
+        reaches = (UndoTarget(turn, turn in files, turn in conversation) for turn in later)
         return [reach for reach in reaches if reach.files or reach.conversation]
 
     @property
-    def only_said(self) -> list[Turn]:
+    def only_said(self) -> list[TurnRecord]:
         """Those that stand in the conversation, and whose changes to files were taken back."""
         in_files = set(self.in_files)
         return [turn for turn in self.turns if turn.changes and turn not in in_files]
 
     @property
-    def only_done(self) -> list[Turn]:
+    def only_done(self) -> list[TurnRecord]:
         """Those that have left the conversation, and whose changes to files may stand."""
         said = set(self.turns)
         inherited = [turn for turn in self.every_turn if turn.origin and turn.acted]
@@ -138,9 +140,9 @@ class History:
         turn = self._stack[-1]
         match event:
             case events.Asked(task):
-                self._start(Turn(task[:200]))
+                self._start(TurnRecord(task[:200]))
             case events.Typed(action):
-                self._start(Turn(action.code[:200], finished=True))
+                self._start(TurnRecord(action.code[:200], finished=True))
             case events.Observed(observation=seen) if seen.has_run:
                 turn.acted = True
             case events.Finished():
@@ -154,7 +156,7 @@ class History:
             case _:
                 self._apply_to_files(event, turn)
 
-    def _apply_to_files(self, event: events.Event, turn: Turn) -> None:
+    def _apply_to_files(self, event: events.Event, turn: TurnRecord) -> None:
         match event:
             case events.Checkpointed(snapshot, time, outside):
                 turn.checkpoint, turn.started = snapshot, turn.started or time
@@ -199,7 +201,7 @@ class History:
         if self.in_files:
             self.in_files[-1].git_changes.append(event)
 
-    def _move_in_copy(self, turn: Turn, plan: str, *, forwards: bool) -> None:
+    def _move_in_copy(self, turn: TurnRecord, plan: str, *, forwards: bool) -> None:
         self.withheld_in_git = ()  # it would no longer fit the files
         if not self.copied:
             return
@@ -210,7 +212,7 @@ class History:
             else:
                 self.waiting_in_git.append((each.change, forwards))
 
-    def _start(self, turn: Turn) -> None:
+    def _start(self, turn: TurnRecord) -> None:
         self._undone.clear()
         self.moved.clear()
         self._stack.append(turn)

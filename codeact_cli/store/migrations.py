@@ -11,14 +11,14 @@ from codeact_cli.core import events
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import listed
 from codeact_cli.store.session_log import SessionLog
-from codeact_cli.wire.scanner import Scanner, folders_above
-from codeact_cli.workspace.applying import carry_out
+from codeact_cli.wire.scanner import FolderScanner, folders_above
+from codeact_cli.workspace.change_plan import inspect, read_plan
 from codeact_cli.workspace.changes import NOT_STORED, Change, Version, from_rows, net
 from codeact_cli.workspace.copying import remove_tree
 from codeact_cli.workspace.folder import Folder, is_within
 from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
-from codeact_cli.workspace.planning import inspect, read_plan
+from codeact_cli.workspace.restore import carry_out
 from codeact_cli.workspace.survey import is_apart
 
 _TIME_TO_DIE = 1.0  # seconds that an action may go on for after codeact's last sign of life
@@ -129,7 +129,7 @@ def _differences(snapshot: dict[str, Any], folder: Folder, objects: Objects) -> 
     def is_compared(path: str) -> bool:
         return not (is_apart(path) or is_within(path, unseen))
 
-    with contextlib.closing(Scanner(str(folder.root), is_compared)) as scanner:
+    with contextlib.closing(FolderScanner(str(folder.root), is_compared)) as scanner:
         paths = sorted(filter(is_compared, scanner.look() | before.keys()))
     changes, ignored = [], IgnoredFolders(folder)
     for path in paths:

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from codeact_cli.core import events, home
 from codeact_cli.core.errors import UsageError
-from codeact_cli.git.changes import RepositoryChange
+from codeact_cli.git.repository_change import RepositoryChange
 from codeact_cli.store import store
 from codeact_cli.store.history import History
-from codeact_cli.store.store import Stored
+from codeact_cli.store.store import StoredSession
 from codeact_cli.workspace.changes import from_rows
 from codeact_cli.workspace.objects import Objects
 
@@ -54,7 +54,7 @@ def _alone_in(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _prune_workspace(shared: Path, sessions: list[Stored]) -> None:
+def _prune_workspace(shared: Path, sessions: list[StoredSession]) -> None:
     objects = Objects(shared / "objects")
     if not sessions:
         shutil.rmtree(shared)
@@ -65,7 +65,7 @@ def _prune_workspace(shared: Path, sessions: list[Stored]) -> None:
         os.remove(objects.folder / name)
 
 
-def _wanted_by(stored: Stored, objects: Objects) -> Iterator[str]:
+def _wanted_by(stored: StoredSession, objects: Objects) -> Iterator[str]:
     history = stored.history()
     yield from _with_contents(objects, "state", history.state)  # resuming never expires
     if history.copied:

@@ -15,7 +15,7 @@ from codeact_cli.core.errors import UsageError
 from codeact_cli.store import codec
 from codeact_cli.store.history import History
 from codeact_cli.store.log import Log
-from codeact_cli.store.store import FORMAT, Stored
+from codeact_cli.store.store import FORMAT, StoredSession
 from codeact_cli.workspace.copying import remove_tree
 from codeact_cli.workspace.objects import sync_files
 
@@ -25,7 +25,7 @@ def new_id() -> str:
 
 
 class SessionLog:
-    def __init__(self, stored: Stored, notify: events.Sink) -> None:
+    def __init__(self, stored: StoredSession, notify: events.Sink) -> None:
         self.stored = stored
         self.history = History()
         self.objects = stored.objects()
@@ -40,12 +40,12 @@ class SessionLog:
     @classmethod
     def create(cls, id: str, workspace: Path, notify: events.Sink) -> "SessionLog":
         """Nothing is written before its first turn, so that `-c` never finds an empty session."""
-        session = cls(Stored(id, workspace), notify)
+        session = cls(StoredSession(id, workspace), notify)
         session._held.append({"format": FORMAT, "id": id, "workspace": str(workspace)})
         return session
 
     @classmethod
-    def write_whole(cls, stored: Stored, every: Iterable[events.Event]) -> None:
+    def write_whole(cls, stored: StoredSession, every: Iterable[events.Event]) -> None:
         """Make a session of these events, in one write. Raises OSError."""
         session = cls.create(stored.id, stored.origin or stored.workspace, lambda _: None)
         session._held += map(codec.encode, every)
@@ -54,7 +54,7 @@ class SessionLog:
             session.sync()
 
     @classmethod
-    def reopen(cls, stored: Stored, notify: events.Sink) -> "SessionLog":
+    def reopen(cls, stored: StoredSession, notify: events.Sink) -> "SessionLog":
         stored.check_format()
         session = cls(stored, notify)
         session._open_or_explain()
@@ -68,20 +68,20 @@ class SessionLog:
         return session
 
     @classmethod
-    def read_only(cls, stored: Stored) -> "SessionLog":
+    def read_only(cls, stored: StoredSession) -> "SessionLog":
         """As it is now, though another process may be writing it."""
         session = cls(stored, lambda _: None)
         session.history = stored.history()
         return session
 
     @classmethod
-    def check_free(cls, stored: Stored) -> None:
+    def check_free(cls, stored: StoredSession) -> None:
         """Raise what reopening it would, if it is in use."""
         with contextlib.closing(cls(stored, lambda _: None)) as session:
             session._open_or_explain()
 
     @classmethod
-    def remove(cls, stored: Stored) -> None:
+    def remove(cls, stored: StoredSession) -> None:
         session = cls(stored, lambda _: None)
         session._open_or_explain()
         with contextlib.closing(session):

@@ -26,7 +26,7 @@ _OUTLAST_UNDO = (events.SessionStarted, events.Briefed, events.Cleared)
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredSession:
     id: str
     workspace: Path
     format: int = FORMAT
@@ -129,7 +129,7 @@ def sessions_folder() -> Path:
     return home.data_folder() / "sessions"
 
 
-def newest_first(workspace: Path | None = None) -> Iterator[Stored]:
+def newest_first(workspace: Path | None = None) -> Iterator[StoredSession]:
     logs = []
     for log in sessions_folder().glob("*/log.jsonl"):
         with contextlib.suppress(OSError):
@@ -139,7 +139,7 @@ def newest_first(workspace: Path | None = None) -> Iterator[Stored]:
             yield stored
 
 
-def latest(workspace: Path) -> Stored:
+def latest(workspace: Path) -> StoredSession:
     if not (stored := next(newest_first(workspace), None)):
         raise UsageError(
             f"No session has been held in {workspace}. `codeact sessions list` shows the others."
@@ -147,13 +147,13 @@ def latest(workspace: Path) -> Stored:
     return stored
 
 
-def to_resume(config: StoreConfig, workspace: Path) -> Stored | None:
+def to_resume(config: StoreConfig, workspace: Path) -> StoredSession | None:
     if config.resume:
         return find(config.resume)
     return latest(workspace) if config.continue_ else None
 
 
-def find(reference: str) -> Stored:
+def find(reference: str) -> StoredSession:
     """By its id, or by a start or an end of it that no other has."""
     if not reference.strip():
         raise UsageError("The session's id is empty. `codeact sessions list` shows the ids.")
@@ -167,7 +167,7 @@ def find(reference: str) -> Stored:
     return stored
 
 
-def with_id(id: str) -> Stored | None:
+def with_id(id: str) -> StoredSession | None:
     """None also for a session that has had no turn, and so has not been stored."""
     is_name = id.replace("-", "").isalnum()
     return _read_header(sessions_folder() / id / "log.jsonl") if is_name else None
@@ -180,7 +180,7 @@ def marked_as_running(workspace: Path) -> Iterator[str]:
             yield stored.id
 
 
-def follow_move(moved: Stored, place: Path) -> Stored:
+def follow_move(moved: StoredSession, place: Path) -> StoredSession:
     """All the sessions of its workspace belong to `place` from now on."""
     try:
         for stored in list(newest_first(moved.workspace)):
@@ -193,13 +193,13 @@ def follow_move(moved: Stored, place: Path) -> Stored:
     return dataclasses.replace(moved, workspace=place, origin=moved.origin or moved.workspace)
 
 
-def _read_header(log: Path) -> Stored | None:
+def _read_header(log: Path) -> StoredSession | None:
     with contextlib.suppress(OSError):
         match next(read_records(log), None):
             case {"format": int(version), **rest}:
                 origin, moved_to = Path(str(rest.get("workspace"))), log.with_name(_MOVED_TO)
                 if not moved_to.exists():
-                    return Stored(log.parent.name, origin, version)
+                    return StoredSession(log.parent.name, origin, version)
                 place = Path(os.fsdecode(moved_to.read_bytes()))
-                return Stored(log.parent.name, place, version, origin)
+                return StoredSession(log.parent.name, place, version, origin)
     return None

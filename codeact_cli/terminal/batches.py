@@ -18,10 +18,10 @@ from codeact_cli.batch.results import (
     still_true,
     up_to_date,
 )
-from codeact_cli.batch.runner import Runner
-from codeact_cli.batch.runs import Run, buried, read_runs, run_of
-from codeact_cli.batch.setups import Setup, setup_of
-from codeact_cli.batch.tasks import Task, fingerprints, read_tasks
+from codeact_cli.batch.runs import BatchRun, buried, read_runs, run_of
+from codeact_cli.batch.setups import RunSetup, setup_of
+from codeact_cli.batch.task_runner import Runner
+from codeact_cli.batch.tasks import BatchTask, fingerprints, read_tasks
 from codeact_cli.config.sections import Config, TerminalConfig
 from codeact_cli.core import events
 from codeact_cli.core.errors import UsageError
@@ -45,7 +45,7 @@ async def run_batch(source: Path, target: Path, keep: Path | None, config: Confi
     notices: list[events.Event] = []
     config = config.with_values(model=await choose_name(config.model, notices.append))
     setup = await in_thread(setup_of, config)
-    earlier = run_of(setup, runs) or Run(setup)
+    earlier = run_of(setup, runs) or BatchRun(setup)
     digests = await in_thread(fingerprints, tasks, source)
     results = still_true(earlier.results, digests)
     tasks_file = os.path.relpath(source.resolve(), target.resolve().parent)
@@ -57,7 +57,7 @@ async def run_batch(source: Path, target: Path, keep: Path | None, config: Confi
         _Display(config.terminal, len(tasks), len(due)) as display,
     ):
 
-        def record(task: Task, line: Line) -> None:
+        def record(task: BatchTask, line: Line) -> None:
             line |= own_fields(task) | {"model": setup.model, "run_options": setup.options}
             line |= {"fingerprint": digests[str(task.id)], "tasks_file": tasks_file}
             _append(log, target, line)
@@ -86,13 +86,13 @@ async def run_batch(source: Path, target: Path, keep: Path | None, config: Confi
     return runner.exit_status
 
 
-def _difference(earlier: Setup, now: Setup) -> str:
+def _difference(earlier: RunSetup, now: RunSetup) -> str:
     if earlier.model != now.model:
         return f"from {earlier.model or 'an unknown model'}"
     return f"from other options ({listed(_options_that_differ([earlier, now]), 10)})"
 
 
-def _options_that_differ(setups: list[Setup]) -> list[str]:
+def _options_that_differ(setups: list[RunSetup]) -> list[str]:
     known = [setup.options for setup in setups if setup.options is not None]
     names = sorted({name for options in known for name in options})
     return [name for name in names if any(each.get(name) != known[0].get(name) for each in known)]
@@ -161,7 +161,7 @@ class _Display(Progress):
 def print_report(paths: list[Path], fields: list[str]) -> None:
     names, setups, stored, runs = [], [], [], []
     for path in paths:
-        in_file = read_runs(path) or [Run(Setup(None, None))]
+        in_file = read_runs(path) or [BatchRun(RunSetup(None, None))]
         for number, each in enumerate(in_file, 1):
             names.append(one_line(str(path), 200) + (f" ({number})" if in_file[1:] else ""))
             setups.append(each.setup)
@@ -193,7 +193,7 @@ def print_report(paths: list[Path], fields: list[str]) -> None:
         console.print("", columns([[f"{len(rows)} differ", *names], *rows]))
 
 
-def _described(setup: Setup, options: list[str]) -> dict[str, str]:
+def _described(setup: RunSetup, options: list[str]) -> dict[str, str]:
     rows = {"model": setup.model or "unknown"}
     for name in options:
         is_known = setup.options is not None

@@ -3,16 +3,16 @@
 from rich.console import Console
 from rich.text import Text
 
+from codeact_cli.agent.tool import rank
 from codeact_cli.config.sections import Config
 from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import printable
 from codeact_cli.core.threads import from_any_thread
 from codeact_cli.doctor import examine
+from codeact_cli.features.tools.toolbox import open_tools
 from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.terminal.screen import StreamScreen
 from codeact_cli.terminal.transcript import Transcript
-from codeact_cli.tools.tool import rank
-from codeact_cli.tools.toolbox import open_tools
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 

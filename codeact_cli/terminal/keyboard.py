@@ -18,7 +18,7 @@ from codeact_cli.core.text import one_line, printable
 from codeact_cli.core.threads import in_thread
 
 
-class Choice(NamedTuple):
+class PickerRow(NamedTuple):
     label: str
     detail: str
 
@@ -58,7 +58,7 @@ class Keyboard(abc.ABC):
     async def edit(self, text: str, suffix: str) -> str: ...
 
     @abc.abstractmethod
-    async def pick(self, question: str, choices: Sequence[Choice]) -> int | None:
+    async def pick(self, question: str, choices: Sequence[PickerRow]) -> int | None:
         """The index of the one that was chosen, if any was."""
 
     @abc.abstractmethod
@@ -104,7 +104,7 @@ class PlainKeyboard(Keyboard):
     async def edit(self, text: str, suffix: str) -> str:
         return await in_thread(run_editor, text, suffix, self._terminal)
 
-    async def pick(self, question: str, choices: Sequence[Choice]) -> int | None:
+    async def pick(self, question: str, choices: Sequence[PickerRow]) -> int | None:
         listed = dict(zip(string.ascii_lowercase, choices, strict=False))  # turns have the numbers
         for letter, choice in listed.items():
             self._write(

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from codeact_cli.actions import patches
+from codeact_cli.actions import patch_forms
 from codeact_cli.actions.parser import Lines, ReplyLine, ReplyParser
 from codeact_cli.core.events import TextDelta
 from codeact_cli.core.records import Action
@@ -72,8 +72,8 @@ class LiveReply:
 def is_code_of(action: Action, block: list[str]) -> bool:
     """The parser may have changed its indentation, or have wrapped a bare patch in a call."""
     code = "\n".join(block).strip("\n")
-    if code.startswith(patches.BEGIN):
-        code = patches.applying(code, action.language).code
+    if code.startswith(patch_forms.BEGIN):
+        code = patch_forms.applying(code, action.language).code
     return "".join(action.code.split()) == "".join(code.split())
 
 

@@ -16,9 +16,9 @@ from codeact_cli.core.events import Finished, Notice, Sink
 from codeact_cli.core.records import Result
 from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import byte_size
-from codeact_cli.runtime.configuring import config_for
-from codeact_cli.runtime.runtime import Runtime
 from codeact_cli.sandbox.transfer import chunks_of
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.runtime import Runtime
 from codeact_cli.terminal.run_output import RunOutput
 from codeact_cli.workspace.folder import Folder
 

@@ -9,7 +9,7 @@ from codeact_cli.core import events
 from codeact_cli.core.text import counted
 from codeact_cli.store.history import History
 from codeact_cli.store.migrations import read_changes
-from codeact_cli.store.store import Stored
+from codeact_cli.store.store import StoredSession
 from codeact_cli.terminal.layout import minute
 from codeact_cli.terminal.screen import StreamScreen
 from codeact_cli.terminal.transcript import ConversationTranscript
@@ -20,7 +20,7 @@ _TURNS_RECALLED = 3
 _STEPS_RECALLED = 3
 
 
-def show_session(stored: Stored) -> None:
+def show_session(stored: StoredSession) -> None:
     screen = StreamScreen(sys.stdout, animated=False)
     transcript = ConversationTranscript(screen, echoes=True, folds=False)
     history = stored.history()
@@ -28,7 +28,7 @@ def show_session(stored: Stored) -> None:
         draw_past(transcript, _as_it_happened(number, turn, stored, history))
 
 
-def last_turns(stored: Stored) -> list[events.Event]:
+def last_turns(stored: StoredSession) -> list[events.Event]:
     """What there is to draw of the last steps of the last turns. Blocks."""
     history = stored.history()
     return [
@@ -51,7 +51,7 @@ def draw_past(transcript: ConversationTranscript, happened: Iterable[events.Even
     transcript.space()
 
 
-def _turns(stored: Stored, history: History) -> Iterator[list[events.Event]]:
+def _turns(stored: StoredSession, history: History) -> Iterator[list[events.Event]]:
     turn: list[events.Event] = []
     for event in stored.standing_events(history):
         if isinstance(event, events.Asked | events.Typed):
@@ -71,7 +71,7 @@ def _last_steps(turn: list[events.Event]) -> list[events.Event]:
 
 
 def _as_it_happened(
-    number: int, turn: list[events.Event], stored: Stored, history: History
+    number: int, turn: list[events.Event], stored: StoredSession, history: History
 ) -> Iterator[events.Event]:
     """With the transient events, which the log does not keep."""
     is_undone = any(each not in history.in_files for each in history.turns[number - 1 : number])

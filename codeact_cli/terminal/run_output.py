@@ -66,7 +66,7 @@ class RunOutput:
         return bool(self.result) and getattr(event, "level", "info") == "info"
 
     def offer_copy(self, diff: list[str], session: str) -> None:
-        from codeact_cli.terminal.diffs import coloured
+        from codeact_cli.terminal.diff_view import coloured
 
         if self._quiet or not diff:
             return

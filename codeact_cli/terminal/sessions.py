@@ -10,20 +10,21 @@ from codeact_cli.core import events
 from codeact_cli.core.errors import PartialError, UsageError
 from codeact_cli.core.text import counted, listed, one_line, printable
 from codeact_cli.private_copy import slots
-from codeact_cli.store import pruning, shelf, store, timeline
+from codeact_cli.store import pruning, store
 from codeact_cli.store.session_log import SessionLog
-from codeact_cli.store.store import Stored
-from codeact_cli.store.undoing import only_copies
-from codeact_cli.store.working_copy import apply, discard, session_changes, unapplied
-from codeact_cli.terminal.diffs import coloured
+from codeact_cli.store.store import StoredSession
+from codeact_cli.terminal.diff_view import coloured
 from codeact_cli.terminal.layout import minute
 from codeact_cli.terminal.screen import PlainConsole
+from codeact_cli.undo import backups, timeline
+from codeact_cli.undo.undoing import only_copies
+from codeact_cli.undo.working_copy import apply, discard, session_changes, unapplied
 from codeact_cli.workspace.diffs import unified
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.patches import Patch
 
 
-def session_rows(sessions: Iterable[Stored], title_size: int = 60) -> list[tuple[str, ...]]:
+def session_rows(sessions: Iterable[StoredSession], title_size: int = 60) -> list[tuple[str, ...]]:
     return [
         (
             stored.id,
@@ -66,7 +67,7 @@ def settle_copy(config: WorkspaceConfig, reference: str | None, *, keep: bool) -
 
 
 def list_shelved(workspace: Path) -> None:
-    if not (found := shelf.shelved_by(store.newest_first(workspace))):
+    if not (found := backups.shelved_by(store.newest_first(workspace))):
         print(f"No earlier versions of files are kept for {workspace}.", file=sys.stderr)
     for each in found:
         when, files = minute(each.time / 1e9), listed(sorted(each.files), 4)
@@ -74,7 +75,7 @@ def list_shelved(workspace: Path) -> None:
 
 
 def recover(reference: str, folder: Path | None) -> None:
-    shelved = shelf.find(reference, store.newest_first())
+    shelved = backups.find(reference, store.newest_first())
     shelved.write_to(folder := folder or Path(f"recovered-{shelved.id[:8]}"))
     print(f"Wrote {counted(len(shelved.files), 'file')} to {printable(str(folder))}.")
 
@@ -111,11 +112,11 @@ def confirm(problem: str, question: str, remedy: str) -> None:
     raise UsageError(f"{problem} {remedy}, or add --force.")
 
 
-def _has_diff(stored: Stored) -> bool:
+def _has_diff(stored: StoredSession) -> bool:
     return bool((history := stored.history()).in_files or history.copied)
 
 
-def _confirm_losses(stored: Stored) -> None:
+def _confirm_losses(stored: StoredSession) -> None:
     question = "Remove it all the same?"
     if waiting := unapplied(stored):
         problem = f"Session {stored.id} has work that is not applied: {waiting}."

@@ -14,7 +14,7 @@ from codeact_cli.actions.parser import ReplyLine
 from codeact_cli.core import events
 from codeact_cli.core.records import Action, Observation, Result
 from codeact_cli.core.text import counted, one_line, printable, shorten
-from codeact_cli.terminal.diffs import edit_lines
+from codeact_cli.terminal.diff_view import edit_lines
 from codeact_cli.terminal.layout import (
     Beside,
     FoldedOutput,
@@ -26,7 +26,7 @@ from codeact_cli.terminal.layout import (
     spending,
 )
 from codeact_cli.terminal.live_reply import LiveReply, is_code_of
-from codeact_cli.terminal.markdown import MarkdownLines
+from codeact_cli.terminal.markdown_lines import MarkdownLines
 from codeact_cli.terminal.screen import FRAME_SECONDS, Screen
 from codeact_cli.workspace.changes import describe
 

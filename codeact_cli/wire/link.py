@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, TypeVar
 
 from codeact_cli.wire.frames import MAX_PAYLOAD, Decoder, Frame, Kind, ProtocolError
-from codeact_cli.wire.messages import Done, Failure, Message, decode
+from codeact_cli.wire.messages import Done, Failure, WireMessage, decode
 
 WINDOW = 1024 * 1024
 LEAST_WEIGHT = 256  # of a frame, so that empty ones cannot pile up
@@ -26,7 +26,7 @@ _MAX_UNSENT = 4 * MAX_CHANNELS * MAX_PAYLOAD  # senders wait for each frame to d
 
 _log = logging.getLogger(__name__)
 
-Expected = TypeVar("Expected", bound=Message)
+Expected = TypeVar("Expected", bound=WireMessage)
 
 
 class ChannelClosedError(Exception):
@@ -57,7 +57,7 @@ class Channel:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    async def send(self, message: Message) -> None:
+    async def send(self, message: WireMessage) -> None:
         if len(text := message.encode()) > MAX_MESSAGE:
             raise RequestFailedError(f"it is over the limit of {MAX_MESSAGE // 1024**2} MB")
         _log.debug("channel %d: sent %s, %d bytes", self._number, type(message).__name__, len(text))
@@ -70,7 +70,7 @@ class Channel:
         for piece in _pieces(data):
             await self._put(Kind.DATA, piece)
 
-    async def receive(self) -> Message | bytes:
+    async def receive(self) -> WireMessage | bytes:
         frame = await self._take()
         if frame.kind is Kind.DATA:
             return frame.payload
@@ -170,7 +170,7 @@ class Link:
         self._violation: ProtocolError | None = None
         self.ended = False
 
-    async def open(self, request: Message) -> Channel:
+    async def open(self, request: WireMessage) -> Channel:
         if self.ended:
             raise ChannelClosedError
         number = next(self._numbers)
@@ -272,7 +272,7 @@ class Link:
             task.cancel()
 
 
-def expected(item: Message | bytes, kind: type[Expected]) -> Expected:
+def expected(item: WireMessage | bytes, kind: type[Expected]) -> Expected:
     if not isinstance(item, kind):
         raise ProtocolError(f"{type(item).__name__} where {kind.__name__} was due")
     return item

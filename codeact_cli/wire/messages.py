@@ -15,11 +15,11 @@ LIVE_BYTES = 1024 * 1024  # of an action's output, that are sent as they come
 SPILL_BYTES = 64 * 1024 * 1024  # of it, that are kept in a file
 SKILL_FOLDERS = "skills"  # in the runtime folder, lists those from which Python may be imported
 LEFT_BEHIND = "\0"  # as the target of a file: it is unreadable or too large, so no data follows
-_KINDS: dict[str, type["Message"]] = {}
+_KINDS: dict[str, type["WireMessage"]] = {}
 
 
 @dataclass(frozen=True)
-class Message:
+class WireMessage:
     def __init_subclass__(cls) -> None:
         _KINDS[cls.__name__] = cls
 
@@ -34,7 +34,7 @@ class Message:
         return json.dumps([type(self).__name__, self], default=vars).encode()
 
 
-def decode(data: Union[bytes, bytearray]) -> Message:
+def decode(data: Union[bytes, bytearray]) -> WireMessage:
     try:
         kind, fields = json.loads(data)
         return _KINDS[kind](**fields)
@@ -57,7 +57,7 @@ def _conformed(value: Any, kind: Any) -> Any:
             return tuple(map(_conformed, value, kinds))
     if origin is dict and isinstance(value, dict):
         return {key: _conformed(item, inner[1]) for key, item in value.items()}
-    if origin is None and issubclass(kind, Message):
+    if origin is None and issubclass(kind, WireMessage):
         return kind(**value)
     raise TypeError
 
@@ -66,12 +66,12 @@ def _conformed(value: Any, kind: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Done(Message):
+class Done(WireMessage):
     """It also ends a run of data."""
 
 
 @dataclass(frozen=True)
-class Failure(Message):
+class Failure(WireMessage):
     reason: str
 
 
@@ -79,14 +79,14 @@ class Failure(Message):
 
 
 @dataclass(frozen=True)
-class Folders(Message):
+class Folders(WireMessage):
     workspace: str
     runtime: str  # small, and for the guest alone, so that a full /tmp cannot break it
     scratch: str  # on disk: the home folder, inputs and long outputs
 
 
 @dataclass(frozen=True)
-class GitSetup(Message):
+class GitSetup(WireMessage):
     """The user's own settings, for a repository that the model makes."""
 
     settings: str
@@ -94,7 +94,7 @@ class GitSetup(Message):
 
 
 @dataclass(frozen=True)
-class Setup(Message):
+class GuestSetup(WireMessage):
     """It comes with the guest's source, before the first frame."""
 
     folders: Folders
@@ -111,19 +111,19 @@ class Setup(Message):
 
 
 @dataclass(frozen=True)
-class Hello(Message):
+class Hello(WireMessage):
     python: str
     packages: tuple[str, ...]
     bytecode: dict[str, str]  # of the guest, if the host has asked for it: each file, in base64
 
 
 @dataclass(frozen=True)
-class Heartbeat(Message):
+class Heartbeat(WireMessage):
     pass
 
 
 @dataclass(frozen=True)
-class Discard(Message):
+class Discard(WireMessage):
     """Ends an interpreter, or all of them, once it has closed its files."""
 
     interpreter: Optional[str]
@@ -133,7 +133,7 @@ class Discard(Message):
 
 
 @dataclass(frozen=True)
-class Request(Message):
+class InterpreterRequest(WireMessage):
     """For an interpreter, which takes them one at a time."""
 
     interpreter: str
@@ -141,8 +141,8 @@ class Request(Message):
 
 
 @dataclass(frozen=True)
-class Run(Request):
-    """Answered with output, and then an `Outcome`."""
+class Run(InterpreterRequest):
+    """Answered with output, and then an `RunResult`."""
 
     language: Literal["python", "bash"]
     code: str
@@ -153,12 +153,12 @@ class Run(Request):
 
 
 @dataclass(frozen=True)
-class Interrupt(Message):
+class Interrupt(WireMessage):
     pass
 
 
 @dataclass(frozen=True)
-class Skipped(Message):
+class Skipped(WireMessage):
     """Stands for the middle of a long output."""
 
     size: int
@@ -167,12 +167,12 @@ class Skipped(Message):
 
 
 @dataclass(frozen=True)
-class Restarted(Message):
+class Restarted(WireMessage):
     """Before any reply: Python and its spare have both died, so the variables are gone."""
 
 
 @dataclass(frozen=True)
-class Outcome(Message):
+class RunResult(WireMessage):
     status: Literal["ok", "error", "timeout", "killed", "denied", "interrupted"]
     note: str = ""
     spill: str = ""  # the file that holds a long output
@@ -185,7 +185,7 @@ class Outcome(Message):
 
 
 @dataclass(frozen=True)
-class CloseArchives(Request):
+class CloseArchives(InterpreterRequest):
     """Such as the gzip and zip files that Python has left open."""
 
 
@@ -193,17 +193,17 @@ class CloseArchives(Request):
 
 
 @dataclass(frozen=True)
-class ListVariables(Request):
+class ListVariables(InterpreterRequest):
     pass
 
 
 @dataclass(frozen=True)
-class Variables(Message):
+class Variables(WireMessage):
     rows: tuple[tuple[str, str, int], ...]  # a name, a kind and a size
 
 
 @dataclass(frozen=True)
-class Group(Message):
+class Group(WireMessage):
     """One pickle. Without `chunks`, it is stored in one piece, under `digest`."""
 
     names: tuple[str, ...]
@@ -222,14 +222,14 @@ class Group(Message):
 
 
 @dataclass(frozen=True)
-class Shell(Message):
+class Shell(WireMessage):
     directory: str = ""
     environment: dict[str, Optional[str]] = field(default_factory=dict)  # None for one removed
     bash: str = ""
 
 
 @dataclass(frozen=True)
-class State(Message):
+class State(WireMessage):
     groups: tuple[Group, ...] = ()
     unsaved: dict[str, str] = field(default_factory=dict)  # each name with the reason
     sources: dict[str, str] = field(default_factory=dict)
@@ -241,7 +241,7 @@ class State(Message):
 
 
 @dataclass(frozen=True)
-class SaveVariables(Request):
+class SaveVariables(InterpreterRequest):
     file: str
     size: int
     chunk_size: int
@@ -249,13 +249,13 @@ class SaveVariables(Request):
 
 
 @dataclass(frozen=True)
-class SavedVariables(Message):
+class SavedVariables(WireMessage):
     state: State
     places: dict[str, tuple[int, int]]  # each piece's offset and size in the file
 
 
 @dataclass(frozen=True)
-class RestoreVariables(Request):
+class RestoreVariables(InterpreterRequest):
     file: str
     offsets: dict[str, int]  # of each group in the file, by its digest
     seconds: float
@@ -268,7 +268,7 @@ class RestoreVariables(Request):
 
 
 @dataclass(frozen=True)
-class RestoredVariables(Message):
+class RestoredVariables(WireMessage):
     missing: dict[str, str]  # each name with the reason
 
 
@@ -276,19 +276,19 @@ class RestoredVariables(Message):
 
 
 @dataclass(frozen=True)
-class Upload(Message):
+class Upload(WireMessage):
     path: str
     variable: Optional[str] = None  # which will hold the path
 
 
 @dataclass(frozen=True)
-class Download(Message):
+class Download(WireMessage):
     path: str
     spans: Optional[tuple[tuple[int, int], ...]] = None  # offsets and sizes, if not all of it
 
 
 @dataclass(frozen=True)
-class ReadTree(Message):
+class ReadTree(WireMessage):
     """Answered with an entry for each path that has changed, and then `Done`."""
 
     again: tuple[str, ...]  # paths to send even if they have not
@@ -297,12 +297,12 @@ class ReadTree(Message):
 
 
 @dataclass(frozen=True)
-class WriteTree(Message):
+class WriteTree(WireMessage):
     """Followed by entries, and then `Done`."""
 
 
 @dataclass(frozen=True)
-class Entry(Message):
+class TreeEntry(WireMessage):
     """A file's data follows it."""
 
     path: str  # within the workspace, unless it is absolute
@@ -315,14 +315,14 @@ class Entry(Message):
 
 
 @dataclass(frozen=True)
-class Dial(Message):
+class Dial(WireMessage):
     """Answered with `Done`, and then the bytes of a connection to that port."""
 
     port: int
 
 
 @dataclass(frozen=True)
-class Listening(Message):
+class Listening(WireMessage):
     """From the guest, once a server has started."""
 
     port: int
@@ -332,7 +332,7 @@ class Listening(Message):
 
 
 @dataclass(frozen=True)
-class CallFunction(Message):
+class CallFunction(WireMessage):
     """The arguments and the result travel as data, which may be longer than a message."""
 
     interpreter: str  # empty for a program
@@ -341,17 +341,17 @@ class CallFunction(Message):
 
 
 @dataclass(frozen=True)
-class Connect(Message):
+class Connect(WireMessage):
     """Answered with `Done` and then the connection's bytes, or with a `Refusal`."""
 
     head: str
 
 
 @dataclass(frozen=True)
-class Asking(Message):
+class Asking(WireMessage):
     """Before that answer: the host waits for the user, until the `Done` that follows."""
 
 
 @dataclass(frozen=True)
-class Refusal(Message):
+class Refusal(WireMessage):
     response: str  # in HTTP

@@ -23,7 +23,7 @@ DEEPEST = 200
 _FINE_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000  # of file systems' clocks, in nanoseconds
 
 
-class Scanner:
+class FolderScanner:
     """It knows files, folders and symlinks. One thread at a time may use it."""
 
     def __init__(

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from codeact_cli.workspace import repository
+from codeact_cli.workspace.change_plan import inspect
 from codeact_cli.workspace.changes import Change, Version
 from codeact_cli.workspace.diffs import unified
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.objects import Objects
-from codeact_cli.workspace.planning import inspect
 
 _LENGTHS = string.ascii_uppercase + string.ascii_lowercase  # git's letters for 1 to 52 bytes
 

@@ -14,17 +14,18 @@ from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.spelling import folded, ignores_case, real_path
+from codeact_cli.features.instructions import finding
 from codeact_cli.wire.scanner import (
     INODE,
     MODE,
     SIZE,
     WRITTEN,
-    Scanner,
+    FolderScanner,
     Stamps,
     folders_above,
     is_folder,
 )
-from codeact_cli.workspace import instructions, repository, secrets
+from codeact_cli.workspace import repository, secrets
 from codeact_cli.workspace.folder import Cursor, Folder, is_within, read_start
 from codeact_cli.workspace.ignore import CACHES, DEPENDENCIES, Patterns, read_patterns
 
@@ -76,7 +77,7 @@ class Survey:
         self._hidden_folders: set[tuple[str, int]] = set()
         self._link_targets: set[str] = set()
         stamps, self._notable, self._secret_digests = earlier or Findings({}, set(), set())
-        self.scanner = Scanner(str(root), self._should_enter, stamps)
+        self.scanner = FolderScanner(str(root), self._should_enter, stamps)
         self.stamps = self.scanner.stamps
         self.first_changes = self.refresh(also=self._notable | self._private)
 
@@ -97,7 +98,7 @@ class Survey:
     @property
     def instructed(self) -> set[str]:
         """Each subfolder with instructions for the model."""
-        return self._folders_with(instructions.NAMES) - {""}
+        return self._folders_with(finding.NAMES) - {""}
 
     @property
     def dependencies(self) -> set[str]:
@@ -293,7 +294,7 @@ def _blobs_in(found: repository.Repository, files: dict[str, bytes]) -> set[str]
 
 
 def _is_landmark(path: str) -> bool:
-    return path.rpartition("/")[2] in (".git", *DEPENDENCIES, *instructions.NAMES)
+    return path.rpartition("/")[2] in (".git", *DEPENDENCIES, *finding.NAMES)
 
 
 def _digest(contents: bytes) -> str:

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from codeact_cli.acp.replies import StreamedReply
+from codeact_cli.acp.reply_stream import StreamedReply
 
 PIECES = ["word ", "\n", "\n\n", "`", "```", "````", "~~~", "\\", "!", "[a](u)", "![a](u)", "<img>"]
 PIECES += ["```py\nx = 1\n```\n", "```js\n", "- ", "> ", "    ", "<think>", "</think>"]

@@ -9,9 +9,9 @@ import pytest
 
 from codeact_cli.agent.attachments import SentFile
 from codeact_cli.agent.user import User
-from codeact_cli.runtime.configuring import config_for
-from codeact_cli.runtime.runtime import Runtime
 from codeact_cli.sandbox import inputs
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.runtime import Runtime
 from tests.sandbox.conftest import open_box
 from tests.scripted import bash
 

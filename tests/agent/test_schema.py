@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codeact_cli.agent.schema import Schema
+from codeact_cli.agent.json_schema import Schema
 from tests.harness import assert_clear_failure
 from tests.scripted import py
 

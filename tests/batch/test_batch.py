@@ -5,7 +5,7 @@ import pytest
 
 from codeact_cli.batch.grading import matches
 from codeact_cli.batch.results import interval
-from codeact_cli.batch.tasks import Task, read_tasks
+from codeact_cli.batch.tasks import BatchTask, read_tasks
 from codeact_cli.core.errors import UsageError
 from tests.harness import assert_clear_failure
 from tests.scripted import Fail, Say, bash, text_of
@@ -147,7 +147,9 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_tasks_are_read_as_people_save_them(tmp_path, name, encoding):
     (tmp_path / name).write_text(SAVED[name], encoding, newline="\r\n")
-    assert read_tasks(tmp_path / name) == [Task(7, "Å,\n;b", expect="1200.5", own={"kind": "x"})]
+    assert read_tasks(tmp_path / name) == [
+        BatchTask(7, "Å,\n;b", expect="1200.5", own={"kind": "x"})
+    ]
 
 
 @pytest.mark.parametrize(

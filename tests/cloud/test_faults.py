@@ -10,7 +10,7 @@ from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.records import Action
 from codeact_cli.sandbox.backends.cloud.service import CloudBackend
 from codeact_cli.sandbox.interpreter import Interpreter
-from codeact_cli.sandbox.state import FOR_REPL, VariableStore
+from codeact_cli.sandbox.variable_store import FOR_REPL, VariableStore
 from codeact_cli.workspace.objects import Objects
 from tests.cloud.conftest import only
 from tests.sandbox.conftest import Box, open_box

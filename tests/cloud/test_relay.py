@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from codeact_cli.sandbox.backends.cloud.stream import Stream, relayed
-from codeact_cli.sandbox.sources import default_tag
+from codeact_cli.sandbox.image_sources import default_tag
 
 STOPS_ITSELF = """
 import os, signal

@@ -5,9 +5,9 @@ import pytest
 
 import codeact_cli
 from codeact_cli.agent.conversation import Conversation
-from codeact_cli.coaching.task import examples
 from codeact_cli.core.events import Asked, Replied, Retracted, Told
 from codeact_cli.core.records import Usage
+from codeact_cli.features.coaching.task import examples
 from tests.scripted import bash, py, text_of
 
 COACHED = ["--coaching", "on"]

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from codeact_cli.environment import cache
+from codeact_cli.features.projects import cache
 from tests.environment.registry import pyproject
 from tests.harness import of_type
 from tests.scripted import bash, py

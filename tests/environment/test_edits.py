@@ -7,8 +7,8 @@ import pytest
 
 from codeact_cli.agent.user import User
 from codeact_cli.core.records import Action
-from codeact_cli.runtime.configuring import config_for
-from codeact_cli.runtime.runtime import Runtime
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.runtime import Runtime
 from tests.environment.registry import wheel
 
 IN_PACKAGES = "cd $VIRTUAL_ENV/lib/*/site-packages"

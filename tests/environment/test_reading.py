@@ -5,15 +5,15 @@ import os
 import pytest
 
 from codeact_cli.core.records import Action
-from codeact_cli.environment.indexes import Settings
-from codeact_cli.environment.jobs import PreparationError
-from codeact_cli.environment.language import ProjectFiles
-from codeact_cli.environment.needs import may_need_packages
-from codeact_cli.environment.node import Node
-from codeact_cli.environment.python.declarations import MANIFESTS, Declarations
-from codeact_cli.environment.python.project import Python
-from codeact_cli.environment.python.wheels import plain
-from codeact_cli.environment.rust import Rust
+from codeact_cli.features.projects.indexes import IndexSettings
+from codeact_cli.features.projects.language import ProjectFiles
+from codeact_cli.features.projects.needs import may_need_packages
+from codeact_cli.features.projects.node import Node
+from codeact_cli.features.projects.python.declarations import MANIFESTS, Declarations
+from codeact_cli.features.projects.python.project import Python
+from codeact_cli.features.projects.python.wheels import plain
+from codeact_cli.features.projects.rust import Rust
+from codeact_cli.features.projects.steps import PreparationError
 from codeact_cli.workspace.folder import Folder
 
 
@@ -122,13 +122,13 @@ def test_the_users_own_indexes_and_logins_are_found(tmp_path, monkeypatch):
     })  # fmt: skip
     given = {"HOME": str(tmp_path), "TOKEN": "npm-token", "UV_INDEX_MY_OWN_PASSWORD": "pw"}
     monkeypatch.setattr(os, "environ", given)
-    settings = Settings(tmp_path / "work")
+    settings = IndexSettings(tmp_path / "work")
     assert settings.python.default == "https://ann:p%2Fw@a.example/s"
     assert settings.python.extra[:2] == ["https://:pw@c.example", "https://b.example"]
     assert settings.npm == {"registry": "https://n.example", "//n.example/:_authToken": "npm-token"}
     assert settings.cargo["registries"]["my-own"]["token"] == "cargo-token"
     assert settings.redact("npm-token cargo-token https://a:b@c") == "*** *** https://c"
-    assert Settings(tmp_path).npm == {}
+    assert IndexSettings(tmp_path).npm == {}
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from codeact_cli.environment.node import Node
-from codeact_cli.environment.rust import Rust
+from codeact_cli.features.projects.node import Node
+from codeact_cli.features.projects.rust import Rust
 from tests.conftest import skip_unless_in_ci
 
 LOCK = """[[package]]

@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 from codeact_cli.core.records import Action, Observation
-from codeact_cli.export.failures import what_ran
 from codeact_cli.export.packages import FONT, packages_for
-from codeact_cli.export.parts import Run
+from codeact_cli.export.partial_runs import what_ran
+from codeact_cli.export.parts import RanAction
 from codeact_cli.export.text_tables import split_tables
 from tests.harness import Codeact
 from tests.scripted import ScriptedModel, bash, py
@@ -150,7 +150,7 @@ def failure(line, error="KeyError: 1", status="error"):
     ],
 )
 def test_a_failed_action_is_repeated_as_far_as_it_came(code, seen, ran):
-    assert what_ran(Run(Action("python", code), seen)) == ran
+    assert what_ran(RanAction(Action("python", code), seen)) == ran
 
 
 def test_packages_are_named_as_the_index_has_them_and_never_guessed(tmp_path):

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from codeact_cli.git.changes import RepositoryChange, carry_over, obstacle
 from codeact_cli.git.private import PrivateRepositories
+from codeact_cli.git.repository_change import RepositoryChange, carry_over, obstacle
 from codeact_cli.workspace import repository
 from codeact_cli.workspace.objects import Objects
 

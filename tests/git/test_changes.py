@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from codeact_cli.git.changes import carry_over, obstacle
 from codeact_cli.git.private import InPlace
+from codeact_cli.git.repository_change import carry_over, obstacle
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.repository import GitError, Repository
 from tests.git.conftest import PICTURE, START, sh

@@ -9,9 +9,10 @@ import pytest
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import events
 from codeact_cli.private_copy.copy import PrivateCopy
-from codeact_cli.store import store, timeline
-from codeact_cli.store.journal import SessionJournal, recover, recover_others
+from codeact_cli.store import store
 from codeact_cli.store.session_log import SessionLog
+from codeact_cli.undo import timeline
+from codeact_cli.undo.session_journal import SessionJournal, recover, recover_others
 
 
 def ignore(_):
@@ -41,7 +42,7 @@ class Sitting:
 
     def __init__(self, workspace, name="one", holds_back=False, access="direct", **options):
         self.config = WorkspaceConfig(workspace=workspace, **options)
-        stored = store.Stored(name, workspace)
+        stored = store.StoredSession(name, workspace)
         recover_others(stored, ignore)
         if stored.log.exists():
             recover(log := SessionLog.reopen(stored, ignore), ignore)

@@ -17,8 +17,9 @@ from codeact_cli.private_copy import slots
 from codeact_cli.private_copy.copy import PrivateCopy
 from codeact_cli.private_copy.inward import bring_in
 from codeact_cli.private_copy.journal import Journal
-from codeact_cli.store import shelf, store, timeline, working_copy
-from codeact_cli.store.undoing import undo_turn
+from codeact_cli.store import store
+from codeact_cli.undo import backups, timeline, working_copy
+from codeact_cli.undo.undoing import undo_turn
 from codeact_cli.workspace.changes import as_files, describe, run_unasked
 from tests.private_copy.conftest import git, ignore, names, write
 
@@ -28,7 +29,7 @@ MEGABYTE = 1024**2
 
 def kept(work):
     """All that `codeact recover` can bring back."""
-    found = shelf.shelved_by(store.newest_first(work))
+    found = backups.shelved_by(store.newest_first(work))
     return {each.objects.open(v.content).read() for each in found for v in each.files.values()}
 
 

@@ -23,9 +23,10 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core.errors import CodeactError, UsageError
-from codeact_cli.store import shelf, store, timeline, working_copy
+from codeact_cli.store import store
 from codeact_cli.store.session_log import SessionLog
-from codeact_cli.store.waiting import waiting_files
+from codeact_cli.undo import backups, timeline, working_copy
+from codeact_cli.undo.waiting import waiting_files
 from tests.private_copy.conftest import Sitting, git, ignore
 
 SEQUENCES = int(os.environ.get("SEQUENCES", 10))
@@ -257,7 +258,7 @@ class Workspace(RuleBasedStateMachine):
     def all_that_was_there_is_there_or_can_be_got_back(self):
         self.read_notes()
         if missing := self.owed - self.present():
-            for shelved in shelf.shelved_by(store.newest_first(self.root)):
+            for shelved in backups.shelved_by(store.newest_first(self.root)):
                 missing -= {shelved.objects.open(v.content).read() for v in shelved.files.values()}
         assert {data[:40] for data in missing} == set()
 

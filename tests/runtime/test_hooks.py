@@ -8,8 +8,8 @@ import pytest
 
 from codeact_cli.agent.user import User
 from codeact_cli.core.errors import BlockedError
-from codeact_cli.runtime.configuring import config_for
-from codeact_cli.runtime.runtime import Runtime
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.runtime import Runtime
 from tests.harness import assert_clear_failure, eventually, of_type
 from tests.scripted import Say, bash, py
 

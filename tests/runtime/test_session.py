@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from codeact_cli import Agent
-from codeact_cli.agent.hooks import Hook
+from codeact_cli.agent.participant import TurnParticipant
 from codeact_cli.agent.user import User
 from codeact_cli.core import events
 from codeact_cli.core.errors import UsageError
-from codeact_cli.runtime.configuring import config_for
-from codeact_cli.runtime.runtime import Runtime
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.runtime import Runtime
 from tests.scripted import Fail, ScriptedModel, bash, py, text_of
 
 
@@ -119,7 +119,7 @@ async def test_a_check_needs_no_turn(options):
 
 
 async def test_a_bug_is_told_without_a_key_that_came_from_a_file(codeact, options, tmp_path):
-    class Buggy(Hook):
+    class Buggy(TurnParticipant):
         async def before_turn(self, asked):
             raise ValueError(key)
 
@@ -134,7 +134,7 @@ async def test_a_bug_is_told_without_a_key_that_came_from_a_file(codeact, option
 async def test_a_bug_ends_the_turn_with_a_result_and_a_log_and_the_session_goes_on(
     codeact, options
 ):
-    class Buggy(Hook):
+    class Buggy(TurnParticipant):
         async def after_step(self, step):
             raise ZeroDivisionError("oops")
 

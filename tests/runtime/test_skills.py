@@ -3,8 +3,8 @@ import re
 import pytest
 
 from codeact_cli.agent.user import User
-from codeact_cli.runtime.configuring import config_for
-from codeact_cli.runtime.runtime import Runtime
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.runtime import Runtime
 from tests.harness import of_type
 from tests.scripted import bash, py
 from tests.workspace.test_skills import write_skill

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from codeact_cli.sandbox.sources import default_tag
+from codeact_cli.sandbox.image_sources import default_tag
 from tests.scripted import py
 
 

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from codeact_cli.sandbox.sources import default_tag
+from codeact_cli.sandbox.image_sources import default_tag
 from tests.harness import assert_clear_failure, eventually, of_type
 from tests.sandbox.conftest import open_box
 from tests.scripted import bash, py

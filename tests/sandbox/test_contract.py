@@ -16,8 +16,8 @@ import pytest
 from codeact_cli.config.forms import Port
 from codeact_cli.config.hosts import HostRule
 from codeact_cli.core.records import Action
+from codeact_cli.features.ports.feature import Ports
 from codeact_cli.sandbox.interpreter import Interpreter
-from codeact_cli.sandbox.ports import Ports
 from tests.cloud.stand_ins import SERVICES
 from tests.sandbox.conftest import open_box
 from tests.web import PAYLOAD, free_port, get

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codeact_cli.sandbox.output import Output
-from codeact_cli.wire.messages import Outcome
+from codeact_cli.wire.messages import RunResult
 from tests.harness import of_type
 from tests.scripted import bash
 
@@ -29,7 +29,7 @@ test result: FAILED. 7 passed; 1 failed; 0 ignored""",
 def shown(text, size=4000, note=""):
     output = Output(size, lambda _: None)
     output.add(text.encode())
-    return output.observe(Outcome("ok", note, spill="/spill")).output
+    return output.observe(RunResult("ok", note, spill="/spill")).output
 
 
 @pytest.mark.parametrize("runner", REPORTS)

@@ -3,8 +3,8 @@
 import pytest
 
 from codeact_cli.sandbox.interpreter import Interpreter
-from codeact_cli.sandbox.state import FOR_RUN, VariableStore
 from codeact_cli.sandbox.time_zone import time_zone
+from codeact_cli.sandbox.variable_store import FOR_RUN, VariableStore
 from codeact_cli.workspace.objects import Objects
 from tests.sandbox.conftest import open_box
 

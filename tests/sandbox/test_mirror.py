@@ -10,7 +10,7 @@ import pytest
 from codeact_cli.core.records import Action
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.wire.link import Channel
-from codeact_cli.wire.messages import Done, Entry, Upload
+from codeact_cli.wire.messages import Done, TreeEntry, Upload
 from tests.sandbox.conftest import open_box
 
 LISTING = "find . -mindepth 1 -printf '%p %y %m %l.\\n' -type f -exec md5sum {} + | LC_ALL=C sort"
@@ -52,7 +52,7 @@ def moved(monkeypatch):
     names, send, receive = [], Channel.send, Channel.receive
 
     def note(item):
-        names.extend([os.path.basename(item.path)] if isinstance(item, Entry) else [])
+        names.extend([os.path.basename(item.path)] if isinstance(item, TreeEntry) else [])
         return item
 
     async def receiving(channel):
@@ -177,7 +177,7 @@ async def test_what_was_on_its_way_at_an_interrupt_comes_with_the_next_action(
     box, here, monkeypatch
 ):
     async def receiving(channel, receive=Channel.receive):
-        if isinstance(item := await receive(channel), Entry):
+        if isinstance(item := await receive(channel), TreeEntry):
             raise asyncio.CancelledError
         return item
 

@@ -11,9 +11,9 @@ import pytest
 from codeact_cli import Agent
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core.errors import UsageError
-from codeact_cli.store import timeline
-from codeact_cli.store.store import Stored
+from codeact_cli.store.store import StoredSession
 from codeact_cli.terminal import sessions
+from codeact_cli.undo import timeline
 from tests.harness import assert_clear_failure, eventually, of_type
 from tests.scripted import Say, bash, py
 
@@ -181,7 +181,9 @@ def test_undo_redo_diff_and_apply_do_not_decode_older_sessions(codeact, monkeypa
 
     opened = set()
     monkeypatch.setenv("CODEACT_HOME", str(codeact.home))
-    monkeypatch.setattr(Stored, "read", lambda s, read=Stored.read: opened.add(s.id) or read(s))
+    monkeypatch.setattr(
+        StoredSession, "read", lambda s, read=StoredSession.read: opened.add(s.id) or read(s)
+    )
     config = WorkspaceConfig(workspace=codeact.workspace)
     sessions.show_diff(config, None, whole=False)
     assert "+2" in capfd.readouterr().out

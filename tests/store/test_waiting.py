@@ -8,9 +8,10 @@ import pytest
 
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core.errors import CodeactError, UsageError
-from codeact_cli.store import forking, pruning, shelf, store, timeline, undoing, working_copy
-from codeact_cli.store.waiting import waiting_files
+from codeact_cli.store import pruning, store
 from codeact_cli.terminal import sessions
+from codeact_cli.undo import backups, forking, timeline, undoing, working_copy
+from codeact_cli.undo.waiting import waiting_files
 from tests.private_copy.conftest import git, ignore, sit, work, write
 from tests.sandbox.test_git import sh
 
@@ -114,7 +115,7 @@ def test_what_is_discarded_leaves_the_sandbox_and_can_be_recovered(work, turn, c
     turn("echo 1 > a; rm gone; echo new > made")
     command("discard")
     assert (waiting(), turn()) == ("", {"a": "0", "gone": "0"})
-    shelf.shelved_by([store.find("one")])[0].write_to(tmp_path / "out")
+    backups.shelved_by([store.find("one")])[0].write_to(tmp_path / "out")
     assert texts(tmp_path / "out") == {"a": "1", "made": "new"}
     command("undo undo apply", "one")
     assert texts(work) == {"a": "0", "gone": "0"}

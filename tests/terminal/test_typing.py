@@ -3,7 +3,7 @@ import os
 import pytest
 from prompt_toolkit.keys import Keys
 
-from codeact_cli.terminal.repl.completion import mentioned_files
+from codeact_cli.terminal.repl.completer import mentioned_files
 from codeact_cli.terminal.repl.keys import TerminalInput
 
 NEW_LINE = [Keys.Escape, Keys.ControlM]

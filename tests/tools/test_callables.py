@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 from codeact_cli import CodeactError, tool
-from codeact_cli.tools.functions import from_function
+from codeact_cli.features.tools.functions import from_function
 from tests.scripted import py
 
 

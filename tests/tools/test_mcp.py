@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from codeact_cli.config.sections import ToolsConfig
-from codeact_cli.tools.mcp_config import read_servers
-from codeact_cli.tools.toolbox import open_tools
+from codeact_cli.features.tools.mcp_config import read_servers
+from codeact_cli.features.tools.toolbox import open_tools
 from tests.harness import eventually
 from tests.tools.plain_server import PlainServer
 

@@ -20,11 +20,11 @@ from codeact_cli.wire.messages import (
     Done,
     Group,
     Heartbeat,
-    Message,
-    Outcome,
     Refusal,
+    RunResult,
     Shell,
     State,
+    WireMessage,
     decode,
 )
 
@@ -59,7 +59,7 @@ async def streams():
 
 
 async def echo_or_ignore(channel):
-    request = await channel.expect(Message)
+    request = await channel.expect(WireMessage)
     if isinstance(request, Refusal):
         raise KeyError(request.response)
     await (channel.send(request) if isinstance(request, Connect) else channel.closed.wait())
@@ -120,8 +120,8 @@ def test_a_message_comes_back_as_it_was_sent():
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: Outcome("fine"),
-        lambda: Outcome("ok", has_run=1),
+        lambda: RunResult("fine"),
+        lambda: RunResult("ok", has_run=1),
         lambda: State(groups=[{"names": ["x"], "digest": "../x", "code": False}]),
         lambda: State(unsaved={"x": 1}),
         lambda: decode(b'["Variables", {"rows": [["a", 1]]}]'),

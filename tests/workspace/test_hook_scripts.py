@@ -4,7 +4,7 @@ import pytest
 
 from codeact_cli.config.sections import HooksConfig
 from codeact_cli.core.errors import UsageError
-from codeact_cli.workspace.hook_scripts import guarded_hooks
+from codeact_cli.features.user_hooks.guarding import guarded_hooks
 
 
 def load(root, table):

@@ -2,8 +2,9 @@ import os
 
 import pytest
 
-from codeact_cli.coaching.task import Task
-from codeact_cli.workspace import instructions, overview
+from codeact_cli.features.coaching.task import CoachedTask
+from codeact_cli.features.instructions import finding
+from codeact_cli.workspace import overview
 from codeact_cli.workspace.folder import Folder
 
 
@@ -17,20 +18,20 @@ def folder(tmp_path):
 def test_nothing_is_read_through_a_symlink_out_of_the_workspace(folder):
     (folder.root / "AGENTS.md").symlink_to("../secret.txt")
     (folder.root / "up").symlink_to("..")
-    assert instructions.within(folder) is None
-    assert Task("AGENTS.md up/secret.txt ../secret.txt", folder).previews == {}
+    assert finding.within(folder) is None
+    assert CoachedTask("AGENTS.md up/secret.txt ../secret.txt", folder).previews == {}
     assert overview.listing(folder) == "AGENTS.md (symlink), up (symlink)"
 
 
 def test_a_symlink_within_the_workspace_is_followed(folder):
     (folder.root / "RULES.md").write_text("Use tabs.")
     (folder.root / "AGENTS.md").symlink_to("RULES.md")
-    assert instructions.within(folder).text == "Use tabs."
+    assert finding.within(folder).text == "Use tabs."
 
 
 def test_a_fifo_does_not_hang(folder):
     os.mkfifo(folder.root / "AGENTS.md")
-    assert instructions.within(folder) is None
+    assert finding.within(folder) is None
 
 
 def test_a_long_listing_is_cut(folder):

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from codeact_cli.workspace import skills
+from codeact_cli.features.skills import finding
 from codeact_cli.workspace.folder import Folder
 
 
@@ -24,7 +24,7 @@ def work(tmp_path, monkeypatch):
 
 
 def find(work, hidden=()):
-    return skills.find(Folder(work, hidden), look_above=True)
+    return finding.find(Folder(work, hidden), look_above=True)
 
 
 @pytest.mark.parametrize(
@@ -59,11 +59,11 @@ def test_the_nearest_of_a_name_wins(work, tmp_path):
     subprocess.run(["git", "init", "-q", work], check=True)
     inner, home = work / "inner", tmp_path / "home"
     for start, names in [(inner, "a"), (work, "ab"), (home, "abc")]:
-        for name, place in zip(names, skills.PLACES, strict=False):
+        for name, place in zip(names, finding.PLACES, strict=False):
             write_skill(start / place / name, f"description: {start.name}")
     found = {skill.name: skill.description for skill in find(inner).skills}
     assert found == {"a": "inner", "b": "work", "c": "home"}
-    assert skills.find(Folder(inner), look_above=False).skills[1].description == "home"
+    assert finding.find(Folder(inner), look_above=False).skills[1].description == "home"
 
 
 def test_each_broken_skill_is_one_problem(work):

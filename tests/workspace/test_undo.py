@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.private_copy.copy import PrivateCopy
 from codeact_cli.private_copy.journal import Journal
-from codeact_cli.workspace.applying import carry_out
+from codeact_cli.workspace.change_plan import plan
 from codeact_cli.workspace.changes import as_files, describe, net
 from codeact_cli.workspace.diffs import unified
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.objects import Objects
-from codeact_cli.workspace.planning import plan
+from codeact_cli.workspace.restore import carry_out
 
 NUMBERS = "seq 30 > f"
 

@@ -18,7 +18,7 @@ from codeact_cli.model.provider import (
     Sealed,
     Stop,
     StopReason,
-    Text,
+    TextPiece,
     Tokens,
     in_order,
 )
@@ -138,7 +138,7 @@ class Anthropic(HttpProvider):
 def _read_block(event: Json, thinking: Json) -> Iterator[Delta]:
     match event.get("content_block") or event.get("delta") or event:
         case {"type": "text" | "text_delta", "text": text} if text:
-            yield Text(text)
+            yield TextPiece(text)
         case {"type": "thinking" | "redacted_thinking"} as block:
             thinking.update(block)
             yield Reasoning()

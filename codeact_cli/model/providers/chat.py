@@ -19,7 +19,7 @@ from codeact_cli.model.provider import (
     Sealed,
     Stop,
     StopReason,
-    Text,
+    TextPiece,
     Tokens,
 )
 
@@ -263,11 +263,11 @@ class ChunkReader:
             yield Sealed({"extra_content": extra, "call": place})
 
 
-def _read_content(content: str | list[Any]) -> Iterator[Text | Reasoning]:
+def _read_content(content: str | list[Any]) -> Iterator[TextPiece | Reasoning]:
     for part in content if isinstance(content, list) else [content]:
         match part:
             case str(text) | {"type": "text" | "output_text", "text": str(text)}:
-                yield from [Text(text)] if text else []
+                yield from [TextPiece(text)] if text else []
             case {"type": "thinking", "thinking": thought}:
                 yield from (Reasoning(each.text) for each in _read_content(thought))
             case {"type": str()}:

@@ -20,7 +20,7 @@ from codeact_cli.model.provider import (
     Request,
     Stop,
     StopReason,
-    Text,
+    TextPiece,
     Tokens,
 )
 
@@ -107,7 +107,7 @@ class Ollama(HttpProvider):
             if thinking := message.get("thinking"):
                 yield Reasoning(thinking)
             if text := message.get("content"):
-                yield Text(text)
+                yield TextPiece(text)
             for call in message.get("tool_calls") or []:
                 name, given = call["function"]["name"], call["function"].get("arguments") or {}
                 yield CallPiece(object(), call.get("id") or "", name, json.dumps(given))

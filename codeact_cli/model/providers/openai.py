@@ -25,7 +25,7 @@ from codeact_cli.model.provider import (
     Sealed,
     Stop,
     StopReason,
-    Text,
+    TextPiece,
     Tokens,
     in_order,
 )
@@ -169,7 +169,7 @@ class _EventReader:
         key, text = event.get("output_index"), event.get("delta")
         match event.get("type", "error" if "error" in event else "").removeprefix("response."):
             case "output_text.delta" if text:
-                yield Text(text)
+                yield TextPiece(text)
             case "reasoning_summary_text.delta" | "reasoning_text.delta" if text:
                 yield Reasoning(text)
             case "reasoning_summary_part.done":
@@ -195,7 +195,7 @@ class _EventReader:
             yield CallPiece(key, item["call_id"], item["name"])
         elif item["type"] == "message":
             if self._head:
-                yield Text("\n")  # or a fence that opens this message would join the last line
+                yield TextPiece("\n")  # or a fence that opens this message would join the last line
             self._head = {"type": "message", **_phase(item)}
             yield Sealed(self._head)
 

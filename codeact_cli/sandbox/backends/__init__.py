@@ -26,7 +26,7 @@ echo "the image has no Python" >&2
 
 
 @dataclass(frozen=True)
-class Process:
+class GuestProcess:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     complaints: Callable[[], str]  # the end of its stderr
@@ -57,7 +57,7 @@ class Backend(abc.ABC):
         """
 
     @abc.abstractmethod
-    async def start(self, python_source: str, mounts: list[Mount]) -> Process: ...
+    async def start(self, python_source: str, mounts: list[Mount]) -> GuestProcess: ...
 
     @classmethod
     def examine(cls, config: SandboxConfig) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from codeact_cli.config.sections import SandboxConfig
 from codeact_cli.core.events import Sink
 from codeact_cli.core.records import Finding
 from codeact_cli.core.threads import in_thread
-from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, Process
+from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, GuestProcess
 from codeact_cli.sandbox.backends.child import removal_of, spawn
 from codeact_cli.sandbox.backends.environments import default_environment, ensure_environment
 from codeact_cli.sandbox.backends.jail import OWN, check_usable, jail, jail_environment, knows
@@ -94,7 +94,7 @@ class BubblewrapBackend(Backend):
         self.has_network = self.shares_loopback = config.network == "full"
         self.image = str(ensure_environment(layers, emit))
 
-    async def start(self, python_source: str, mounts: list[Mount]) -> Process:
+    async def start(self, python_source: str, mounts: list[Mount]) -> GuestProcess:
         limits = await in_thread(find_limits, self._memory)
         disk = tempfile.mkdtemp(prefix="codeact-", dir="/var/tmp")  # /tmp is often in memory
         own = ["--ro-bind", self.image, OWN, "--bind", disk, "/var/tmp"]

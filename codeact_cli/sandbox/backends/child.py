@@ -8,14 +8,14 @@ import signal
 import tempfile
 from collections.abc import Mapping
 
-from codeact_cli.sandbox.backends import Process
+from codeact_cli.sandbox.backends import GuestProcess
 
 _TIME_TO_END = 5
 
 
 async def spawn(
     command: list[str], environment: Mapping[str, str], clean_up: list[list[str]]
-) -> Process:
+) -> GuestProcess:
     """A shell waits for the guest and then cleans up, which it does even if codeact is killed."""
     script = "; ".join(['"$@"', "exec <&- >&- 2>&-", *map(shlex.join, clean_up)])
     stderr = tempfile.TemporaryFile()  # noqa: SIM115
@@ -42,7 +42,7 @@ async def spawn(
     def complaints() -> str:
         return os.pread(stderr.fileno(), 4000, 0).decode(errors="replace")
 
-    return Process(shell.stdout, shell.stdin, complaints, remove)
+    return GuestProcess(shell.stdout, shell.stdin, complaints, remove)
 
 
 def removal_of(folder: str) -> list[list[str]]:

@@ -25,11 +25,11 @@ from codeact_cli.core.records import Finding
 from codeact_cli.core.text import byte_size
 from codeact_cli.core.threads import in_thread
 from codeact_cli.sandbox import engine
-from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, Process
+from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, GuestProcess
+from codeact_cli.sandbox.image_sources import default_tag
 from codeact_cli.sandbox.images import Images
 from codeact_cli.sandbox.mounts import WORKSPACE, Mount, cached_file
 from codeact_cli.sandbox.recipe import Layer
-from codeact_cli.sandbox.sources import default_tag
 
 _HEADER = struct.Struct(">BxxxL")
 _STDOUT = 1
@@ -40,7 +40,7 @@ _HEARTBEAT_TIMEOUT = 30
 _PODMAN_ULIMIT = 32_768
 
 
-class Attachment:
+class AttachedStreams:
     """Presents an attached container's stdin and stdout as one ordinary socket.
 
     Threads do the copying, since asyncio cannot adopt the client's TLS connections.
@@ -92,7 +92,7 @@ class DockerBackend(Backend):
     def __init__(self, config: SandboxConfig, layers: list[Layer], emit: Sink) -> None:
         self._config = config
         self._client = engine.connect()
-        traits = self._traits = engine.Traits.of(self._client)
+        traits = self._traits = engine.EngineInfo.of(self._client)
         self.image = Images(self._client, emit).ensure(config.image, layers)
         with engine.explained(f"look up the image {self.image}"):
             described = self._client.api.inspect_image(self.image)
@@ -112,7 +112,7 @@ class DockerBackend(Backend):
         if traits.is_podman or not traits.is_on_socket:
             self.heartbeat_timeout = _HEARTBEAT_TIMEOUT
 
-    async def start(self, python_source: str, mounts: list[Mount]) -> Process:
+    async def start(self, python_source: str, mounts: list[Mount]) -> GuestProcess:
         starting = in_thread(self._start, python_source, mounts)
         try:
             container, attachment = await asyncio.shield(starting)
@@ -123,12 +123,12 @@ class DockerBackend(Backend):
         reader, writer = await asyncio.open_connection(sock=attachment.socket)
         in_thread(self._remove_abandoned)
         remove = functools.partial(in_thread, self._remove, container)
-        return Process(reader, writer, attachment.complaints, remove)
+        return GuestProcess(reader, writer, attachment.complaints, remove)
 
     @classmethod
     def examine(cls, config: SandboxConfig) -> Iterator[Finding]:
         client = engine.connect()
-        traits = engine.Traits.of(client)
+        traits = engine.EngineInfo.of(client)
         make = "rootless " * traits.has("rootless") + ("Podman" if traits.is_podman else "Docker")
         version = f"{traits.info['ServerVersion']} on {traits.info['OperatingSystem']}"
         yield Finding("engine", "ok", f"{make} {version}, at {client.address}")
@@ -169,7 +169,7 @@ class DockerBackend(Backend):
                 return True
         return False
 
-    def _start(self, python_source: str, mounts: list[Mount]) -> tuple[str, Attachment]:
+    def _start(self, python_source: str, mounts: list[Mount]) -> tuple[str, AttachedStreams]:
         api = self._client.api
         # Even a network of "none" takes the engine as long to set up as all the rest.
         hosts = self._own_hosts_file()
@@ -198,7 +198,7 @@ class DockerBackend(Backend):
                 if needs_link or not self.mounts_workspace:
                     api.put_archive(container, "/", self._own_workspace())
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-                attachment = Attachment(api.attach_socket(container, params=streams))
+                attachment = AttachedStreams(api.attach_socket(container, params=streams))
                 api.start(container)
         except BaseException:
             self._remove(container)
@@ -285,7 +285,7 @@ def _inherited_ulimits() -> dict[str, int]:
     return {name: n if 0 < n < _PODMAN_ULIMIT else _PODMAN_ULIMIT for name, n in hard.items()}
 
 
-def _judge_limits(traits: engine.Traits, wanted: int) -> Iterator[Finding]:
+def _judge_limits(traits: engine.EngineInfo, wanted: int) -> Iterator[Finding]:
     have, want = byte_size(traits.info["MemTotal"]), byte_size(wanted)
     enable = "Enable that cgroup controller."
     if traits.has("rootless"):

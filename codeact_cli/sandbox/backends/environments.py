@@ -15,8 +15,8 @@ from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.text import one_line
 from codeact_cli.sandbox.backends.jail import OWN, jail, jail_environment
+from codeact_cli.sandbox.image_sources import SOURCES
 from codeact_cli.sandbox.recipe import BUILD_VARIABLES, LOST_LAYER, Layer, pip_layer
-from codeact_cli.sandbox.sources import SOURCES
 
 _FOR_STAND_INS = ("apsw>=3.47", "charset-normalizer>=3", "puremagic>=1.28")
 

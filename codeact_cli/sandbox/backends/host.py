@@ -10,7 +10,7 @@ from codeact_cli.config.sections import SandboxConfig
 from codeact_cli.core.events import Notice, Sink
 from codeact_cli.core.records import Finding
 from codeact_cli.core.text import listed
-from codeact_cli.sandbox.backends import Backend, Process
+from codeact_cli.sandbox.backends import Backend, GuestProcess
 from codeact_cli.sandbox.backends.child import removal_of, spawn
 from codeact_cli.sandbox.mounts import Mount
 from codeact_cli.sandbox.recipe import Layer
@@ -33,7 +33,7 @@ class HostBackend(Backend):
         more = f" Only --env would give it {listed(kept_back)}." if kept_back else ""
         emit(Notice(_WARNING + more, "warning"))
 
-    async def start(self, python_source: str, mounts: list[Mount]) -> Process:
+    async def start(self, python_source: str, mounts: list[Mount]) -> GuestProcess:
         own = tempfile.mkdtemp(prefix="codeact-")
         self.folders = Folders(str(mounts[0].source), f"{own}/run", f"{own}/scratch")
         environment = {k: v for k, v in os.environ.items() if not _SECRET.search(k)}

@@ -25,11 +25,11 @@ from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.records import Finding
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.sandbox.backends import Backend, Process, reachability
+from codeact_cli.sandbox.backends import Backend, GuestProcess, reachability
 from codeact_cli.sandbox.backends.manifests import DENY_ALL, POLICY, job_manifest, pod_manifest
+from codeact_cli.sandbox.image_sources import default_tag
 from codeact_cli.sandbox.mounts import Mount
 from codeact_cli.sandbox.recipe import Layer
-from codeact_cli.sandbox.sources import default_tag
 
 _STDIN, _STDOUT = b"\0", b"\1"
 _COMPLAINTS_KEPT = 2000
@@ -125,7 +125,7 @@ class KubernetesBackend(Backend):
             doubt = "The sandbox's network may be open, as not every cluster enforces its policy."
             emit(Notice(f"{doubt} `codeact doctor --sandbox kubernetes` finds out."))
 
-    async def start(self, python_source: str, mounts: list[Mount]) -> Process:
+    async def start(self, python_source: str, mounts: list[Mount]) -> GuestProcess:
         name = f"codeact-{secrets.token_hex(5)}"
         creating = in_thread(
             self._create, pod_manifest(name, self.image, python_source, self._config)
@@ -138,7 +138,7 @@ class KubernetesBackend(Backend):
             await in_thread(self._remove, name)
             raise
         reader, writer = await asyncio.open_connection(sock=attached.socket)
-        return Process(
+        return GuestProcess(
             reader,
             writer,
             attached.complaints,

@@ -10,9 +10,9 @@ from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import counted, listed
 from codeact_cli.core.threads import in_thread
 from codeact_cli.store import store
-from codeact_cli.store.outline import PastTurn, as_typed
-from codeact_cli.terminal.keyboard import Choice, Keyboard
+from codeact_cli.terminal.keyboard import Keyboard, PickerRow
 from codeact_cli.terminal.sessions import session_rows
+from codeact_cli.undo.outline import PastTurn, as_typed
 
 _SESSIONS_SEARCHED = 1000
 
@@ -26,7 +26,7 @@ async def turn(keyboard: Keyboard, turns: list[PastTurn], number: int | None) ->
             raise UsageError(f"There is no turn {number}. /rewind alone lists them.")
         return turns[number - 1]
     choices = [
-        Choice(f"{each.number}. {as_typed(each.opening)}", _when(each.time) + _files([each]))
+        PickerRow(f"{each.number}. {as_typed(each.opening)}", _when(each.time) + _files([each]))
         for each in reversed(turns)
     ]
     index = await keyboard.pick("Go back to before which turn?", choices)
@@ -36,10 +36,10 @@ async def turn(keyboard: Keyboard, turns: list[PastTurn], number: int | None) ->
 async def part(keyboard: Keyboard, turns: Sequence[PastTurn]) -> events.Part | None:
     """`turns` are those that would be taken back."""
     said = f"{counted(len(turns), 'turn')} and the variables"
-    choices: dict[events.Part, Choice] = {
-        "all": Choice("Everything", f"{said}; {_files(turns)}"),
-        "files": Choice("Files only", _files(turns)),
-        "conversation": Choice("Conversation only", said),
+    choices: dict[events.Part, PickerRow] = {
+        "all": PickerRow("Everything", f"{said}; {_files(turns)}"),
+        "files": PickerRow("Files only", _files(turns)),
+        "conversation": PickerRow("Conversation only", said),
     }
     question = f"Take back what, from turn {turns[0].number} on?"
     index = await keyboard.pick(question, list(choices.values()))
@@ -51,7 +51,7 @@ async def session(keyboard: Keyboard, workspace: Path, current: str | None) -> s
     if not (rows := await in_thread(_other_sessions, workspace, current)):
         raise UsageError("There is no other session.")
     choices = [
-        Choice(title, " · ".join([when, id] if place == str(workspace) else [when, id, place]))
+        PickerRow(title, " · ".join([when, id] if place == str(workspace) else [when, id, place]))
         for id, when, place, title in rows
     ]
     index = await keyboard.pick("Go on with which session?", choices)

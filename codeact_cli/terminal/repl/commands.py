@@ -15,14 +15,14 @@ from codeact_cli.core.errors import PartialError, UsageError
 from codeact_cli.core.records import Action
 from codeact_cli.core.text import byte_size, one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.store.outline import as_typed
-from codeact_cli.terminal.diffs import coloured
+from codeact_cli.terminal.diff_view import coloured
 from codeact_cli.terminal.layout import Verbatim, columns, spending
 from codeact_cli.terminal.repl import choosing
-from codeact_cli.terminal.repl.context import ReplContext
+from codeact_cli.terminal.repl.repl_context import ReplContext
+from codeact_cli.undo.outline import as_typed
 
 if TYPE_CHECKING:
-    from codeact_cli.runtime.session import Session
+    from codeact_cli.session.session import Session
 
 Handler = Callable[[ReplContext, str], Awaitable[None]]
 Choices = Callable[[ReplContext], Iterable[str]]

@@ -37,7 +37,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from codeact_cli.core.text import one_line
-from codeact_cli.terminal.keyboard import Choice, Keyboard, run_editor
+from codeact_cli.terminal.keyboard import Keyboard, PickerRow, run_editor
 from codeact_cli.terminal.layout import Verbatim
 from codeact_cli.terminal.repl.keys import TerminalInput
 from codeact_cli.terminal.repl.picker import PICKER_KEYS, Picker
@@ -149,7 +149,7 @@ class Editor(Keyboard):
         self.print(Text.assemble((f"{question} ", "yellow"), one_line(answer or "", 500)))
         return answer
 
-    async def pick(self, question: str, choices: Sequence[Choice]) -> int | None:
+    async def pick(self, question: str, choices: Sequence[PickerRow]) -> int | None:
         async with self._asking(question):
             self._picker = Picker(choices)
             return await self._picker.chosen

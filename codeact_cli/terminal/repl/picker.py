@@ -7,14 +7,14 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from rich.text import Text
 
 from codeact_cli.core.text import one_line
-from codeact_cli.terminal.keyboard import Choice
+from codeact_cli.terminal.keyboard import PickerRow
 
 _MOST_SHOWN = 7
 _ROWS_AROUND = 4  # the question, the input, the status line and one to spare
 
 
 class Picker:
-    def __init__(self, choices: Sequence[Choice]) -> None:
+    def __init__(self, choices: Sequence[PickerRow]) -> None:
         self.chosen: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
         self._choices = choices
         self._fitting = list(range(len(choices)))

@@ -20,8 +20,8 @@ from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.records import Finding
 from codeact_cli.core.text import one_line
-from codeact_cli.sandbox.backends import Backend, Process
-from codeact_cli.sandbox.backends.cloud.blueprint import Blueprint
+from codeact_cli.sandbox.backends import Backend, GuestProcess
+from codeact_cli.sandbox.backends.cloud.cloud_image import CloudImage
 from codeact_cli.sandbox.backends.cloud.stream import Stream, relayed
 from codeact_cli.sandbox.mounts import Mount
 from codeact_cli.sandbox.recipe import LOST_LAYER, Layer
@@ -72,9 +72,9 @@ class CloudBackend(Backend, Generic[Box]):
         self._address = self._log_in()
         if doubt := self._doubt_about_network(config):
             emit(Notice(doubt, "warning"))
-        self._ensure_image(Blueprint(config.image, tuple(layers), self._variant()))
+        self._ensure_image(CloudImage(config.image, tuple(layers), self._variant()))
 
-    async def start(self, python_source: str, mounts: list[Mount]) -> Process:
+    async def start(self, python_source: str, mounts: list[Mount]) -> GuestProcess:
         near, far = socket.socketpair()
         silence = int(self.heartbeat_timeout)
         command = relayed(python_source, silence)
@@ -100,7 +100,7 @@ class CloudBackend(Backend, Generic[Box]):
         async def fate() -> str:
             return running.result() if running.done() and not running.cancelled() else ""
 
-        return Process(reader, writer, lambda: stream.complaints, remove, fate)
+        return GuestProcess(reader, writer, lambda: stream.complaints, remove, fate)
 
     @classmethod
     def examine(cls, config: SandboxConfig) -> Iterator[Finding]:
@@ -160,7 +160,7 @@ class CloudBackend(Backend, Generic[Box]):
             raise SandboxError(f"{doubt} To go on all the same: --accept-open-network")
         return doubt
 
-    def _ensure_image(self, blueprint: Blueprint) -> None:
+    def _ensure_image(self, blueprint: CloudImage) -> None:
         self.image = blueprint.name
         self.fingerprint = hashlib.sha256(f"{self._address} {self.image}".encode()).hexdigest()
         if self.fingerprint in self._built:
@@ -177,7 +177,7 @@ class CloudBackend(Backend, Generic[Box]):
         self._emit(Notice(LOST_LAYER, "warning"))
         self._ensure_image(dataclasses.replace(blueprint, layers=buildable))
 
-    def _build_once(self, blueprint: Blueprint) -> None:
+    def _build_once(self, blueprint: CloudImage) -> None:
         self._emit(Notice(f"Building {self.image} on {self.service}. It takes minutes, once."))
         with tempfile.TemporaryDirectory(prefix="codeact-build-") as folder:
             dockerfile = blueprint.write(Path(folder))

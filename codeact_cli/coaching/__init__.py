@@ -1,1 +1,0 @@
-"""Help for weak models, as one hook. Only runtime/turns.py knows of it."""

@@ -1,0 +1,1 @@
+"""Help for weak models."""

@@ -1,0 +1,1 @@
+"""The user's leave for the model's commits."""

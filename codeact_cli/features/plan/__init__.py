@@ -1,0 +1,1 @@
+"""`--plan` and `/plan`: the user agrees to a plan before anything changes."""

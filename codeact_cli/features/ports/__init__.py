@@ -1,0 +1,1 @@
+"""`--publish` and `/publish`: this machine reaches servers in the sandbox."""

@@ -1,0 +1,1 @@
+"""`/review`: a fresh agent reads the uncommitted changes."""

@@ -1,0 +1,1 @@
+"""Skills: folders of instructions and code for certain tasks."""

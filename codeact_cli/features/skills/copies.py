@@ -1,0 +1,148 @@
+"""Lets a sandbox read skills and import their Python.
+
+Those from outside the workspace are copied in, which works with every back end and leaves their
+secrets behind. That waits until code first needs one, so that it costs the start nothing.
+"""
+
+import asyncio
+import contextlib
+import os
+import re
+import stat
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from codeact_cli.core.events import Notice, Sink
+from codeact_cli.core.text import byte_size, listed
+from codeact_cli.core.threads import in_thread
+from codeact_cli.features.skills.finding import Skill
+from codeact_cli.sandbox.backends import Backend
+from codeact_cli.wire.link import ChannelClosedError, Link, RequestFailedError
+from codeact_cli.wire.messages import SKILL_FOLDERS, Done, TreeEntry, WriteTree
+from codeact_cli.workspace.folder import Folder, Found, open_regular, walk
+from codeact_cli.workspace.ignore import DEPENDENCIES, read_patterns
+from codeact_cli.workspace.secrets import is_dotenv
+from codeact_cli.workspace.survey import IGNORE_FILE
+
+MAX_COPIED = 64 * 1024**2  # of each skill
+_LEFT_OUT = (*DEPENDENCIES, ".git", "__pycache__", "venv")
+_IMPORT = re.compile(r"\b(?:from|import) +(\w+(?: *, *\w+)*)")
+
+
+class _File(NamedTuple):
+    entry: TreeEntry
+    data: bytes = b""
+
+
+class SkillFolders:
+    _backend: Backend
+
+    def __init__(self, workspace: Path, emit: Sink) -> None:
+        self._workspace = workspace
+        self._emit = emit
+        self._skills: list[Skill] = []  # the one that was last named comes first
+        self._is_needed = False
+        # For each guest that has the copies, the order of imports that it was last given.
+        self._given: weakref.WeakKeyDictionary[Link, list[str]] = weakref.WeakKeyDictionary()
+        self._one_at_a_time = asyncio.Lock()
+
+    def offer(self, skills: Sequence[Skill], backend: Backend) -> None:
+        self._skills, self._backend = list(skills), backend
+        self._given.clear()
+
+    def path_of(self, skill: Skill) -> str:
+        """As the sandbox sees it. A skill's text may well name ~/.claude/skills/NAME."""
+        folders = self._backend.folders
+        if not self._backend.confines:
+            return str(skill.folder)
+        if skill.within.root == self._workspace:
+            return f"{folders.workspace}/{skill.folder.relative_to(self._workspace)}"
+        return f"{folders.scratch}/home/{skill.place}"
+
+    def need(self, *named: Skill) -> None:
+        """From now on they are supplied. Of two modules with one name, that of `named` wins."""
+        self._is_needed = True
+        self._skills.sort(key=lambda skill: skill not in named)
+
+    async def supply(self, link: Link, code: str = "") -> None:
+        """Do so if this code, or any before it, may use a skill."""
+        if not self._skills:
+            return
+        imported = set(re.findall(r"\w+", " ".join(_IMPORT.findall(code))))
+        if "skill" in code.lower() or any(skill.modules & imported for skill in self._skills):
+            self.need(*(skill for skill in self._skills if _is_named(skill, code)))
+        if not self._is_needed:
+            return
+        async with self._one_at_a_time:
+            try:
+                await self._update(link)
+            except RequestFailedError as failure:
+                self._emit(Notice(f"The skills could not be copied in: {failure}.", "warning"))
+            except ChannelClosedError:
+                pass  # the action finds the sandbox lost, and says so
+
+    async def _update(self, link: Link) -> None:
+        order = [self.path_of(skill) for skill in self._skills if skill.modules]
+        if self._given.get(link) == order:
+            return
+        listing = TreeEntry(
+            f"{self._backend.folders.runtime}/{SKILL_FOLDERS}", stat.S_IFREG | 0o644
+        )
+        with await link.open(WriteTree()) as channel:
+            with contextlib.suppress(ChannelClosedError):  # it says why below
+                for skill in self._to_copy() if link not in self._given else ():
+                    for entry, data in await in_thread(list, self._files_of(skill)):
+                        await channel.send(entry)
+                        if stat.S_ISREG(entry.mode):
+                            await channel.write(data)
+                            await channel.send(Done())
+                await channel.send(listing)
+                await channel.write(os.fsencode("\0".join(order)))
+                await channel.send(Done())
+                await channel.send(Done())
+            await channel.expect(Done)
+        self._given[link] = order
+
+    def _to_copy(self) -> Iterable[Skill]:
+        outside = [skill for skill in self._skills if skill.within.root != self._workspace]
+        return outside if self._backend.confines else []
+
+    def _files_of(self, skill: Skill) -> Iterator[_File]:
+        """Blocks. Symlinks are copied as they are, so that none brings in a file from elsewhere."""
+        target, room, too_large = self.path_of(skill), MAX_COPIED, []
+        yield _File(TreeEntry(target, stat.S_IFDIR | 0o755))
+        with contextlib.suppress(OSError):  # it has been removed
+            for path, entry, parent in _shareable(Folder(skill.folder)):
+                status = entry.stat(follow_symlinks=False)
+                if entry.is_symlink():
+                    to = os.readlink(entry.name, dir_fd=parent)
+                    yield _File(TreeEntry(f"{target}/{path}", status.st_mode, to))
+                elif status.st_size > room:
+                    too_large.append(path)
+                elif entry.is_file():
+                    room -= status.st_size
+                    with contextlib.suppress(OSError), open_regular(parent, entry.name) as file:
+                        yield _File(TreeEntry(f"{target}/{path}", status.st_mode), file.read())
+                elif entry.is_dir():
+                    yield _File(TreeEntry(f"{target}/{path}", status.st_mode))
+        if too_large:
+            limit = f"The sandbox gets {byte_size(MAX_COPIED)} of the skill {skill.name}"
+            self._emit(Notice(f"{limit}, and lacks {listed(too_large, 3)}.", "warning"))
+
+
+def _is_named(skill: Skill, code: str) -> bool:
+    return any(f"/{name}/" in code for name in (skill.folder.name, os.path.basename(skill.place)))
+
+
+def _shareable(folder: Folder) -> Iterator[Found]:
+    """Without what would be hidden in a workspace."""
+    is_listed = read_patterns(folder, IGNORE_FILE) or (lambda _: None)
+
+    def is_shared(path: str) -> bool:
+        return os.path.basename(path) not in _LEFT_OUT and not is_listed(path)
+
+    for path, entry, parent in walk(folder, lambda path: is_shared(path) and is_shared(f"{path}/")):
+        if is_shared(path) and (entry.is_dir(follow_symlinks=False) or not is_dotenv(entry.name)):
+            yield path, entry, parent

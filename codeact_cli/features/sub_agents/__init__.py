@@ -1,0 +1,1 @@
+"""`llm()` and `agent()`: code hands work to the model."""

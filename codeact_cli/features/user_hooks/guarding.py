@@ -1,0 +1,83 @@
+"""Keeps the model from writing what the user's hooks run on the host."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from codeact_cli.config.sections import HooksConfig
+from codeact_cli.core.errors import UsageError
+from codeact_cli.core.events import Notice, Sink
+from codeact_cli.core.text import listed, one_line
+from codeact_cli.features.user_hooks.reading import HookCommand, load_hooks
+from codeact_cli.workspace.host_scripts import dangers, find_scripts, may_be_redirected
+
+
+class Guarded(NamedTuple):
+    hooks: list[HookCommand]  # those that can run
+    files: tuple[Path, ...]  # to make read-only; see `as_protected`
+
+
+def guarded_hooks(config: HooksConfig, root: Path, emit: Sink) -> Guarded:
+    files, hooks = list(config.hooks), []
+    idle: dict[str, dict[str, None]] = {}  # for each problem, the events of the hooks that have it
+    refuse_redirection(files, root)
+    for hook in load_hooks(config):
+        command, scripts = hook.command, list[Path]()
+        if not hook.in_sandbox:
+            start_of = functools.partial(_start_of, hook.file, config, root)
+            command, scripts = find_scripts(hook.command, root, start_of)
+        absent = _absent(scripts, root) if command != hook.command else ""
+        if problem := hook.problem or absent or next(dangers(scripts, root), ""):
+            idle.setdefault(one_line(problem, 400), {})[hook.written_event] = None
+            continue
+        folders = [folder for script in scripts if (folder := _own_folder(script, root))]
+        name, imports = hook.name or hook.command, tuple(map(str, folders))
+        hooks.append(dataclasses.replace(hook, command=command, name=name, imports=imports))
+        files += [*scripts, *folders]
+    if idle:
+        causes = (f"{listed(list(events))} ({problem})" for problem, events in idle.items())
+        emit(Notice(f"Some hooks will not run: {'; '.join(causes)}.", "warning"))
+    return Guarded(hooks, as_protected(files, root))
+
+
+def refuse_redirection(files: Iterable[Path], root: Path) -> None:
+    for file in files:
+        if may_be_redirected(file, root):
+            raise UsageError(
+                f"{file} is behind a symlink, which could be replaced. Name its target."
+            )
+
+
+def as_protected(files: Iterable[Path], root: Path) -> tuple[Path, ...]:
+    """Those in the workspace are given from there, so that a copy of it has them too."""
+    real = (Path(os.path.realpath(file)) for file in files)
+    return tuple(path.relative_to(root) if root in path.parents else path for path in real)
+
+
+def _start_of(file: Path, config: HooksConfig, root: Path, script: str) -> Path:
+    """A workspace's script runs only if the user chose the file of hooks for that workspace."""
+    if file not in config.hooks:  # it is config.toml
+        return file.parent
+    # Other agents keep a project's hooks in a folder such as .claude, and start from the project.
+    if Path(os.path.realpath(file)).is_relative_to(root):
+        return root
+    is_beside = os.path.exists(file.parent / script)
+    return root if config.hooks_are_named and not is_beside else file.parent
+
+
+def _absent(scripts: list[Path], root: Path) -> str:
+    for script in scripts:
+        if not (script.is_relative_to(root) or os.path.exists(script)):
+            return f"{script} is missing; start a path in the workspace with $CODEACT_PROJECT_DIR"
+    return ""
+
+
+def _own_folder(script: Path, root: Path) -> Path | None:
+    """From which it may import. Not one that the model works in, but one such as .claude/hooks."""
+    folder = Path(os.path.realpath(script)).parent
+    if not folder.is_relative_to(root):
+        return folder
+    return folder if folder != root and folder.relative_to(root).parts[0][0] == "." else None

@@ -1,0 +1,1 @@
+"""Takes turns back and brings them again, and holds changes back under `--copy`."""
