@@ -100,7 +100,7 @@ class Bash:
         limits.adjust_score(self._group, limits.EXPENDABLE)
         exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._children.watch(self._group, exited.set_result)
-        pipe.attach(capture)
+        pipe.attach(capture.add)
         try:
             return await exited
         finally:

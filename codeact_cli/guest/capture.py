@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import fcntl
-import json
 import os
-import struct
-import termios
 from collections import deque
+from collections.abc import Callable
 from typing import BinaryIO
 
-from codeact_cli.wire.frames import MAX_PAYLOAD
+from codeact_cli.portable.bounded_output import BoundedOutput
 from codeact_cli.wire.link import Channel
-from codeact_cli.wire.messages import LIVE_BYTES, SPILL_BYTES, Skipped
+from codeact_cli.wire.messages import OVERFLOW_BYTES
 
-from .failures import ClueFinder, FailureLine
-
-_SPILLS_KEPT = 8
+_FILES_KEPT = 8
 _READ_SIZE = 256 * 1024
-_SEARCHED_BYTES = 16 * 1024**2  # of a middle that is not sent
-_CLUES_SENT = 16_000  # characters
+_LARGEST_PIPE = 1024**2
+_SEARCHED_BYTES = 16 * 1024**2  # searching more would slow an action that prints a flood
 _DISCARD_PAUSE = 0.01
 
 
@@ -34,7 +29,7 @@ class OverflowFiles:
         self._paths: deque[str] = deque()
 
     def create(self) -> BinaryIO:
-        if len(self._paths) == _SPILLS_KEPT:
+        if len(self._paths) == _FILES_KEPT:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(self._paths.popleft())
         self._count += 1
@@ -45,75 +40,47 @@ class OverflowFiles:
 class Capture:
     """One action's output. The head goes to the host as it comes, and the tail at the end."""
 
-    def __init__(self, channel: Channel, shown_characters: int, spills: OverflowFiles) -> None:
+    def __init__(self, channel: Channel, shown_characters: int, files: OverflowFiles) -> None:
         self._channel = channel
         self._shown = shown_characters
-        self._spills = spills
-        self._spill: BinaryIO | None = None
-        self._tail_size = max(4 * shown_characters, 64 * 1024)
-        self._head_size = max(self._tail_size, LIVE_BYTES)
-        self._head = bytearray()
-        self._tail = bytearray()
-        self._total = 0
-        self._lines = 0
+        self._files = files
+        self._file: BinaryIO | None = None
+        self._output = BoundedOutput(shown_characters, _SEARCHED_BYTES)
         self._finished = False
         self._changed = asyncio.Event()
         self._forwarding = asyncio.ensure_future(self._forward_head())
 
     def add(self, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # a full disk costs only the spill
-            self._add_to_spill(data)
-        self._total += len(data)
-        self._lines += data.count(b"\n")
-        room = self._head_size - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
-        del self._tail[: -self._tail_size]
+        with contextlib.suppress(OSError):  # a full disk costs only the overflow file
+            self._add_to_file(data)
+        self._output.add(data)
         self._changed.set()
 
-    async def finish(self, in_haste: bool) -> str:
-        """Send the rest. Return the path of the spill, if there is one."""
+    async def finish(self) -> str:
+        """Send the rest. Return the path of the overflow file, if there is one."""
         self._finished = True
         self._changed.set()
-        if self._spill:
-            self._spill.close()
+        if self._file:
+            self._file.close()
         await self._forwarding
-        if skipped := self._total - len(self._head) - len(self._tail):
-            lines = self._lines - self._head.count(b"\n") - self._tail.count(b"\n")
-            clues = [] if in_haste else await self._clues_in_middle(skipped)
-            await self._channel.send(Skipped(skipped, lines, tuple(clues)))
-        await self._channel.write(bytes(self._tail))
-        return self._spill.name if self._spill else ""
+        middle = self._output.middle()
+        if middle.size:
+            await self._channel.send(middle)
+        await self._channel.write(bytes(self._output.tail))
+        return self._file.name if self._file else ""
 
-    async def _clues_in_middle(self, size: int) -> list[FailureLine]:
-        """It starts with the line in which the head ends."""
-        finder, number = ClueFinder(), self._head.count(b"\n") + 1
-        end = len(self._head) + min(size, _SEARCHED_BYTES)
-        with (
-            contextlib.suppress(OSError),
-            open(self._spill.name if self._spill else "", "rb") as file,
-        ):
-            file.seek(self._head.rfind(b"\n") + 1)
-            while file.tell() < end and (data := file.read(_READ_SIZE) + file.readline(_READ_SIZE)):
-                finder.read(data.decode(errors="replace"), number)
-                number += data.count(b"\n")
-                await asyncio.sleep(0)
-        clues = finder.best(_CLUES_SENT)
-        while len(json.dumps(clues)) > MAX_PAYLOAD // 2:  # as escapes make some text much longer
-            clues.remove(max(clues))
-        return clues
-
-    def _add_to_spill(self, data: bytes) -> None:
-        if self._total <= self._shown < self._total + len(data):
-            self._spill = self._spills.create()
-            self._spill.write(self._head)
-        if self._spill and self._total < SPILL_BYTES:
-            self._spill.write(data[: SPILL_BYTES - self._total])
+    def _add_to_file(self, data: bytes) -> None:
+        size = self._output.size
+        if size <= self._shown < size + len(data):
+            self._file = self._files.create()
+            self._file.write(self._output.head)
+        if self._file and size < OVERFLOW_BYTES:
+            self._file.write(data[: OVERFLOW_BYTES - size])
 
     async def _forward_head(self) -> None:
-        sent = 0
-        while sent < len(self._head) or not self._finished:
-            if unsent := bytes(self._head[sent:]):
+        head, sent = self._output.head, 0
+        while sent < len(head) or not self._finished:
+            if unsent := bytes(head[sent:]):
                 sent += len(unsent)
                 await self._channel.write(unsent)
             else:
@@ -122,49 +89,62 @@ class Capture:
 
 
 class OutputPipe:
-    """The stdout and stderr of a process, as one pipe so that their order is kept.
+    """A pipe or a terminal to which processes write.
 
-    Between actions it is still read, lest a background job block or die of SIGPIPE.
+    It is still read while nothing is attached, lest a background job block or die of SIGPIPE.
     """
 
-    def __init__(self) -> None:
-        self._read_end, self.write_end = os.pipe()
+    def __init__(self, ends: tuple[int, int] | None = None) -> None:
+        self._read_end, self.write_end = ends or os.pipe()
         os.set_blocking(self._read_end, False)
-        self._capture: Capture | None = None
+        self._on_data: Callable[[bytes], None] | None = None
         self._loop = asyncio.get_running_loop()
         self._pause: asyncio.TimerHandle | None = None
-        self._listen()
+        self.resume()
 
-    def attach(self, capture: Capture | None) -> None:
-        self._capture = capture
-        self._listen()
+    def attach(self, on_data: Callable[[bytes], None] | None) -> None:
+        self._on_data = on_data
+        self.resume()
 
     def detach(self) -> None:
         """Take in what has been written so far, and discard all that comes later."""
-        if self._capture and self._read_end >= 0:
-            (waiting,) = struct.unpack(
-                "i", fcntl.ioctl(self._read_end, termios.FIONREAD, b"\0" * 4)
-            )
-            if waiting:
-                self._capture.add(os.read(self._read_end, waiting))
-        self._capture = None
+        left = _LARGEST_PIPE  # a background job may write as fast as this reads
+        while self._on_data and left > 0 and (data := self._take()):
+            left -= len(data)
+            self._on_data(data)
+        self.attach(None)
 
-    def _listen(self) -> None:
+    def hold(self) -> None:
+        """Stop reading until `resume`, so that the writers have to wait."""
+        if self._read_end >= 0:
+            self._loop.remove_reader(self._read_end)
+
+    def resume(self) -> None:
         if self._pause:
             self._pause.cancel()
-        self._loop.add_reader(self._read_end, self._read)
+        if self._read_end >= 0:
+            self._loop.add_reader(self._read_end, self._read)
 
     def _read(self) -> None:
+        data = self._take()
+        if data and self._on_data:
+            self._on_data(data)
+        elif data:  # pausing keeps a chatty job from taking a whole core
+            self.hold()
+            self._pause = self._loop.call_later(_DISCARD_PAUSE, self.resume)
+
+    def _take(self) -> bytes:
+        """Return what is waiting, if anything. Close the pipe once it has no writer left."""
+        if self._read_end < 0:
+            return b""
         try:
             data = os.read(self._read_end, _READ_SIZE)
         except BlockingIOError:
-            return
-        if data and self._capture:
-            self._capture.add(data)
-            return
-        self._loop.remove_reader(self._read_end)
-        if data:  # pausing keeps a chatty job from taking a whole core
-            self._pause = self._loop.call_later(_DISCARD_PAUSE, self._listen)
-        else:
+            return b""
+        except OSError:  # a terminal reports its end as an error
+            data = b""
+        if not data:
+            self.hold()
             os.close(self._read_end)
             self._read_end = -1
+        return data

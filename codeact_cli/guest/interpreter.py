@@ -43,7 +43,9 @@ class Clock:
             if not self._waiters:
                 self._started += time.monotonic() - self._stopped_at
 
-    async def run_out(self, seconds: float, processor_seconds: Callable[[], float]) -> None:
+    async def run_out(
+        self, seconds: float, processor_seconds: Callable[[], float] = lambda: 0
+    ) -> None:
         """Computing always counts, even while another of the action's threads waits."""
         before = processor_seconds()
         while (left := seconds - max(self._elapsed(), processor_seconds() - before)) > 0:
@@ -55,14 +57,14 @@ class Clock:
 
 class Interpreter:
     def __init__(
-        self, name: str, setup: GuestSetup, children: Children, spills: OverflowFiles
+        self, name: str, setup: GuestSetup, children: Children, overflow_files: OverflowFiles
     ) -> None:
         self.shell = ShellState(setup.folders.workspace)
         self.python = PythonWorker(name, setup, self.shell, children)
         self.clock = Clock()
         self.request_number = 0  # a call that bears another is from an earlier action's thread
         self._bash = Bash(os.path.join(setup.folders.runtime, f"bash-{name}"), self.shell, children)
-        self._spills = spills
+        self._overflow_files = overflow_files
         self._turn = asyncio.Lock()
 
     async def serve(self, request: InterpreterRequest, channel: Channel) -> WireMessage:
@@ -80,8 +82,7 @@ class Interpreter:
 
     async def _run(self, request: Run, channel: Channel) -> RunResult:
         moved = self.shell.recover()
-        capture = Capture(channel, request.max_output, self._spills)
-        report = Report("interrupted")
+        capture = Capture(channel, request.max_output, self._overflow_files)
         try:
             if request.language == "bash":
                 await self.python.wait_for_spare()
@@ -90,11 +91,11 @@ class Interpreter:
             else:
                 report = await self._in_python(request, channel, capture)
         finally:
-            spill = await capture.finish(in_haste=report.status == "interrupted")
+            overflow_file = await capture.finish()
         return RunResult(
-            report.status,  # type: ignore[arg-type]  # Outcome checks it
+            report.status,  # type: ignore[arg-type]  # RunResult checks it
             "\n".join(filter(None, [moved, report.cause, report.note])),
-            spill,
+            overflow_file,
             has_open_files=self.python.has_open_files,
             directory=self.shell.directory,
             exported=tuple(self.shell.changed_variables()),
@@ -135,7 +136,7 @@ class Interpreter:
         channel: Channel,
     ) -> Report:
         self.clock = Clock()
-        computing = self.python.processor_seconds if runner is self.python else float
+        computing = self.python.processor_seconds if runner is self.python else lambda: 0
         action = asyncio.ensure_future(work)
         stop = asyncio.ensure_future(channel.receive())
         alarm = asyncio.ensure_future(self.clock.run_out(request.timeout, computing))

@@ -8,7 +8,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 _PR_SET_DUMPABLE = 4
@@ -33,11 +33,15 @@ class Children:
         self._watchers: dict[int, Callable[[int], None]] = {}
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
-    def spawn(self, command: list[str], environment: Mapping[str, str], output: int) -> int:
-        """Start a process in a session of its own, so that it has no terminal to wait on."""
-        child = subprocess.Popen(
-            command, env=environment, stdout=output, stderr=output, start_new_session=True
-        )
+    def spawn(
+        self, command: Sequence[str], environment: Mapping[str, str], output: int, **options: Any
+    ) -> int:
+        """Start a process in a session of its own, so that it has no terminal to wait on.
+
+        Its stdout and stderr are both `output`, which keeps their order. `options` go to Popen.
+        """
+        options = {"stdout": output, "stderr": output, **options}
+        child = subprocess.Popen(command, env=environment, start_new_session=True, **options)
         child.returncode = 0  # or Popen would reap it, and its watcher would never hear
         return child.pid
 

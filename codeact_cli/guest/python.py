@@ -95,7 +95,7 @@ class PythonWorker:
         shell = self._shell
         request = {**request, "directory": shell.directory, "environment": shell.environment}
         with contextlib.closing(self._idle) as connection:
-            self._pipe.attach(capture)
+            self._pipe.attach(capture.add if capture else None)
             connection.write(json.dumps(request, default=vars).encode())
             connection.write_eof()
             result = await self._next_result()

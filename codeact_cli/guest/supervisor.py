@@ -27,6 +27,7 @@ from .environment import installed_packages, prepare_environment
 from .interpreter import Interpreter
 from .mirror import Mirror
 from .processes import Children, become_supervisor, end_sandbox
+from .program import Program
 
 _LONGEST_REPORT = 256 * 1024**2  # far above what the host would take, so that it can be refused
 
@@ -38,11 +39,12 @@ class Supervisor:
         self._link = Link(reader, writer, self._serve_host, is_host=False)
         self._setup = setup
         self._children = Children()
-        self._spills = OverflowFiles(setup.folders.scratch)
+        self._overflow_files = OverflowFiles(setup.folders.scratch)
         self._mirror = None
         if setup.unmirrored is not None:
             self._mirror = Mirror(setup.folders.workspace, setup.unmirrored)
         self._interpreters: dict[str, Interpreter] = {}
+        self._programs: dict[str, Program] = {}
         self._end_without_heartbeat: asyncio.TimerHandle | None = None
         # With the proxy's share, less than the allowance: the host counts a channel for longer.
         self._calls = asyncio.Semaphore(MAX_CHANNELS // 2)
@@ -72,15 +74,10 @@ class Supervisor:
         reply: WireMessage = Done()
         if isinstance(request, messages.InterpreterRequest):
             reply = await self._interpret(request, channel)
-        elif isinstance(request, messages.Upload):
-            self._export(request.variable, request.path)
-            await files.receive(request.path, channel)
-        elif isinstance(request, messages.Download):
-            await files.send(request, channel)
-        elif isinstance(request, messages.ReadTree) and self._mirror:
-            await self._mirror.send_changes(request, channel)
-        elif isinstance(request, messages.WriteTree):
-            await self._write_tree(channel)
+        elif isinstance(request, messages.StartProcess):
+            reply = await self._run_program(request, channel)
+        elif isinstance(request, (messages.SignalProcess, messages.LimitProcess)):
+            self._control_program(request)
         elif isinstance(request, messages.Dial):
             await network.dial(request.port, channel)
             return
@@ -89,8 +86,37 @@ class Supervisor:
         elif isinstance(request, messages.Discard):
             await self._discard(request.interpreter)
         else:
-            raise RequestFailedError(f"{type(request).__name__} is not a request")
+            await self._move_files(request, channel)
         await channel.send(reply)
+
+    async def _move_files(self, request: WireMessage, channel: Channel) -> None:
+        if isinstance(request, messages.Upload):
+            self._export(request.variable, request.path)
+            await files.receive(request.path, channel)
+        elif isinstance(request, messages.Download):
+            await files.send(request, channel)
+        elif isinstance(request, messages.ReadTree) and self._mirror:
+            await self._mirror.send_changes(request, channel)
+        elif isinstance(request, messages.WriteTree):
+            await self._write_tree(channel)
+        else:
+            raise RequestFailedError(f"{type(request).__name__} is not a request")
+
+    async def _run_program(self, request: messages.StartProcess, channel: Channel) -> WireMessage:
+        program = self._programs[request.name] = Program(request, channel, self._children)
+        try:
+            return await program.run(self._setup.folders.workspace)
+        finally:
+            del self._programs[request.name]
+
+    def _control_program(self, request: messages.SignalProcess | messages.LimitProcess) -> None:
+        program = self._programs.get(request.name)
+        if not program:  # it has ended
+            return
+        if isinstance(request, messages.SignalProcess):
+            program.signal(request.number)
+        else:
+            program.limit(request.seconds)
 
     async def _interpret(
         self, request: messages.InterpreterRequest, channel: Channel
@@ -111,7 +137,9 @@ class Supervisor:
 
     def _interpreter(self, name: str) -> Interpreter:
         if name not in self._interpreters:
-            self._interpreters[name] = Interpreter(name, self._setup, self._children, self._spills)
+            self._interpreters[name] = Interpreter(
+                name, self._setup, self._children, self._overflow_files
+            )
         return self._interpreters[name]
 
     async def _discard(self, wanted: str | None) -> None:
@@ -161,6 +189,8 @@ class Supervisor:
         pauses = contextlib.ExitStack()
         for interpreter in self._interpreters.values():
             pauses.enter_context(interpreter.clock.paused())
+        for program in self._programs.values():
+            pauses.enter_context(program.clock.paused())
         return pauses
 
     async def _relay(

@@ -7,7 +7,7 @@ import importlib.util
 import json
 from pathlib import Path
 
-from codeact_cli import guest, wire
+from codeact_cli import guest, portable, wire
 from codeact_cli.core import home
 from codeact_cli.sandbox.backends import Backend
 from codeact_cli.wire.messages import GuestSetup
@@ -56,6 +56,7 @@ def _guest_files() -> dict[str, str]:
     packages = {
         "_codeact": _GUEST,
         "_codeact/cloudpickle": Path(str(cloudpickle.origin)).parent,
+        "codeact_cli/portable": Path(portable.__file__).parent,
         "codeact_cli/wire": Path(wire.__file__).parent,
     }
     files = {

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from codeact_cli.core.records import Observation
 from codeact_cli.core.text import byte_size, one_line, printable, shorten
-from codeact_cli.guest.failures import ClueFinder, FailureLine
+from codeact_cli.portable.bounded_output import BoundedOutput
+from codeact_cli.portable.failures import FailureFinder, FailureLine
 from codeact_cli.wire.frames import ProtocolError
-from codeact_cli.wire.messages import LIVE_BYTES, SPILL_BYTES, RunResult, Skipped
+from codeact_cli.wire.messages import OVERFLOW_BYTES, RunResult, Skipped
 
 _LEAST_SHOWN, _MOST_SHOWN = 10_000, 60_000
 _MAX_NOTE = 4000
@@ -25,50 +26,62 @@ def usual_size(window: int | None) -> int:
 
 
 class Output:
+    """Takes any amount of output. `on_output` gets the head as it comes, and the tail last."""
+
     def __init__(self, size: int, on_output: Callable[[str], None]) -> None:
         self._size = size
         self._on_output = on_output
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._parts: list[str] = []
-        self._received = 0
+        self._kept = BoundedOutput(size)
+        self._head: list[str] = []
         self._gap = Skipped(0)
         self._before_gap = ""
         self._started = time.monotonic()
 
     def add(self, item: bytes | Skipped) -> None:
+        """Take more output, or the guest's description of a middle that it has left out."""
         if isinstance(item, bytes):
-            self._received += len(item)
-            if self._received > 2 * max(LIVE_BYTES, 4 * self._size) or not item:
-                raise ProtocolError("more output than was asked for")
-            self._parts.append(self._decoder.decode(item))
-            self._on_output(self._parts[-1])
+            if for_head := self._kept.add(item):
+                self._head.append(self._decoder.decode(for_head))
+                self._on_output(self._head[-1])
         elif self._gap.size or item.size < 1 or item.lines < 0:
             raise ProtocolError("an output with a wrong middle")
         else:
-            self._gap, self._before_gap, self._parts = item, printable("".join(self._parts)), []
-            self._on_output(f"\n[... {item.size:,} bytes not shown ...]\n")
+            self._gap = item
 
     def observe(self, outcome: RunResult) -> Observation:
         seconds = round(time.monotonic() - self._started, 3)
-        rest = printable("".join(self._parts) + self._decoder.decode(b"", final=True))
-        printed, note = self._before_gap + rest, shorten(printable(outcome.note), _MAX_NOTE)
+        printed, note = self._finish(), shorten(printable(outcome.note), _MAX_NOTE)
         if note and printed and not printed.endswith("\n"):
             printed += "\n"
         return Observation(
             outcome.status,
-            self._cut(printed + note, len(note), one_line(outcome.spill, 200)),
+            self._cut(printed + note, len(note), one_line(outcome.overflow_file, 200)),
             seconds=seconds,
             note=note,
             refused_import=one_line(outcome.refused_import, 100) or None,
             has_run=outcome.has_run,
         )
 
+    def _finish(self) -> str:
+        """Pass on the tail, and return all the text that was kept."""
+        head = "".join(self._head)
+        tail = self._decoder.decode(self._kept.tail, final=True)
+        if not self._gap.size:
+            self._gap = self._kept.middle()
+        if self._gap.size:
+            self._before_gap, head = printable(head), ""
+            self._on_output(f"\n[... {self._gap.size:,} bytes not shown ...]\n")
+        if tail:
+            self._on_output(tail)
+        return self._before_gap + printable(head + tail)
+
     def _cut(self, text: str, note_size: int, file: str) -> str:
         """Keep the head and the tail, and from between them what says that something failed."""
         if len(text) <= self._size and not self._gap.size:
             return text
-        whole = self._received + self._gap.size <= SPILL_BYTES
-        extent = "all of it is" if whole else f"the first {byte_size(SPILL_BYTES)} are"
+        whole = self._kept.size + self._gap.size <= OVERFLOW_BYTES
+        extent = "all of it is" if whole else f"the first {byte_size(OVERFLOW_BYTES)} are"
         where = f"; {extent} in {file}" if file else ""
         if self._size < _ROOM_FOR_ADVICE:
             return shorten(text, self._size, unseen=self._gap.size, where=where)
@@ -103,11 +116,11 @@ class Output:
         skipped = self._gap.lines if place >= len(self._before_gap) else 0
         return text.count("\n", 0, place) + 1 + skipped
 
-    def _finder(self, text: str) -> ClueFinder:
-        finder, gap = ClueFinder(), len(self._before_gap)
+    def _finder(self, text: str) -> FailureFinder:
+        finder, gap = FailureFinder(), len(self._before_gap)
         finder.read(text[:gap], 1)
         finder.read(text[gap:], self._line_at(text, gap))
-        finder.add([FailureLine(rank, n, printable(line)) for rank, n, line in self._gap.clues])
+        finder.add([FailureLine(rank, n, printable(line)) for rank, n, line in self._gap.failures])
         return finder
 
     def _marker(self, text: str, head: int, tail: int, where: str, file: str) -> str:
@@ -123,6 +136,8 @@ class Output:
         return f"\n[... {tail - head + self._gap.size:,} characters cut{where} ...]\n{advice}"
 
 
-def _listed(clues: list[FailureLine]) -> str:
-    lines = "".join(f"{clue.number}: {clue.text}\n" for clue in clues)
-    return lines and _FAILURES + lines + _RESUMES
+def _listed(failures: list[FailureLine]) -> str:
+    if not failures:
+        return ""
+    lines = "".join(f"{failure.number}: {failure.text}\n" for failure in failures)
+    return _FAILURES + lines + _RESUMES

@@ -11,8 +11,8 @@ from typing import Any, Literal, Optional, Union, get_args, get_origin
 
 from codeact_cli.wire.frames import ProtocolError
 
-LIVE_BYTES = 1024 * 1024  # of an action's output, that are sent as they come
-SPILL_BYTES = 64 * 1024 * 1024  # of it, that are kept in a file
+OVERFLOW_BYTES = 64 * 1024 * 1024  # how much of an action's long output is kept in a file
+STDOUT, STDERR = b"1", b"2"  # the first byte of each frame of a process's output
 SKILL_FOLDERS = "skills"  # in the runtime folder, lists those from which Python may be imported
 LEFT_BEHIND = "\0"  # as the target of a file: it is unreadable or too large, so no data follows
 _KINDS: dict[str, type["WireMessage"]] = {}
@@ -142,7 +142,7 @@ class InterpreterRequest(WireMessage):
 
 @dataclass(frozen=True)
 class Run(InterpreterRequest):
-    """Answered with output, and then an `RunResult`."""
+    """Answered with output, and then a `RunResult`."""
 
     language: Literal["python", "bash"]
     code: str
@@ -163,7 +163,7 @@ class Skipped(WireMessage):
 
     size: int
     lines: int = 0  # that end in it
-    clues: tuple[tuple[int, int, str], ...] = ()  # its lines that report failures
+    failures: tuple[tuple[int, int, str], ...] = ()  # its lines that report failures
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ class Restarted(WireMessage):
 class RunResult(WireMessage):
     status: Literal["ok", "error", "timeout", "killed", "denied", "interrupted"]
     note: str = ""
-    spill: str = ""  # the file that holds a long output
+    overflow_file: str = ""  # holds an output that was too long to show
     refused_import: str = ""
     has_run: bool = True
     has_open_files: bool = False
@@ -187,6 +187,46 @@ class RunResult(WireMessage):
 @dataclass(frozen=True)
 class CloseArchives(InterpreterRequest):
     """Such as the gzip and zip files that Python has left open."""
+
+
+# Plain processes.
+
+
+@dataclass(frozen=True)
+class StartProcess(WireMessage):
+    """Answered with `Done`, then the output, and then `ProcessEnded`.
+
+    Meanwhile the host sends the process's input, and `Done` at the end of it.
+    """
+
+    name: str  # by which later requests refer to it
+    argv: tuple[str, ...]
+    environment: dict[str, str]  # variables to add to the sandbox's own
+    directory: str  # relative to the workspace, unless it is absolute
+    terminal: Optional[tuple[int, int]]  # columns and rows
+    merges_stderr: bool
+
+
+@dataclass(frozen=True)
+class SignalProcess(WireMessage):
+    """It has a channel of its own, or it would wait behind input that the process does not read."""
+
+    name: str
+    number: int
+
+
+@dataclass(frozen=True)
+class LimitProcess(WireMessage):
+    """Has the process killed after this long, not counting any wait for the host or the user."""
+
+    name: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class ProcessEnded(WireMessage):
+    status: int  # as a shell gives it
+    timed_out: bool = False
 
 
 # Variables. `State`, with what it holds, is also the format in which sessions store them.

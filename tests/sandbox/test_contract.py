@@ -18,6 +18,7 @@ from codeact_cli.config.hosts import HostRule
 from codeact_cli.core.records import Action
 from codeact_cli.features.ports.feature import Ports
 from codeact_cli.sandbox.interpreter import Interpreter
+from codeact_cli.sandbox.process import Process, TerminalSize
 from tests.cloud.stand_ins import SERVICES
 from tests.sandbox.conftest import open_box
 from tests.web import PAYLOAD, free_port, get
@@ -73,6 +74,15 @@ async def test_variables_survive(box, code):
     await box.prints("kept = (n for n in 'ab')")
     assert (await box.py(code, timeout=0.5)).status in ("timeout", "killed")
     assert await box.prints("next(kept)") == "'a'"
+
+
+async def test_a_plain_process_runs_with_and_without_a_terminal(box):
+    argv = ["sh", "-c", "cat; echo $GIVEN >&2; exit 3"]
+    with await Process.start(box.sandbox.link, argv) as process:
+        assert await process.communicate(b"in") == (3, "in", "a b\n")
+    argv = ["sh", "-c", "stty size </dev/tty"]
+    with await Process.start(box.sandbox.link, argv, terminal=TerminalSize(90, 20)) as process:
+        assert await process.communicate() == (0, "20 90\r\n", "")
 
 
 async def test_files_go_both_ways(box):

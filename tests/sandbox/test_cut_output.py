@@ -1,5 +1,6 @@
 import re
 import sys
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -29,7 +30,7 @@ test result: FAILED. 7 passed; 1 failed; 0 ignored""",
 def shown(text, size=4000, note=""):
     output = Output(size, lambda _: None)
     output.add(text.encode())
-    return output.observe(RunResult("ok", note, spill="/spill")).output
+    return output.observe(RunResult("ok", note, overflow_file="/overflow")).output
 
 
 @pytest.mark.parametrize("runner", REPORTS)
@@ -38,6 +39,23 @@ def test_failures_survive_from_the_middle_with_their_line_numbers(runner):
     for number, line in enumerate(REPORTS[runner].splitlines(), 3001):
         assert f"\n{number}: {line}\n" in seen
     assert seen.startswith(NOISE[:400]) and seen.endswith(NOISE[-400:])
+
+
+def test_any_amount_of_output_is_cut_in_bounded_memory_with_its_failures():
+    live = []
+    output, noise = Output(4000, live.append), NOISE.encode()
+    tracemalloc.start()
+    try:
+        for piece in [noise] * 300 + [b"FAILED te", b"st_a.py::adds\n"] + [noise] * 30:
+            output.add(piece)
+        seen = output.observe(RunResult("error", "Exit status 1.")).output
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 300 * len(noise) / 2
+    assert "\n900001: FAILED test_a.py::adds\n" in seen and len(seen) <= 4000
+    assert seen.startswith(NOISE[:400]) and seen.endswith(NOISE[-400:] + "Exit status 1.")
+    assert "bytes not shown" in live[-2] and len("".join(live)) < 1_200_000
 
 
 def test_a_flood_of_failures_leaves_room_for_the_summary_and_the_first_causes():

@@ -1,7 +1,4 @@
-"""Picks from a long output the lines in which tests and compilers report what failed.
-
-The host reads the output that it is sent, and the guest the middle that it does not send.
-"""
+"""Picks from a long output the lines in which tests and compilers report what failed."""
 
 from __future__ import annotations
 
@@ -50,19 +47,19 @@ class FailureLine(NamedTuple):
     text: str
 
 
-class ClueFinder:
+class FailureFinder:
     def __init__(self) -> None:
-        self._clues: dict[int, FailureLine] = {}
+        self._found: dict[int, FailureLine] = {}
         self._counts: Counter[str] = Counter()
         self._seen: set[str] = set()
 
     @property
     def is_sure(self) -> bool:
-        """Or else it has found only the names of exceptions, which source code holds too."""
-        return any(clue.rank <= _WEIGHTS["headline"][0] for clue in self._clues.values())
+        """Whether it has found more than the names of exceptions, which source code holds too."""
+        return any(line.rank <= _WEIGHTS["headline"][0] for line in self._found.values())
 
     def read(self, text: str, first: int) -> None:
-        """`first` is the number of the text's first line."""
+        """Search a piece of the output, whose first line has the number `first`."""
         if not any(word in text for word in _WORDS):
             return
         text = "\n" + _COLOUR.sub("", text)
@@ -70,36 +67,38 @@ class ClueFinder:
         for match in _LINE.finditer(text):
             index += text.count("\n", position, match.start() + 1)
             position, kind = match.start() + 1, str(match.lastgroup)
-            if self._counts[kind] >= _MOST_OF_A_KIND or lines[index] in self._seen:
+            line = lines[index][:_WIDTH]
+            if self._counts[kind] >= _MOST_OF_A_KIND or line in self._seen:
                 continue
             self._counts[kind] += 1
-            if kind != "cause":  # each test's own, however alike they are
-                self._seen.add(lines[index])
+            if kind != "cause":  # each test keeps its own cause, however alike they are
+                self._seen.add(line)
             rank, before, after = _WEIGHTS[kind]
-            rank += 3 * (kind == "headline" and self._counts[kind] > _HEADLINES_FIRST)
+            if kind == "headline" and self._counts[kind] > _HEADLINES_FIRST:
+                rank += 3
             for near in range(max(index - before, 1), min(index + after + 1, len(lines))):
                 own = rank if near == index else rank + 2 + abs(near - index)
                 self._note(FailureLine(own, first + near - 1, lines[near].rstrip()[:_WIDTH]))
 
     def best(self, size: int, start: int = 0, end: float = float("inf")) -> list[FailureLine]:
-        """Of those between two lines, as many as `size` characters hold with their numbers."""
-        if self._counts.keys() <= {"heading"}:  # which may be those of any list
+        """Return the best lines from `start` to `end` that fit in `size` characters, numbered."""
+        if self._counts.keys() <= {"heading"}:  # headings alone may be those of any list
             return []
         chosen = []
-        for clue in sorted(self._clues.values()):
-            if start <= clue.number <= end:
-                size -= len(f"{clue.number}: {clue.text}\n")
+        for line in sorted(self._found.values()):
+            if start <= line.number <= end:
+                size -= len(f"{line.number}: {line.text}\n")
                 if size < 0:
                     break
-                chosen.append(clue)
-        return sorted(chosen, key=lambda clue: clue.number)
+                chosen.append(line)
+        return sorted(chosen, key=lambda line: line.number)
 
-    def add(self, clues: list[FailureLine]) -> None:
-        """Those that another finder has chosen."""
-        for clue in clues:
+    def add(self, lines: list[FailureLine]) -> None:
+        """Take over the lines that another finder has chosen."""
+        for line in lines:
             self._counts["added"] += 1
-            self._note(clue)
+            self._note(line)
 
-    def _note(self, clue: FailureLine) -> None:
-        if clue.text:
-            self._clues[clue.number] = min(clue, self._clues.get(clue.number, clue))
+    def _note(self, line: FailureLine) -> None:
+        if line.text:
+            self._found[line.number] = min(line, self._found.get(line.number, line))
