@@ -18,10 +18,10 @@ from codeact_cli.core.records import Action, Finding, Message
 from codeact_cli.core.text import counted, one_line
 from codeact_cli.model import choice
 from codeact_cli.model.model import Model
+from codeact_cli.portable.watcher import Watcher
 from codeact_cli.sandbox import backends
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.sandbox import Sandbox
-from codeact_cli.wire.watcher import Watcher
 from codeact_cli.workspace.ignore import DEPENDENCIES
 
 _UNWATCHED = (

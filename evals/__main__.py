@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench.installing import jupyter_image, peer_python, sandbox_image
 from codeact_cli.core.errors import CodeactError, UsageError
-from codeact_cli.sandbox import engine
+from codeact_cli.sandbox.backends.docker import engine
 from evals.comparison import Comparison
 from evals.contenders import CONTENDERS
 from evals.problems import read_gsm8k, read_quixbugs, sample

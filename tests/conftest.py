@@ -6,10 +6,10 @@ import hypothesis
 import pytest
 
 from codeact_cli.core.errors import SandboxError
-from codeact_cli.sandbox import engine as docker_engine
-from codeact_cli.sandbox.backends.environments import ensure_environment
-from codeact_cli.sandbox.backends.jail import check_usable
-from codeact_cli.sandbox.images import Images
+from codeact_cli.sandbox.backends.bubblewrap.cached_python import ensure_environment
+from codeact_cli.sandbox.backends.bubblewrap.jail import check_usable
+from codeact_cli.sandbox.backends.docker import engine as docker_engine
+from codeact_cli.sandbox.backends.docker.image_cache import Images
 from tests.cloud.stand_ins import stand_in_for
 from tests.harness import Codeact
 from tests.scripted import ScriptedModel

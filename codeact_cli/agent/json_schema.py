@@ -19,7 +19,7 @@ from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Asked
 from codeact_cli.core.records import Answer
 from codeact_cli.core.text import one_line, shorten
-from codeact_cli.guest.worker import exact_json
+from codeact_cli.portable import exact_json
 
 _FENCED = re.compile(r"^(```|~~~)[^\n]*\n(.*?)\n\1", re.DOTALL | re.MULTILINE)
 _ERRORS_SHOWN = 8

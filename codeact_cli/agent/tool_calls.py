@@ -12,7 +12,7 @@ from codeact_cli.agent.user import User
 from codeact_cli.core.events import Called, Sink
 from codeact_cli.core.images import image_format
 from codeact_cli.core.text import one_line, shorten
-from codeact_cli.guest.worker.packing import pack, unpack
+from codeact_cli.portable.packing import pack, unpack
 from codeact_cli.sandbox.connection import Call, CallError, field
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.mounts import WORKSPACE

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from codeact_cli.batch.numerals import without_grouping
-from codeact_cli.guest.worker import exact_json
+from codeact_cli.portable import exact_json
 
 Placed = tuple[str, Any]  # where a record is, with the record or the ValueError in its place
 _DELIMITERS = ",;\t"

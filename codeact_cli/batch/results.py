@@ -11,7 +11,7 @@ from codeact_cli.batch.tasks import BatchTask, fingerprints, read_tasks
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.records import Answer
 from codeact_cli.core.text import listed
-from codeact_cli.guest.worker import exact_json
+from codeact_cli.portable import exact_json
 
 Line = dict[str, Any]
 _NUMBERS = ("steps", "input_tokens", "output_tokens", "cost", "seconds")

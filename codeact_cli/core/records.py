@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from codeact_cli.core.errors import CodeactError, LimitError
-from codeact_cli.guest.worker import exact_json
+from codeact_cli.portable import exact_json
 
 ActionLanguage = Literal["python", "bash", "tool"]  # a "tool" action is Python that codeact wrote
 Status = Literal["ok", "error", "timeout", "killed", "denied", "interrupted"]

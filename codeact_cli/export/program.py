@@ -14,7 +14,8 @@ from codeact_cli.export.packages import only_installs, packages_for
 from codeact_cli.export.partial_runs import what_ran
 from codeact_cli.export.parts import Document, RanAction, UserMessage
 from codeact_cli.export.patching import apply_patch_for
-from codeact_cli.guest.worker import display, editing, exact_json, jsonable, plain, tables
+from codeact_cli.guest.worker import display, editing, tables
+from codeact_cli.portable import exact_json, jsonable, plain
 
 _ENDS_EARLY = re.compile(r"\b(__future__|exit|quit|SystemExit|_exit)\b")
 _GIVE_NOTHING = ("print", "display", "show", "edit_file", "install", "apply_patch")
@@ -118,7 +119,9 @@ class Program:
 
 
 def _as_argument(module: ModuleType) -> str:
-    source = inspect.getsource(module).replace("from codeact_cli.guest.worker.", "from .")
+    source = re.sub(
+        r"from codeact_cli\.(guest\.worker|portable)\.", "from .", inspect.getsource(module)
+    )
     return f"        {module.__name__.rpartition('.')[2]}=r'''\n{source}'''"
 
 

@@ -33,7 +33,7 @@ from codeact_cli.export.parts import (
 )
 from codeact_cli.features.projects.project_setup import ProjectSetup
 from codeact_cli.features.tools.toolbox import open_tools
-from codeact_cli.guest.worker import exact_json
+from codeact_cli.portable import exact_json
 from codeact_cli.sandbox.inputs import Inputs
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.recipe import continued

@@ -74,8 +74,8 @@ class Rerun:
         os.environ["CODEACT_STDIN"] = self._places[path] = self._plainly(source)
 
     def answer(self, value: Any) -> None:
-        from codeact_cli.guest.worker.exact_json import dumps
-        from codeact_cli.guest.worker.jsonable import jsonable
+        from codeact_cli.portable.exact_json import dumps
+        from codeact_cli.portable.jsonable import jsonable
 
         value = jsonable(value)
         print(value if isinstance(value, str) else dumps(value, ensure_ascii=False))

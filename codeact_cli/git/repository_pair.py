@@ -10,7 +10,7 @@ from codeact_cli.git import files, repository_change, rules, settings, state
 from codeact_cli.git.repository_change import RepositoryChange
 from codeact_cli.git.shadow import Shadow
 from codeact_cli.git.state import State
-from codeact_cli.wire.scanner import FolderScanner
+from codeact_cli.portable.scanner import FolderScanner
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.repository import GitError, Repository
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from codeact_cli.git import files, settings, state
 from codeact_cli.git.state import ID, State
-from codeact_cli.wire.scanner import WRITTEN, FolderScanner, is_folder
+from codeact_cli.portable.scanner import WRITTEN, FolderScanner, is_folder
 from codeact_cli.workspace.folder import Folder, walk
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.repository import GitError, Repository

@@ -8,7 +8,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from codeact_cli.wire.messages import Folders, GitSetup, GuestSetup, Shell
+from codeact_cli.wire.messages import KEPT, Folders, GitSetup, GuestSetup, Shell
 
 # Nothing may wait for a person, and workspaces stay free of bytecode that could go stale.
 _UNATTENDED = {
@@ -22,7 +22,6 @@ _UNATTENDED = {
     "PYTHONUNBUFFERED": "1",
     "TERM": "dumb",
 }
-KEPT = "/opt/codeact/kept"  # the folders of dependencies that --setup made in the workspace
 _LARGEST_SAVED_DECLARATION = 1024**2
 _FONT_PACKAGE = "noto_cjk_sans_jp_regular"
 _GIT_DEFAULTS = "[user]\nname = codeact\nemail = codeact@localhost\n[safe]\ndirectory = *\n"

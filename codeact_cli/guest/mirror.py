@@ -8,9 +8,9 @@ import os
 import re
 import stat
 
+from codeact_cli.portable.scanner import MODE, FolderScanner, in_order
 from codeact_cli.wire.link import Channel
 from codeact_cli.wire.messages import LEFT_BEHIND, Done, ReadTree, TreeEntry
-from codeact_cli.wire.scanner import MODE, FolderScanner, in_order
 
 from .files import READ_SIZE
 from .processes import running

@@ -26,8 +26,8 @@ from .capture import OverflowFiles
 from .environment import installed_packages, prepare_environment
 from .interpreter import Interpreter
 from .mirror import Mirror
+from .plain_process import PlainProcess
 from .processes import Children, become_supervisor, end_sandbox
-from .program import Program
 
 _LONGEST_REPORT = 256 * 1024**2  # far above what the host would take, so that it can be refused
 
@@ -44,7 +44,7 @@ class Supervisor:
         if setup.unmirrored is not None:
             self._mirror = Mirror(setup.folders.workspace, setup.unmirrored)
         self._interpreters: dict[str, Interpreter] = {}
-        self._programs: dict[str, Program] = {}
+        self._processes: dict[str, PlainProcess] = {}
         self._end_without_heartbeat: asyncio.TimerHandle | None = None
         # With the proxy's share, less than the allowance: the host counts a channel for longer.
         self._calls = asyncio.Semaphore(MAX_CHANNELS // 2)
@@ -75,9 +75,9 @@ class Supervisor:
         if isinstance(request, messages.InterpreterRequest):
             reply = await self._interpret(request, channel)
         elif isinstance(request, messages.StartProcess):
-            reply = await self._run_program(request, channel)
+            reply = await self._run_process(request, channel)
         elif isinstance(request, (messages.SignalProcess, messages.LimitProcess)):
-            self._control_program(request)
+            self._control_process(request)
         elif isinstance(request, messages.Dial):
             await network.dial(request.port, channel)
             return
@@ -102,21 +102,21 @@ class Supervisor:
         else:
             raise RequestFailedError(f"{type(request).__name__} is not a request")
 
-    async def _run_program(self, request: messages.StartProcess, channel: Channel) -> WireMessage:
-        program = self._programs[request.name] = Program(request, channel, self._children)
+    async def _run_process(self, request: messages.StartProcess, channel: Channel) -> WireMessage:
+        process = self._processes[request.name] = PlainProcess(request, channel, self._children)
         try:
-            return await program.run(self._setup.folders.workspace)
+            return await process.run(self._setup.folders.workspace)
         finally:
-            del self._programs[request.name]
+            del self._processes[request.name]
 
-    def _control_program(self, request: messages.SignalProcess | messages.LimitProcess) -> None:
-        program = self._programs.get(request.name)
-        if not program:  # it has ended
+    def _control_process(self, request: messages.SignalProcess | messages.LimitProcess) -> None:
+        process = self._processes.get(request.name)
+        if not process:  # it has ended
             return
         if isinstance(request, messages.SignalProcess):
-            program.signal(request.number)
+            process.signal(request.number)
         else:
-            program.limit(request.seconds)
+            process.limit(request.seconds)
 
     async def _interpret(
         self, request: messages.InterpreterRequest, channel: Channel
@@ -189,8 +189,8 @@ class Supervisor:
         pauses = contextlib.ExitStack()
         for interpreter in self._interpreters.values():
             pauses.enter_context(interpreter.clock.paused())
-        for program in self._programs.values():
-            pauses.enter_context(program.clock.paused())
+        for process in self._processes.values():
+            pauses.enter_context(process.clock.paused())
         return pauses
 
     async def _relay(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 
-from codeact_cli.portable.failures import FailureFinder
+from codeact_cli.portable.failure_lines import FailureFinder
 from codeact_cli.wire.frames import MAX_PAYLOAD
 from codeact_cli.wire.messages import Skipped
 

@@ -5,9 +5,9 @@ import stat
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from codeact_cli.portable.scanner import INODE, MODE, SIZE, WRITTEN, FolderScanner, Stamp
 from codeact_cli.private_copy.outward import FileInUseError, stored
 from codeact_cli.private_copy.pair import FolderPair, version_at
-from codeact_cli.wire.scanner import INODE, MODE, SIZE, WRITTEN, FolderScanner, Stamp
 from codeact_cli.workspace.changes import NOT_STORED, Change, Version
 from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects

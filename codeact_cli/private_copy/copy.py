@@ -14,6 +14,7 @@ from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core.text import byte_size, listed, one_line
 from codeact_cli.git.private import InPlace, PrivateRepositories
 from codeact_cli.git.repository_change import RepositoryChange, carry_over, obstacle
+from codeact_cli.portable.scanner import INODE, is_folder
 from codeact_cli.private_copy import slots
 from codeact_cli.private_copy.claims import made_in_place, only_named
 from codeact_cli.private_copy.inward import bring_in
@@ -21,7 +22,6 @@ from codeact_cli.private_copy.journal import Journal
 from codeact_cli.private_copy.outward import bring_out
 from codeact_cli.private_copy.pair import Access, FolderPair, settled
 from codeact_cli.private_copy.slots import Slot
-from codeact_cli.wire.scanner import INODE, is_folder
 from codeact_cli.workspace import repository
 from codeact_cli.workspace.copying import remove_tree
 from codeact_cli.workspace.folder import is_within

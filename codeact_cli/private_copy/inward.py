@@ -11,9 +11,9 @@ from collections.abc import Collection
 from typing import BinaryIO
 
 from codeact_cli.core.spelling import is_respelling
+from codeact_cli.portable.scanner import INODE, MODE, SIZE, WRITTEN, Stamp, folders_above
 from codeact_cli.private_copy.pair import FolderPair, as_copied, open_up, version_at
 from codeact_cli.private_copy.sizing import LEAST_WEIGHT
-from codeact_cli.wire.scanner import INODE, MODE, SIZE, WRITTEN, Stamp, folders_above
 from codeact_cli.workspace import secrets, writing
 from codeact_cli.workspace.change_plan import is_built
 from codeact_cli.workspace.changes import Version

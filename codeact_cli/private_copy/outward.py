@@ -13,10 +13,10 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from codeact_cli.core.text import listed
+from codeact_cli.portable.scanner import SIZE, WRITTEN, FolderScanner, Stamps, folders_above
 from codeact_cli.private_copy.journal import Journal
 from codeact_cli.private_copy.pair import FolderPair, version_at
 from codeact_cli.private_copy.slots import Slot
-from codeact_cli.wire.scanner import SIZE, WRITTEN, FolderScanner, Stamps, folders_above
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.change_plan import EDITED, plan
 from codeact_cli.workspace.changes import Change, Version, by_path

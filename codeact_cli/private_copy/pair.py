@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Literal
 
 from codeact_cli.core.text import byte_size, listed
+from codeact_cli.portable.scanner import WRITTEN, FolderScanner, folders_above, is_folder
 from codeact_cli.private_copy import sizing
 from codeact_cli.private_copy.slots import SlotRecord
-from codeact_cli.wire.scanner import WRITTEN, FolderScanner, folders_above, is_folder
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.change_plan import inspect
 from codeact_cli.workspace.changes import Change, Version, by_path

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import byte_size
-from codeact_cli.wire.scanner import SIZE, Stamps, folders_above, is_folder
+from codeact_cli.portable.scanner import SIZE, Stamps, folders_above, is_folder
 from codeact_cli.workspace.folder import is_within
 
 LEAST_WEIGHT = 16 * 1024  # of any entry, so that the limit on size bounds their number too

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from codeact_cli.core import home
-from codeact_cli.wire.scanner import Stamps
+from codeact_cli.portable.scanner import Stamps
 from codeact_cli.workspace import secrets, survey
 from codeact_cli.workspace.copying import remove_tree
 from codeact_cli.workspace.survey import Findings

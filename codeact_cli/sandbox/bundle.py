@@ -50,18 +50,22 @@ class Bundle:
 
 @functools.cache
 def _guest_files() -> dict[str, str]:
-    """Those that the boot program unpacks."""
+    """Return the source files that the boot program unpacks, by their paths there.
+
+    They all lie in the package `_codeact`, so that a project is free to import its own
+    `codeact_cli` or `cloudpickle`.
+    """
     cloudpickle = importlib.util.find_spec("cloudpickle")
     assert cloudpickle
     packages = {
         "_codeact": _GUEST,
         "_codeact/cloudpickle": Path(str(cloudpickle.origin)).parent,
-        "codeact_cli/portable": Path(portable.__file__).parent,
-        "codeact_cli/wire": Path(wire.__file__).parent,
+        "_codeact/portable": Path(portable.__file__).parent,
+        "_codeact/wire": Path(wire.__file__).parent,
     }
-    files = {
-        f"{name}/{path.relative_to(folder)}": path.read_text(encoding="utf-8")
-        for name, folder in packages.items()
-        for path in folder.rglob("*.py")
-    }
-    return {**files, "codeact_cli/__init__.py": ""}
+    files = {}
+    for name, folder in packages.items():
+        for path in folder.rglob("*.py"):
+            source = path.read_text(encoding="utf-8").replace("from codeact_cli.", "from _codeact.")
+            files[f"{name}/{path.relative_to(folder)}"] = source
+    return files

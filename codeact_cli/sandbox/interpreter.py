@@ -16,7 +16,7 @@ from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.images import ImageStore
 from codeact_cli.core.records import Action, Answer, Observation
 from codeact_cli.core.text import one_line, printable, shorten
-from codeact_cli.guest.worker import exact_json
+from codeact_cli.portable import exact_json
 from codeact_cli.sandbox.connection import Call, CallError, field
 from codeact_cli.sandbox.inputs import describe_inputs, supply_inputs
 from codeact_cli.sandbox.output import Output, usual_size

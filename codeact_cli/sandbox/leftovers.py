@@ -9,8 +9,11 @@ import docker.errors
 
 from codeact_cli.core import home
 from codeact_cli.core.errors import NoEngineError
-from codeact_cli.sandbox import engine
-from codeact_cli.sandbox.backends.environments import default_environment, environments_folder
+from codeact_cli.sandbox.backends.bubblewrap.cached_python import (
+    default_environment,
+    environments_folder,
+)
+from codeact_cli.sandbox.backends.docker import engine
 from codeact_cli.sandbox.image_sources import REPOSITORY, default_tag
 
 

@@ -17,10 +17,10 @@ from codeact_cli.core.events import Sink, Working
 from codeact_cli.core.spelling import folded, is_respelling
 from codeact_cli.core.text import listed, one_line
 from codeact_cli.core.threads import in_thread, uninterrupted
+from codeact_cli.portable.scanner import FolderScanner, in_order
 from codeact_cli.wire.frames import ProtocolError
 from codeact_cli.wire.link import Channel, ChannelClosedError, Link, RequestFailedError, expected
 from codeact_cli.wire.messages import LEFT_BEHIND, Done, ReadTree, TreeEntry, WriteTree
-from codeact_cli.wire.scanner import FolderScanner, in_order
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.folder import Folder, is_within
 from codeact_cli.workspace.ignore import DEPENDENCIES

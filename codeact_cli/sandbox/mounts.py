@@ -7,8 +7,8 @@ from pathlib import Path
 
 from codeact_cli.config.sections import SandboxConfig
 from codeact_cli.core import home
+from codeact_cli.portable.scanner import folders_above
 from codeact_cli.private_copy.copy import PrivateCopy
-from codeact_cli.wire.scanner import folders_above
 from codeact_cli.workspace.ignore import DEPENDENCIES
 
 WORKSPACE = "/workspace"  # where the workspace is, or else a symlink to that place

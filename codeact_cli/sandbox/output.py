@@ -7,7 +7,7 @@ from collections.abc import Callable
 from codeact_cli.core.records import Observation
 from codeact_cli.core.text import byte_size, one_line, printable, shorten
 from codeact_cli.portable.bounded_output import BoundedOutput
-from codeact_cli.portable.failures import FailureFinder, FailureLine
+from codeact_cli.portable.failure_lines import FailureFinder, FailureLine
 from codeact_cli.wire.frames import ProtocolError
 from codeact_cli.wire.messages import OVERFLOW_BYTES, RunResult, Skipped
 

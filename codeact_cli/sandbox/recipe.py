@@ -14,7 +14,7 @@ from codeact_cli.config.sections import SandboxConfig
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Equipped
 from codeact_cli.core.text import listed
-from codeact_cli.guest.environment import KEPT
+from codeact_cli.wire.messages import KEPT
 from codeact_cli.workspace.copying import copy_tree
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.requirements import (

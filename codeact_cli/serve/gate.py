@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from codeact_cli.core.text import byte_size, one_line
-from codeact_cli.guest.worker import exact_json
+from codeact_cli.portable import exact_json
 
 MAX_BODY = 32 * 1024**2
 TOO_LARGE = (

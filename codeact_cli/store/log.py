@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from codeact_cli.guest.worker import exact_json
+from codeact_cli.portable import exact_json
 
 
 class Log:

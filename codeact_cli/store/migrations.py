@@ -10,8 +10,8 @@ from typing import Any
 from codeact_cli.core import events
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import listed
+from codeact_cli.portable.scanner import FolderScanner, folders_above
 from codeact_cli.store.session_log import SessionLog
-from codeact_cli.wire.scanner import FolderScanner, folders_above
 from codeact_cli.workspace.change_plan import inspect, read_plan
 from codeact_cli.workspace.changes import NOT_STORED, Change, Version, from_rows, net
 from codeact_cli.workspace.copying import remove_tree

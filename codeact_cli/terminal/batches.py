@@ -28,8 +28,8 @@ from codeact_cli.core.errors import UsageError
 from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import counted, listed, one_line, printable
 from codeact_cli.core.threads import from_any_thread, in_thread
-from codeact_cli.guest.worker import exact_json
 from codeact_cli.model.choice import choose_name
+from codeact_cli.portable import exact_json
 from codeact_cli.store.log import Log
 from codeact_cli.terminal.layout import columns
 from codeact_cli.terminal.screen import PlainConsole, StreamScreen

@@ -9,7 +9,7 @@ from codeact_cli.core import events
 from codeact_cli.core.public import public_form, result_fields
 from codeact_cli.core.records import Result
 from codeact_cli.core.text import printable
-from codeact_cli.guest.worker import exact_json
+from codeact_cli.portable import exact_json
 
 if TYPE_CHECKING:  # the container is started before rich is imported
     from codeact_cli.terminal.screen import StreamScreen

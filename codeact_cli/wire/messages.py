@@ -14,6 +14,7 @@ from codeact_cli.wire.frames import ProtocolError
 OVERFLOW_BYTES = 64 * 1024 * 1024  # how much of an action's long output is kept in a file
 STDOUT, STDERR = b"1", b"2"  # the first byte of each frame of a process's output
 SKILL_FOLDERS = "skills"  # in the runtime folder, lists those from which Python may be imported
+KEPT = "/opt/codeact/kept"  # holds the folders of dependencies that --setup made in the workspace
 LEFT_BEHIND = "\0"  # as the target of a file: it is unreadable or too large, so no data follows
 _KINDS: dict[str, type["WireMessage"]] = {}
 

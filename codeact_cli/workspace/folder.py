@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from codeact_cli.core.spelling import refuse_respelling
-from codeact_cli.wire.scanner import DEEPEST, DIRECTORY
+from codeact_cli.portable.scanner import DEEPEST, DIRECTORY
 
 Found = tuple[str, os.DirEntry[str], int]  # a path, its entry, and the descriptor of its folder
 

@@ -15,7 +15,7 @@ from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.spelling import folded, ignores_case, real_path
 from codeact_cli.features.instructions import finding
-from codeact_cli.wire.scanner import (
+from codeact_cli.portable.scanner import (
     INODE,
     MODE,
     SIZE,

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from codeact_cli.wire.scanner import DIRECTORY
+from codeact_cli.portable.scanner import DIRECTORY
 from codeact_cli.workspace.folder import open_regular
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -4,7 +4,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
-from codeact_cli.sandbox.images import default_tag
+from codeact_cli.sandbox.backends.docker.image_cache import default_tag
 from tests.scripted import py
 
 CHECKOUT = Path(__file__).parents[2]

@@ -13,10 +13,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from codeact_cli.guest.worker import exact_json
-from codeact_cli.guest.worker.jsonable import jsonable
-from codeact_cli.guest.worker.packing import pack, unpack
-from codeact_cli.guest.worker.plain import plain
+from codeact_cli.portable import exact_json
+from codeact_cli.portable.jsonable import jsonable
+from codeact_cli.portable.packing import pack, unpack
+from codeact_cli.portable.plain import plain
 
 decimals = st.decimals(allow_nan=False, allow_infinity=False)
 times = st.times() | st.datetimes(timezones=st.sampled_from([None, UTC]))

@@ -146,7 +146,7 @@ def test_telling_of_the_choice_does_not_hold_up_the_sandbox(codeact):
     codeact.run("hi")  # a first start may have something to announce
     codeact.environment["PYTHONPROFILEIMPORTTIME"] = "1"
     loaded = [line.rpartition("|")[2].strip() for line in codeact.run("hi").stderr.splitlines()]
-    assert loaded.index("codeact_cli.sandbox.engine") < loaded.index("rich.console")
+    assert loaded.index("codeact_cli.sandbox.backends.docker.engine") < loaded.index("rich.console")
 
 
 def test_a_running_ollama_comes_next_and_is_coached(codeact):

@@ -11,9 +11,9 @@ import pytest
 
 from codeact_cli.core.errors import NoEngineError
 from codeact_cli.sandbox import bundle
-from codeact_cli.sandbox import engine as engines
-from codeact_cli.sandbox.backends import jail
+from codeact_cli.sandbox.backends.bubblewrap import jail
 from codeact_cli.sandbox.backends.docker import DockerBackend
+from codeact_cli.sandbox.backends.docker import engine as engines
 from tests.harness import COMMAND, assert_clear_failure, eventually
 from tests.sandbox.conftest import Box, open_box
 from tests.scripted import bash

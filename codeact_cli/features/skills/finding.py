@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from codeact_cli.core.text import one_line
-from codeact_cli.guest.worker.imports import holds_python
+from codeact_cli.portable.skill_modules import holds_python
 from codeact_cli.workspace import repository
 from codeact_cli.workspace.folder import Folder, is_within
 

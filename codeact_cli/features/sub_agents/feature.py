@@ -12,9 +12,9 @@ from codeact_cli.agent.tool import Tool
 from codeact_cli.config.sections import AgentConfig
 from codeact_cli.core.events import Sink
 from codeact_cli.core.records import Message, Result
-from codeact_cli.guest.worker import exact_json
-from codeact_cli.guest.worker.jsonable import jsonable
 from codeact_cli.model.model import Model
+from codeact_cli.portable import exact_json
+from codeact_cli.portable.jsonable import jsonable
 
 _CALLS_AT_ONCE = 16
 _TRIES_FOR_A_SCHEMA = 3

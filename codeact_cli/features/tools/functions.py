@@ -16,7 +16,7 @@ from codeact_cli.core.marking import MARK, Mark
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.features.tools.signatures import Signature, innermost
-from codeact_cli.guest.worker.plain import plain
+from codeact_cli.portable.plain import plain
 
 _TAKEN = {
     *dir(builtins),

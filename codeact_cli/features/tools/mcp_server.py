@@ -22,8 +22,8 @@ from codeact_cli.core.events import Sink
 from codeact_cli.core.text import one_line
 from codeact_cli.features.tools.mcp_config import ServerConfig
 from codeact_cli.features.tools.mcp_sign_in import browser_auth
-from codeact_cli.guest.worker import exact_json
-from codeact_cli.guest.worker.jsonable import jsonable
+from codeact_cli.portable import exact_json
+from codeact_cli.portable.jsonable import jsonable
 
 _MOST_PAGES = 1000
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # failures are reported once, below

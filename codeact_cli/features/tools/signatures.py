@@ -12,7 +12,7 @@ import pydantic
 
 from codeact_cli.core.text import one_line
 from codeact_cli.features.tools.annotations import written
-from codeact_cli.guest.worker.jsonable import jsonable
+from codeact_cli.portable.jsonable import jsonable
 
 Parameter = inspect.Parameter
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)

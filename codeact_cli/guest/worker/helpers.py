@@ -29,8 +29,8 @@ class Helpers:
 
     def final_answer(self, value: Any) -> NoReturn:
         """End the task with this answer: text as it is, anything else as JSON."""
-        from .exact_json import dumps
-        from .jsonable import jsonable
+        from codeact_cli.portable.exact_json import dumps
+        from codeact_cli.portable.jsonable import jsonable
 
         # Sent before raising, so that no `except` and no later crash can lose it.
         self._caller.call_host("final_answer", json=dumps(jsonable(value), ensure_ascii=False))

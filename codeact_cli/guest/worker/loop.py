@@ -16,9 +16,10 @@ from collections.abc import Collection
 from types import FrameType
 from typing import Any, NoReturn
 
+from codeact_cli.portable.skill_modules import SkillModules
+
 from .. import limits
 from .calls import Caller, read_all
-from .imports import SkillModules
 from .namespace import Namespace
 
 

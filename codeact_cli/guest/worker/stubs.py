@@ -18,8 +18,8 @@ class Stub:
         self.__name__ = name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        from .packing import pack, unpack
-        from .plain import plain
+        from codeact_cli.portable.packing import pack, unpack
+        from codeact_cli.portable.plain import plain
 
         given = pack(plain({"positional": list(args), "named": kwargs}))
         return unpack(Stub.caller.call_host("tool", name=self.__name__, **given), Data)

@@ -17,9 +17,9 @@ from aiohttp import web
 
 from codeact_cli.core import home
 from codeact_cli.sandbox.backends.bubblewrap import find_limits
+from codeact_cli.sandbox.backends.bubblewrap.cached_python import ensure_environment
+from codeact_cli.sandbox.backends.bubblewrap.jail import OWN, jail, jail_environment
 from codeact_cli.sandbox.backends.child import removal_of, spawn
-from codeact_cli.sandbox.backends.environments import ensure_environment
-from codeact_cli.sandbox.backends.jail import OWN, jail, jail_environment
 
 KEY = "dummy-key"
 

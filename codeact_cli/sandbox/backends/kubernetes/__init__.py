@@ -25,8 +25,14 @@ from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.records import Finding
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.sandbox.backends import Backend, GuestProcess, reachability
-from codeact_cli.sandbox.backends.manifests import DENY_ALL, POLICY, job_manifest, pod_manifest
+from codeact_cli.sandbox.backends import Backend, GuestProcess
+from codeact_cli.sandbox.backends.kubernetes import reachability
+from codeact_cli.sandbox.backends.kubernetes.manifests import (
+    DENY_ALL,
+    POLICY,
+    job_manifest,
+    pod_manifest,
+)
 from codeact_cli.sandbox.image_sources import default_tag
 from codeact_cli.sandbox.mounts import Mount
 from codeact_cli.sandbox.recipe import Layer

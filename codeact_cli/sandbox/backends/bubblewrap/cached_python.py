@@ -14,7 +14,7 @@ from codeact_cli.core import home
 from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.text import one_line
-from codeact_cli.sandbox.backends.jail import OWN, jail, jail_environment
+from codeact_cli.sandbox.backends.bubblewrap.jail import OWN, jail, jail_environment
 from codeact_cli.sandbox.image_sources import SOURCES
 from codeact_cli.sandbox.recipe import BUILD_VARIABLES, LOST_LAYER, Layer, pip_layer
 

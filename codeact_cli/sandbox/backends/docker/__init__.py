@@ -24,10 +24,10 @@ from codeact_cli.core.events import Notice, Sink
 from codeact_cli.core.records import Finding
 from codeact_cli.core.text import byte_size
 from codeact_cli.core.threads import in_thread
-from codeact_cli.sandbox import engine
 from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, GuestProcess
+from codeact_cli.sandbox.backends.docker import engine
+from codeact_cli.sandbox.backends.docker.image_cache import Images
 from codeact_cli.sandbox.image_sources import default_tag
-from codeact_cli.sandbox.images import Images
 from codeact_cli.sandbox.mounts import WORKSPACE, Mount, cached_file
 from codeact_cli.sandbox.recipe import Layer
 

@@ -12,7 +12,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from .exact_json import decimal
+from codeact_cli.portable.exact_json import decimal
 
 _LARGEST_INT = 10**4000  # Python writes no int of many more digits, except in hexadecimal
 

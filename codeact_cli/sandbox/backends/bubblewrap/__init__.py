@@ -16,9 +16,18 @@ from codeact_cli.core.events import Sink
 from codeact_cli.core.records import Finding
 from codeact_cli.core.threads import in_thread
 from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, GuestProcess
+from codeact_cli.sandbox.backends.bubblewrap.cached_python import (
+    default_environment,
+    ensure_environment,
+)
+from codeact_cli.sandbox.backends.bubblewrap.jail import (
+    OWN,
+    check_usable,
+    jail,
+    jail_environment,
+    knows,
+)
 from codeact_cli.sandbox.backends.child import removal_of, spawn
-from codeact_cli.sandbox.backends.environments import default_environment, ensure_environment
-from codeact_cli.sandbox.backends.jail import OWN, check_usable, jail, jail_environment, knows
 from codeact_cli.sandbox.mounts import WORKSPACE, Mount
 from codeact_cli.sandbox.recipe import Layer
 

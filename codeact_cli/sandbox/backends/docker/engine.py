@@ -20,7 +20,7 @@ import requests.adapters
 
 from codeact_cli.core.errors import NoEngineError, SandboxError
 from codeact_cli.core.text import one_line
-from codeact_cli.sandbox.ssh import SshAdapter
+from codeact_cli.sandbox.backends.docker.ssh import SshAdapter
 
 LABEL = "codeact"
 _DEFAULT = "unix:///var/run/docker.sock"

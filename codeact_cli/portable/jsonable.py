@@ -8,8 +8,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from .exact_json import narrowed
-from .plain import labelled, plain
+from codeact_cli.portable.exact_json import narrowed
+from codeact_cli.portable.plain import labelled, plain
 
 _LARGEST_INT = 10**4000
 

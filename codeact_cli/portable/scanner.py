@@ -11,7 +11,7 @@ import stat
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from codeact_cli.wire.watcher import Watcher
+from codeact_cli.portable.watcher import Watcher
 
 # A mode, a size, the times of the last write and of the last change, and an inode. It is a plain
 # tuple because a scan makes one for each file. A folder's has only the mode and the inode.

@@ -14,7 +14,7 @@ import docker.errors
 from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.text import one_line
-from codeact_cli.sandbox.engine import LABEL, explained
+from codeact_cli.sandbox.backends.docker.engine import LABEL, explained
 from codeact_cli.sandbox.image_sources import REPOSITORY, SOURCES, default_tag
 from codeact_cli.sandbox.recipe import BUILD_VARIABLES, LOST_LAYER, Layer
 

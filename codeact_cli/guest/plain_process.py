@@ -26,7 +26,7 @@ _NOT_RUNNABLE, _NOT_FOUND = 126, 127
 _CTRL_D = b"\x04"
 
 
-class Program:
+class PlainProcess:
     def __init__(self, request: StartProcess, channel: Channel, children: Children) -> None:
         self.clock = Clock()
         self._request = request
