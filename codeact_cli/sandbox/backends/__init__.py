@@ -17,6 +17,7 @@ from codeact_cli.sandbox.recipe import Layer
 from codeact_cli.wire.messages import Folders
 
 MAX_PROCESSES = 512
+COMPLAINTS_KEPT = 2000  # characters from the end of a guest's stderr
 FOLDERS = Folders(WORKSPACE, runtime="/run/codeact", scratch="/var/tmp/codeact")
 # For `bash -c`, with the guest's source as $0.
 LAUNCH = """
@@ -38,7 +39,8 @@ class Backend(abc.ABC):
     name = ""  # of its row in the table
     image = ""  # what it starts from
     fingerprint = ""  # of that, if it has one that proves it unchanged
-    remedy: str  # for a guest that does not start
+    # What to tell the user if the guest does not start.
+    remedy = "The image needs bash and Python 3.9 or later: choose another with --image."
     folders = FOLDERS  # as the guest sees them
     confines = True  # or else the code sees all that the user sees
     mounts_workspace = True  # or else it is mirrored over the stream

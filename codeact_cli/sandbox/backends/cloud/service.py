@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import hashlib
 import logging
+import os
 import socket
 import tempfile
 import threading
@@ -21,8 +22,9 @@ from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.records import Finding
 from codeact_cli.core.text import one_line
 from codeact_cli.sandbox.backends import Backend, GuestProcess
-from codeact_cli.sandbox.backends.cloud.cloud_image import CloudImage
 from codeact_cli.sandbox.backends.cloud.stream import Stream, relayed
+from codeact_cli.sandbox.backends.dockerfile import write_for_service
+from codeact_cli.sandbox.image_sources import default_tag
 from codeact_cli.sandbox.mounts import Mount
 from codeact_cli.sandbox.recipe import LOST_LAYER, Layer
 
@@ -37,6 +39,18 @@ _CHECK = "Check your key, your account and the network."
 _log = logging.getLogger(__name__)
 
 Box = TypeVar("Box")  # the SDK's handle of a sandbox
+
+
+@dataclasses.dataclass(frozen=True)
+class CloudImage:
+    chosen: str | None  # with --image, in place of the default
+    layers: tuple[Layer, ...]
+    variant: str  # what else the service fixes as it builds
+
+    @property
+    def name(self) -> str:
+        parts = (self.chosen or default_tag(), self.variant, *(x.fingerprint for x in self.layers))
+        return f"codeact-{hashlib.sha256(os.fsencode(repr(parts))).hexdigest()[:16]}"
 
 
 @dataclasses.dataclass
@@ -55,7 +69,6 @@ class _Rented:
 
 
 class CloudBackend(Backend, Generic[Box]):
-    remedy = "The image needs bash and Python 3.9 or later: choose another with --image."
     mounts_workspace = False
     heartbeat_timeout = 60
     service: ClassVar[str]  # as its maker writes it
@@ -160,27 +173,27 @@ class CloudBackend(Backend, Generic[Box]):
             raise SandboxError(f"{doubt} To go on all the same: --accept-open-network")
         return doubt
 
-    def _ensure_image(self, blueprint: CloudImage) -> None:
-        self.image = blueprint.name
+    def _ensure_image(self, image: CloudImage) -> None:
+        self.image = image.name
         self.fingerprint = hashlib.sha256(f"{self._address} {self.image}".encode()).hexdigest()
         if self.fingerprint in self._built:
             return
-        buildable = tuple(layer for layer in blueprint.layers if layer.script)
+        buildable = tuple(layer for layer in image.layers if layer.script)
         with self._building:
             with self._explained("look for the image"):
                 is_there = self.fingerprint in self._built or self._has_image()
-            if not is_there and buildable == blueprint.layers:
-                self._build_once(blueprint)
-            if is_there or buildable == blueprint.layers:
+            if not is_there and buildable == image.layers:
+                self._build_once(image)
+            if is_there or buildable == image.layers:
                 self._built.add(self.fingerprint)
                 return
         self._emit(Notice(LOST_LAYER, "warning"))
-        self._ensure_image(dataclasses.replace(blueprint, layers=buildable))
+        self._ensure_image(dataclasses.replace(image, layers=buildable))
 
-    def _build_once(self, blueprint: CloudImage) -> None:
+    def _build_once(self, image: CloudImage) -> None:
         self._emit(Notice(f"Building {self.image} on {self.service}. It takes minutes, once."))
         with tempfile.TemporaryDirectory(prefix="codeact-build-") as folder:
-            dockerfile = blueprint.write(Path(folder))
+            dockerfile = write_for_service(Path(folder), image.chosen, image.layers)
             with self._explained("build the image", "Check --image, --with and --setup."):
                 self._build(dockerfile)
 

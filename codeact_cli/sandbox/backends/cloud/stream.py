@@ -11,12 +11,11 @@ from dataclasses import astuple
 from pathlib import Path
 
 from codeact_cli import guest
-from codeact_cli.sandbox.backends import FOLDERS, LAUNCH, MAX_PROCESSES
+from codeact_cli.sandbox.backends import COMPLAINTS_KEPT, FOLDERS, LAUNCH, MAX_PROCESSES
 
 _LINE = re.compile(r"<(\d{1,18}),([\w+/=]+)>", re.ASCII)
 _LONGEST_LINE = 256 * 1024  # far above what the relay writes, before or after unpacking
 _LARGEST_REQUEST = 1024**2
-_COMPLAINTS_KEPT = 2000
 
 
 def relayed(python_source: str, silence: int) -> list[str]:
@@ -67,7 +66,7 @@ class Stream:
                 self._was_heard.set()
                 await self._writer.drain()
             else:
-                self.complaints = f"{self.complaints}\n{line}"[-_COMPLAINTS_KEPT:]
+                self.complaints = f"{self.complaints}\n{line}"[-COMPLAINTS_KEPT:]
 
     def close(self) -> None:
         self._writer.close()

@@ -25,6 +25,7 @@ from codeact_cli.core.records import Finding
 from codeact_cli.core.text import byte_size
 from codeact_cli.core.threads import in_thread
 from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, GuestProcess
+from codeact_cli.sandbox.backends.attachment import Attachment
 from codeact_cli.sandbox.backends.docker import engine
 from codeact_cli.sandbox.backends.docker.image_cache import Images
 from codeact_cli.sandbox.image_sources import default_tag
@@ -32,36 +33,25 @@ from codeact_cli.sandbox.mounts import WORKSPACE, Mount, cached_file
 from codeact_cli.sandbox.recipe import Layer
 
 _HEADER = struct.Struct(">BxxxL")
-_STDOUT = 1
-_COMPLAINTS_KEPT = 2000
 _DEFAULT_CPUS = 4
 _ABANDONED_AFTER = 60
 _HEARTBEAT_TIMEOUT = 30
 _PODMAN_ULIMIT = 32_768
 
 
-class AttachedStreams:
-    """Presents an attached container's stdin and stdout as one ordinary socket.
-
-    Threads do the copying, since asyncio cannot adopt the client's TLS connections.
-    """
-
+class AttachedStreams(Attachment):
     def __init__(self, attached: Any) -> None:
+        super().__init__()
         self._response = attached._response  # its socket closes if this is collected
         self._engine = getattr(attached, "_sock", attached)
         self._engine.settimeout(None)
-        self.socket, self._inner = socket.socketpair()
-        self._stderr = b""
         for copy in (self._copy_input, self._copy_output):
             threading.Thread(target=copy, daemon=True).start()
 
-    def complaints(self) -> str:
-        return self._stderr.decode(errors="replace")
-
     def _copy_input(self) -> None:
-        with contextlib.suppress(OSError):
-            while data := self._inner.recv(1 << 18):
-                self._engine.sendall(data)
+        with contextlib.suppress(OSError, EOFError):
+            while True:
+                self._engine.sendall(self._take_input())
         with contextlib.suppress(OSError):
             self._engine.shutdown(socket.SHUT_RDWR)
 
@@ -69,11 +59,7 @@ class AttachedStreams:
         with contextlib.suppress(OSError, EOFError):
             while True:
                 stream, size = _HEADER.unpack(self._read(_HEADER.size))
-                data = self._read(size)
-                if stream == _STDOUT:
-                    self._inner.sendall(data)
-                else:
-                    self._stderr = (self._stderr + data)[-_COMPLAINTS_KEPT:]
+                self._deliver(stream, self._read(size))
         with contextlib.suppress(OSError), self._inner, self._engine, self._response:
             self._inner.shutdown(socket.SHUT_RDWR)
 
@@ -87,12 +73,10 @@ class AttachedStreams:
 
 
 class DockerBackend(Backend):
-    remedy = "The image needs bash and Python 3.9 or later: choose another with --image."
-
     def __init__(self, config: SandboxConfig, layers: list[Layer], emit: Sink) -> None:
         self._config = config
         self._client = engine.connect()
-        traits = self._traits = engine.EngineInfo.of(self._client)
+        self._engine = engine.EngineInfo.of(self._client)
         self.image = Images(self._client, emit).ensure(config.image, layers)
         with engine.explained(f"look up the image {self.image}"):
             described = self._client.api.inspect_image(self.image)
@@ -106,10 +90,10 @@ class DockerBackend(Backend):
         if obstacle:
             emit(Notice(f"The engine {obstacle}, so the workspace is copied in and back."))
         self.has_network = config.network == "full"
-        has_own_network = traits.has("rootless") and not traits.is_podman
-        self.shares_loopback = self.has_network and traits.is_here and not has_own_network
+        has_own_network = self._engine.has("rootless") and not self._engine.is_podman
+        self.shares_loopback = self.has_network and self._engine.is_here and not has_own_network
         # Podman keeps stdin open for the next client, and a cut network closes nothing.
-        if traits.is_podman or not traits.is_on_socket:
+        if self._engine.is_podman or not self._engine.is_on_socket:
             self.heartbeat_timeout = _HEARTBEAT_TIMEOUT
 
     async def start(self, python_source: str, mounts: list[Mount]) -> GuestProcess:
@@ -120,34 +104,34 @@ class DockerBackend(Backend):
             container, _ = await starting
             await in_thread(self._remove, container)
             raise
-        reader, writer = await asyncio.open_connection(sock=attachment.socket)
         in_thread(self._remove_abandoned)
-        remove = functools.partial(in_thread, self._remove, container)
-        return GuestProcess(reader, writer, attachment.complaints, remove)
+        return await attachment.as_process(remove=lambda: in_thread(self._remove, container))
 
     @classmethod
     def examine(cls, config: SandboxConfig) -> Iterator[Finding]:
         client = engine.connect()
-        traits = engine.EngineInfo.of(client)
-        make = "rootless " * traits.has("rootless") + ("Podman" if traits.is_podman else "Docker")
-        version = f"{traits.info['ServerVersion']} on {traits.info['OperatingSystem']}"
+        found = engine.EngineInfo.of(client)
+        make = "rootless " * found.has("rootless") + ("Podman" if found.is_podman else "Docker")
+        version = f"{found.info['ServerVersion']} on {found.info['OperatingSystem']}"
         yield Finding("engine", "ok", f"{make} {version}, at {client.address}")
-        yield from _judge_limits(traits, config.memory)
+        yield from _judge_limits(found, config.memory)
         if not Images(client, lambda _: None).exists(tag := config.image or default_tag()):
             remedy = f"`docker pull {tag}`" if config.image else "`codeact sandbox build`"
             yield Finding("image", "warning", f"{tag} is not here yet. Get it with {remedy}.")
 
     def _obstacle_to_mounting(self) -> str:
-        if self._traits.has("userns"):
+        if self._engine.has("userns"):
             return "remaps users, and a container could not write your files"
-        if self._traits.is_here or self._sees_our_files():
+        if self._engine.is_here or self._sees_our_files():
             return ""
         return "does not see this machine's files"
 
     def _sees_our_files(self) -> bool:
         """One in a virtual machine usually does. A remote one may have others of the same name."""
-        api, traits = self._client.api, self._traits
-        key = hashlib.sha256(f"{traits.address} {traits.info.get('Name')}".encode()).hexdigest()
+        api = self._client.api
+        key = hashlib.sha256(
+            f"{self._engine.address} {self._engine.info.get('Name')}".encode()
+        ).hexdigest()
         if (home.cache_folder() / "engines" / key).exists():
             return True
         with contextlib.suppress(docker.errors.DockerException, OSError):
@@ -183,7 +167,7 @@ class DockerBackend(Backend):
             container: str = api.create_container(
                 self.image,
                 entrypoint=["bash", "-c", LAUNCH, python_source],
-                user=":".join(map(str, self._traits.user)),
+                user=":".join(map(str, self._engine.user)),
                 working_dir=self.folders.workspace,
                 network_disabled=bool(hosts),
                 hostname=None if self.has_network else "codeact",
@@ -206,13 +190,13 @@ class DockerBackend(Backend):
         return container, attachment
 
     def _confinement(self, mounts: list[Mount]) -> dict[str, Any]:
-        config, traits = self._config, self._traits
-        cpus = min(config.cpus or _DEFAULT_CPUS, traits.info["NCPU"])
-        memory = config.memory if traits.can_limit("MemoryLimit") else None
-        ulimits = _inherited_ulimits() if traits.is_podman else {}
+        config = self._config
+        cpus = min(config.cpus or _DEFAULT_CPUS, self._engine.info["NCPU"])
+        memory = config.memory if self._engine.can_limit("MemoryLimit") else None
+        ulimits = _inherited_ulimits() if self._engine.is_podman else {}
         ulimits |= {} if memory else {"data": config.memory}  # for each process, at least
         # Relabelling the workspace instead would change the user's files.
-        unlabelled = ["label=disable"] if traits.has("selinux") else []
+        unlabelled = ["label=disable"] if self._engine.has("selinux") else []
         return {
             "auto_remove": True,
             "network_mode": "host" if self.has_network else "none",
@@ -220,8 +204,8 @@ class DockerBackend(Backend):
             "security_opt": ["no-new-privileges", *unlabelled],
             "mem_limit": memory,
             "memswap_limit": memory,
-            "nano_cpus": int(cpus * 1e9) if traits.can_limit("CpuCfsQuota") else None,
-            "pids_limit": MAX_PROCESSES if traits.can_limit("PidsLimit") else None,
+            "nano_cpus": int(cpus * 1e9) if self._engine.can_limit("CpuCfsQuota") else None,
+            "pids_limit": MAX_PROCESSES if self._engine.can_limit("PidsLimit") else None,
             "ulimits": [docker.types.Ulimit(name=k, soft=n, hard=n) for k, n in ulimits.items()],
             "init": False,  # the supervisor is process 1, which no signal from inside can stop
             "log_config": {"type": "none"},  # or the whole stream would be kept on disk
@@ -237,7 +221,7 @@ class DockerBackend(Backend):
 
     def _own_hosts_file(self) -> list[Mount]:
         """With networking disabled, the engine leaves /etc/hosts empty."""
-        if self.mounts_workspace and not (self.has_network or self._traits.is_podman):
+        if self.mounts_workspace and not (self.has_network or self._engine.is_podman):
             with contextlib.suppress(OSError):
                 path = cached_file("hosts", "127.0.0.1 localhost codeact\n::1 ip6-localhost\n")
                 return [Mount("/etc/hosts", path, False)]
@@ -249,7 +233,7 @@ class DockerBackend(Backend):
 
         entry = tarfile.TarInfo(WORKSPACE.lstrip("/"))
         entry.type, entry.mode = tarfile.DIRTYPE, 0o755
-        entry.uid, entry.gid = self._traits.user
+        entry.uid, entry.gid = self._engine.user
         if self.mounts_workspace:
             entry.type, entry.linkname = tarfile.SYMTYPE, self.folders.workspace
         return entry.tobuf() + bytes(2 * tarfile.BLOCKSIZE)
@@ -285,18 +269,18 @@ def _inherited_ulimits() -> dict[str, int]:
     return {name: n if 0 < n < _PODMAN_ULIMIT else _PODMAN_ULIMIT for name, n in hard.items()}
 
 
-def _judge_limits(traits: engine.EngineInfo, wanted: int) -> Iterator[Finding]:
-    have, want = byte_size(traits.info["MemTotal"]), byte_size(wanted)
+def _judge_limits(found: engine.EngineInfo, wanted: int) -> Iterator[Finding]:
+    have, want = byte_size(found.info["MemTotal"]), byte_size(wanted)
     enable = "Enable that cgroup controller."
-    if traits.has("rootless"):
+    if found.has("rootless"):
         enable = "A rootless engine needs cgroup v2, and systemd to delegate that controller."
-    if not traits.can_limit("MemoryLimit"):
+    if not found.can_limit("MemoryLimit"):
         yield Finding("memory", "warning", f"It is limited for each process, not in all. {enable}")
-    elif traits.info["MemTotal"] < wanted:
+    elif found.info["MemTotal"] < wanted:
         remedy = "Give the engine more, or lower --memory."
         yield Finding("memory", "warning", f"The engine has {have}, under {want}. {remedy}")
     else:
         yield Finding("memory", "ok", f"the engine has {have}; a sandbox may use {want}")
     for subject, key in (("processes", "PidsLimit"), ("CPU", "CpuCfsQuota")):
-        if not traits.can_limit(key):
+        if not found.can_limit(key):
             yield Finding(subject, "warning", f"The engine cannot limit {subject}. {enable}")

@@ -71,12 +71,12 @@ class EngineInfo:
     @classmethod
     def of(cls, client: Client) -> "EngineInfo":
         with explained("describe itself", "Restart the engine."):
-            traits = cls(client.address, client.info())
-            if traits.is_podman and traits.info.get("CgroupVersion") == "2":
-                traits.info.update(_podman_limits(client.api))
-        if traits.info.get("OSType") == "windows":
+            found = cls(client.address, client.info())
+            if found.is_podman and found.info.get("CgroupVersion") == "2":
+                found.info.update(_podman_limits(client.api))
+        if found.info.get("OSType") == "windows":
             raise NoEngineError("Docker runs Windows containers. Switch it to Linux containers.")
-        return traits
+        return found
 
     def has(self, security_option: str) -> bool:
         return f"name={security_option}" in (self.info.get("SecurityOptions") or [])

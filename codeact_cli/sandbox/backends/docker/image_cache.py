@@ -1,31 +1,26 @@
-"""Finds, pulls and builds the images that sandboxes start from."""
+"""Finds, pulls, builds and prunes the images that Docker's sandboxes start from."""
 
+import contextlib
 import os
 import re
 import tempfile
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import docker
 import docker.errors
 
-from codeact_cli.core.errors import SandboxError
+from codeact_cli.core.errors import NoEngineError, SandboxError
 from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.text import one_line
-from codeact_cli.sandbox.backends.docker.engine import LABEL, explained
+from codeact_cli.sandbox.backends.docker.engine import LABEL, connect, explained
+from codeact_cli.sandbox.backends.dockerfile import write_for_engine
 from codeact_cli.sandbox.image_sources import REPOSITORY, SOURCES, default_tag
 from codeact_cli.sandbox.recipe import BUILD_VARIABLES, LOST_LAYER, Layer
 
 _HOMEMADE_BASE = "codeact-base:trixie"  # what `make image` makes where no registry answers
-# Each instruction costs seconds on some engines, so there are as few as can be.
-_LAYER = """
-FROM {below}
-{preamble}
-COPY . /
-RUN ["bash", "-ec", "cd /workspace; source /script; cd /; rm -rf /workspace /script /Dockerfile"]
-"""
 
 
 class Images:
@@ -82,14 +77,11 @@ class Images:
         self._emit(Notice(f"Building {tag} to {layer.purpose}, once."))
         passed = {name: os.environ[name] for name in BUILD_VARIABLES if name in os.environ}
         preamble = [f"ARG {name}" for name in passed if name.startswith("PIP")]  # proxies need none
-        preamble += ["USER 0"] if self._api.inspect_image(below)["Config"].get("User") else []
+        if self._api.inspect_image(below)["Config"].get("User"):
+            preamble.append("USER 0")
         with tempfile.TemporaryDirectory(prefix="codeact-build-") as folder:
-            (context := Path(folder)).joinpath("workspace").mkdir()
-            layer.fill(context / "workspace")
-            (context / "script").write_bytes(os.fsencode(layer.script))
-            dockerfile = _LAYER.format(below=below, preamble="\n".join(preamble))
-            (context / "Dockerfile").write_text(dockerfile)
-            self._build(tag, context, passed, layer.purpose, "Check it, and the network.")
+            write_for_engine(Path(folder), below, preamble, layer)
+            self._build(tag, Path(folder), passed, layer.purpose, "Check it, and the network.")
 
     def _build(
         self, tag: str, context: Path, arguments: dict[str, str], doing: str, remedy: str
@@ -116,3 +108,25 @@ class Images:
             if line := one_line(report.get("stream") or report.get("status") or "", 200):
                 recent += [] if line.startswith(("Removing inter", "Step ", "--->")) else [line]
                 self._emit(Working(line))
+
+
+def prune_engine(everything: bool) -> Iterator[str]:
+    """Remove codeact's stopped containers and its images, and yield the name of each."""
+    with contextlib.suppress(NoEngineError), explained("list what it holds"):
+        yield from _prune(connect().api, everything)
+
+
+def _prune(api: docker.APIClient, everything: bool) -> Iterator[str]:
+    for container in api.containers(all=True, filters={"label": f"{LABEL}=sandbox"}):
+        if container["State"] != "running":
+            with contextlib.suppress(docker.errors.APIError):
+                api.remove_container(container["Id"], v=True)
+                yield f"container {container['Id'][:12]}"
+    # A user's image that is built on ours inherits the label, so the name must match too.
+    images = api.images(filters={"label": f"{LABEL}=image"})
+    for tag in (tag for image in images for tag in image["RepoTags"] or []):
+        name = tag.removeprefix("docker.io/library/").removeprefix("localhost/")
+        if name.startswith(f"{REPOSITORY}:") and (everything or name != default_tag()):
+            with contextlib.suppress(docker.errors.APIError):  # in use
+                api.remove_image(tag)
+                yield f"image {name}"

@@ -26,6 +26,7 @@ from codeact_cli.core.records import Finding
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.sandbox.backends import Backend, GuestProcess
+from codeact_cli.sandbox.backends.attachment import Attachment
 from codeact_cli.sandbox.backends.kubernetes import reachability
 from codeact_cli.sandbox.backends.kubernetes.manifests import (
     DENY_ALL,
@@ -37,8 +38,7 @@ from codeact_cli.sandbox.image_sources import default_tag
 from codeact_cli.sandbox.mounts import Mount
 from codeact_cli.sandbox.recipe import Layer
 
-_STDIN, _STDOUT = b"\0", b"\1"
-_COMPLAINTS_KEPT = 2000
+_STDIN = b"\0"
 _TIME_TO_START = 300
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _PATIENT: dict[str, Any] = {"_request_timeout": 20}
@@ -58,21 +58,14 @@ _VERDICTS: dict[bool | None, str] = {
 }
 
 
-class PodStream:
-    """Presents an attached pod's stdin and stdout as one ordinary socket.
-
-    One thread copies both ways, since a TLS connection must not be used by two at once.
-    """
+class PodStream(Attachment):
+    """One thread copies both ways, since a TLS connection must not be used by two at once."""
 
     def __init__(self, attached: Any) -> None:
+        super().__init__()
         self._attached = attached  # its socket closes if this is collected
         self._websocket = attached.sock
-        self.socket, self._inner = socket.socketpair()
-        self._stderr = b""
         threading.Thread(target=self._copy, daemon=True).start()
-
-    def complaints(self) -> str:
-        return self._stderr.decode(errors="replace")
 
     def _copy(self) -> None:
         remote = self._websocket.sock
@@ -86,28 +79,24 @@ class PodStream:
             waiting.register(remote, selectors.EVENT_READ, self._copy_output)
             waiting.register(self._inner, selectors.EVENT_READ, self._copy_input)
             while True:
-                while getattr(remote, "pending", int)():
+                # TLS may hold data that it has decrypted, of which the selector knows nothing.
+                while hasattr(remote, "pending") and remote.pending():
                     self._copy_output()
                 for key, _ in waiting.select():
                     key.data()
 
     def _copy_input(self) -> None:
-        if not (data := self._inner.recv(1 << 18)):
-            raise EOFError
-        self._websocket.send_binary(_STDIN + data)
+        self._websocket.send_binary(_STDIN + self._take_input())
 
     def _copy_output(self) -> None:
         _, data = self._websocket.recv_data(control_frame=True)
         if not self._websocket.connected:
             raise EOFError
-        if data[:1] == _STDOUT:
-            self._inner.sendall(data[1:])
-        elif data[:1] == b"\2":
-            self._stderr = (self._stderr + data[1:])[-_COMPLAINTS_KEPT:]
+        if data:
+            self._deliver(data[0], data[1:])
 
 
 class KubernetesBackend(Backend):
-    remedy = "The image needs bash and Python 3.9 or later: choose another with --image."
     mounts_workspace = False
     heartbeat_timeout = 60
 
@@ -143,11 +132,7 @@ class KubernetesBackend(Backend):
             await asyncio.wait([creating])
             await in_thread(self._remove, name)
             raise
-        reader, writer = await asyncio.open_connection(sock=attached.socket)
-        return GuestProcess(
-            reader,
-            writer,
-            attached.complaints,
+        return await attached.as_process(
             remove=lambda: in_thread(self._remove, name),
             fate=lambda: in_thread(self._fate, name),
         )
