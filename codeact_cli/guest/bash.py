@@ -77,7 +77,7 @@ class Bash:
         return Report("killed", f"bash {describe_exit(status)}.", note)
 
     def interrupt(self) -> None:
-        # Not SIGINT: bash starts background jobs with that one ignored.
+        # SIGINT would not do, since bash starts background jobs with it ignored.
         if self._group:
             send_signal(-self._group, signal.SIGTERM)
 
@@ -107,19 +107,21 @@ class Bash:
             pipe.detach()
 
     def _adopt_saved_state(self) -> str:
-        """Keep the old state if bash was killed, or replaced by `exec`, before it had saved.
+        """Take over the state that bash saved, and return a note for the model.
 
-        Return a note for the model.
+        The old state stays if bash was killed, or replaced by `exec`, before it had saved.
         """
         saved = os.fsdecode(self._file("saved").read_bytes())
         if not saved.endswith("\0end"):
             return ""
-        shell, (head, _, rest) = self._shell, saved.partition("\0\0")
+        shell = self._shell
+        head, _, rest = saved.partition("\0\0")
         shell.directory, *exported = head.split("\0")
         self._adopt_environment(dict(entry.split("=", 1) for entry in exported))
         functions, *declarations, _ = rest.split("\0")
         shell.declarations = [functions, *filter(_is_carried, declarations)]
-        for name in (excess := limits.too_large_to_export(shell.environment)):
+        excess = limits.too_large_to_export(shell.environment)
+        for name in excess:
             shell.declarations.append(f"{name}={shlex.quote(shell.environment.pop(name))}\n")
         return limits.explain_not_exported(excess)
 

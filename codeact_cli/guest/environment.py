@@ -43,7 +43,7 @@ class ShellState:
         return sorted({name for name, _ in set(self.environment.items()) ^ set(os.environ.items())})
 
     def saved(self) -> Shell:
-        """Only what actions changed: the rest of the environment may hold the user's secrets."""
+        """Return only what actions changed, since the rest may hold the user's secrets."""
         environment = {name: self.environment.get(name) for name in self.changed_variables()}
         small = [each for each in self.declarations if len(each) <= _LARGEST_SAVED_DECLARATION]
         return Shell(self.directory, environment, "".join(small))
@@ -83,11 +83,12 @@ def _make_home(folders: Folders) -> None:
 
 
 def _offer_font() -> None:
-    """To whichever matplotlib is used, for the Chinese, Japanese and Korean that its own lacks."""
+    """Give matplotlib a font for Chinese, Japanese and Korean, which its own fonts lack."""
     for fonts in filter(Path.is_dir, (Path(folder, _FONT_PACKAGE) for folder in sys.path)):
         with contextlib.suppress(OSError):
             (Path.home() / ".fonts").symlink_to(fonts)
-            (settings := Path.home() / ".config/matplotlib").mkdir(parents=True)
+            settings = Path.home() / ".config/matplotlib"
+            settings.mkdir(parents=True)
             (settings / "matplotlibrc").write_text("font.family: sans-serif, Noto Sans CJK JP\n")
 
 
@@ -102,14 +103,11 @@ def _configure_git(folders: Folders, git: GitSetup) -> None:
 
 def _offer_apply_patch(folders: Folders) -> None:
     command = shlex.join([sys.executable, "-Xutf8", "-ISc", _PATCH_MAIN, folders.runtime])
+    folder = Path(folders.scratch, "bin")
+    folder.mkdir(exist_ok=True)
     for name in ("apply_patch", "applypatch"):
-        _add_command(folders, name, f'#!/bin/sh\nexec {command} "$@"\n')
-
-
-def _add_command(folders: Folders, name: str, script: str) -> None:
-    (folder := Path(folders.scratch, "bin")).mkdir(exist_ok=True)
-    (folder / name).write_text(script)
-    (folder / name).chmod(0o755)
+        (folder / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (folder / name).chmod(0o755)
     if str(folder) not in os.get_exec_path():
         os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
 
@@ -125,7 +123,7 @@ def _link_kept(folders: Folders, shadowed: tuple[str, ...]) -> None:
 
 
 def installed_packages() -> list[str]:
-    """Those that someone asked for by name come before their dependencies.
+    """Return the packages' names, with those that were asked for before their dependencies.
 
     `importlib.metadata` would take longer to import than all this.
     """

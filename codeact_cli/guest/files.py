@@ -57,7 +57,7 @@ async def _write_one(path: str, entry: TreeEntry, channel: Channel) -> None:
 
 
 async def _replace_file(path: str, entry: TreeEntry, channel: Channel) -> None:
-    """In one step, since an action or a server may be reading it."""
+    """Replace the file in one step, since an action or a server may be reading it."""
     unfinished = os.path.join(os.path.dirname(path), f".codeact-{os.urandom(6).hex()}")
     try:
         await receive(unfinished, channel)

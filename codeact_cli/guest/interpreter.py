@@ -46,7 +46,10 @@ class Clock:
     async def run_out(
         self, seconds: float, processor_seconds: Callable[[], float] = lambda: 0
     ) -> None:
-        """Computing always counts, even while another of the action's threads waits."""
+        """Return once `seconds` have passed on this clock, or have been spent computing.
+
+        Computing always counts, even while another of the action's threads waits for the host.
+        """
         before = processor_seconds()
         while (left := seconds - max(self._elapsed(), processor_seconds() - before)) > 0:
             await asyncio.sleep(max(left, 0.01))
@@ -62,7 +65,7 @@ class Interpreter:
         self.shell = ShellState(setup.folders.workspace)
         self.python = PythonWorker(name, setup, self.shell, children)
         self.clock = Clock()
-        self.request_number = 0  # a call that bears another is from an earlier action's thread
+        self.request_number = 0  # a call with another number is from an earlier action's thread
         self._bash = Bash(os.path.join(setup.folders.runtime, f"bash-{name}"), self.shell, children)
         self._overflow_files = overflow_files
         self._turn = asyncio.Lock()

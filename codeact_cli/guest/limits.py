@@ -20,7 +20,7 @@ _LARGEST_ENVIRONMENT = 1024 * 1024  # half of the usual limit, which arguments s
 
 
 def too_large_to_export(environment: Mapping[str, str]) -> list[str]:
-    """The variables with which no program could be started."""
+    """Return the variables that are so large that no program could be started with them."""
     sizes = {name: len(os.fsencode(f"{name}={value}")) for name, value in environment.items()}
     room, excess = _LARGEST_ENVIRONMENT, []
     for name in sorted(sizes, key=sizes.__getitem__):

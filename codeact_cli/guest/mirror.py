@@ -15,7 +15,7 @@ from codeact_cli.wire.messages import LEFT_BEHIND, Done, ReadTree, TreeEntry
 from .files import READ_SIZE
 from .processes import running
 
-# Of the file system's clock. Two writes within one tick may leave a file's times the same.
+# Two writes within one tick of the file system's clock may leave a file's times the same.
 _TICK = 0.01
 
 
@@ -42,7 +42,7 @@ class Mirror:
         self._last_sent.discard(path)
 
     async def settle(self) -> None:
-        """After the host's writes, so that hearing of them does not hold up the next action."""
+        """Take in the events of the host's writes now, lest they delay the next action."""
         self._look()
         await asyncio.sleep(_TICK)
 
@@ -67,7 +67,7 @@ class Mirror:
         try:
             descriptor = os.open(os.path.join(self._root, path), flags)
         except FileNotFoundError:
-            return  # which the next look finds
+            return  # the next look finds that it has gone
         except OSError:
             await channel.send(TreeEntry(path, mode, LEFT_BEHIND))
             return
@@ -77,7 +77,9 @@ class Mirror:
                 await channel.send(TreeEntry(path, mode, LEFT_BEHIND))
                 return
             await channel.send(TreeEntry(path, mode, written=status.st_mtime_ns))
-            while data := file.read(min(left, READ_SIZE)):  # it may be growing as fast
+            while data := file.read(
+                min(left, READ_SIZE)
+            ):  # the file may grow as fast as it is read
                 left -= len(data)
                 await channel.write(data)
             await channel.send(Done())
@@ -90,7 +92,7 @@ class Mirror:
                 self._changed.add(path)
 
     def _mapped(self) -> set[str]:
-        """The kernel says nothing of writes through a memory map."""
+        """Return the files that are mapped for writing, since the kernel reports no such write."""
         paths: set[str] = set()
         for pid in running():
             with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:

@@ -34,7 +34,7 @@ class Proxy:
         self._tunnels = asyncio.Semaphore(MAX_CHANNELS * 3 // 8)
 
     async def start(self) -> int:
-        """Return its port."""
+        """Start listening, name the proxy in the environment, and return its port."""
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         await asyncio.start_server(self._serve, sock=listener)
         port: int = listener.getsockname()[1]
@@ -71,7 +71,7 @@ class Proxy:
 async def _serve_locally(
     request: ProxyRequest, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> bool:
-    """A server in the sandbox comes before one of the same address on the host."""
+    """Try a server in the sandbox, which comes before the host's. Return whether it answered."""
     try:
         from_server, to_server = await asyncio.open_connection(request.host, request.port)
     except OSError:
@@ -105,7 +105,10 @@ async def dial(port: int, channel: Channel) -> None:
 
 
 async def report_servers(link: Link, ignored: int) -> None:
-    """Not those that are gone in a second or took any free port, as the servers of tests do."""
+    """Tell the host of each port on which a server starts to listen.
+
+    Servers that are gone in a second or took any free port, as those of tests do, are left out.
+    """
     seen: set[int] = set()
     reported: set[int] = set()
     with contextlib.suppress(ChannelClosedError):

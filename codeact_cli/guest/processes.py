@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
-_IS_LINUX = sys.platform == "linux"  # or else this is --sandbox host, as on macOS
+_IS_LINUX = sys.platform == "linux"  # only --sandbox host can run elsewhere, as on macOS
 _UNKNOWN_STATUS = 256
 
 
@@ -21,7 +21,7 @@ class Report(NamedTuple):
     """What came of a request to bash or to a Python worker."""
 
     status: str
-    cause: str = ""  # how it ended, which a timeout or an interrupt explains better
+    cause: str = ""  # how it ended; a timeout or an interrupt replaces this
     note: str = ""
     details: Mapping[str, Any] = {}  # the other fields of the reply to the host
 
@@ -62,13 +62,16 @@ class Children:
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if on_exit := self._watchers.pop(ended[0], None):
-                    on_exit(os.waitstatus_to_exitcode(ended[1]))
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return
+                if on_exit := self._watchers.pop(pid, None):
+                    on_exit(os.waitstatus_to_exitcode(status))
 
 
 def become_supervisor() -> None:
-    """Adopt orphans, as a spare becomes one, and close this process's /proc entry to them."""
+    """Adopt orphans, such as a revived spare, and close this process's /proc entry to them."""
     # Process 1 is immune to every signal from inside for which it has no handler.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if not _IS_LINUX:
@@ -83,8 +86,9 @@ def become_supervisor() -> None:
 
 def end_sandbox() -> NoReturn:
     """When process 1 exits, the kernel ends all the others. Elsewhere that falls to us."""
-    for pid in descendants(os.getpid(), running()) if os.getpid() != 1 else []:
-        send_signal(pid, signal.SIGKILL)
+    if os.getpid() != 1:
+        for pid in descendants(os.getpid(), running()):
+            send_signal(pid, signal.SIGKILL)
     os._exit(0)
 
 

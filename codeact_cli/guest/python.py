@@ -43,11 +43,11 @@ class PythonWorker:
         self._news: asyncio.Queue[_Result | int] = asyncio.Queue()  # a report, or an exit status
         self._idle: asyncio.StreamWriter | None = None
         self.has_open_files = False
-        self.lost_variables = False  # until the host has been told
+        self.lost_variables = False  # it stays true until the host has been told
         self._worker = 0
         self._spare = 0
         self._hearing_of_spare: asyncio.Future[None] | None = None
-        self._parks_early = False  # or else only once the next request has come
+        self._parks_early = False  # whether it forks its spare before the next request comes
         self._older_processes: set[int] = set()
         self._offspring: list[int] = []
         self._starting: asyncio.Future[None] | None = None
@@ -62,8 +62,7 @@ class PythonWorker:
         if self._idle and self.has_open_files:
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self.run({"op": "CloseFiles"}), _TIME_TO_CLOSE_FILES)
-        for pid in filter(None, [self._worker, self._spare]):
-            send_signal(pid, signal.SIGKILL)
+        self._kill_with_spare()
         if self._idle:
             self._idle.close()
         os.close(self._pipe.write_end)
@@ -80,8 +79,7 @@ class PythonWorker:
 
     async def run(self, request: dict[str, Any], capture: Capture | None = None) -> Report:
         if not self._holds_variables and self._program != self._wanted_program():
-            for pid in filter(None, [self._worker, self._spare]):
-                send_signal(pid, signal.SIGKILL)
+            self._kill_with_spare()
             await self._restart()
         if not self._idle or not self._news.empty():
             self._news = asyncio.Queue()
@@ -118,7 +116,9 @@ class PythonWorker:
             send_signal(pid, signal.SIGINT)
 
     def kill(self) -> None:
-        for pid in filter(None, [0 if self._idle else self._worker, *self._offspring]):
+        if self._worker and not self._idle:
+            send_signal(self._worker, signal.SIGKILL)
+        for pid in self._offspring:
             send_signal(pid, signal.SIGKILL)
 
     def on_report(
@@ -128,6 +128,10 @@ class PythonWorker:
             self._spare, self._parks_early = 0, report["parks_early"]
             self._hearing_of_spare = asyncio.ensure_future(self._hear_of_spare(reader))
             self._news.put_nowait(_Result(report["result"], writer))
+
+    def _kill_with_spare(self) -> None:
+        for pid in filter(None, [self._worker, self._spare]):
+            send_signal(pid, signal.SIGKILL)
 
     async def _hear_of_spare(self, reader: asyncio.StreamReader) -> None:
         with contextlib.suppress(ValueError, OSError):
@@ -155,7 +159,7 @@ class PythonWorker:
         try:
             pid = self._children.spawn(command, self._environment, self._pipe.write_end)
         except OSError:
-            return  # no process to spare right now; the next action tries again
+            return  # no process can be started now, so the next action tries again
         await self._adopt(pid)
 
     async def _adopt(self, pid: int) -> bool:

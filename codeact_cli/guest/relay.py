@@ -36,7 +36,7 @@ def main(boot: str, folders: list[str], processes: int, silence: int) -> None:
             guest.stdin.write(data)
             guest.stdin.flush()
     except BrokenPipeError:
-        return  # the other thread has its last words to pass on
+        return  # the other thread still has to pass on the guest's last output
     os._exit(0)
 
 

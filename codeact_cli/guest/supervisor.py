@@ -29,7 +29,7 @@ from .mirror import Mirror
 from .plain_process import PlainProcess
 from .processes import Children, become_supervisor, end_sandbox
 
-_LONGEST_REPORT = 256 * 1024**2  # far above what the host would take, so that it can be refused
+_LONGEST_REPORT = 256 * 1024**2  # far above the host's limit, so that the host does the refusing
 
 
 class Supervisor:
@@ -46,7 +46,7 @@ class Supervisor:
         self._interpreters: dict[str, Interpreter] = {}
         self._processes: dict[str, PlainProcess] = {}
         self._end_without_heartbeat: asyncio.TimerHandle | None = None
-        # With the proxy's share, less than the allowance: the host counts a channel for longer.
+        # Calls and the proxy together stay under the limit, as the host frees a channel later.
         self._calls = asyncio.Semaphore(MAX_CHANNELS // 2)
 
     async def serve(self, bytecode: dict[str, str]) -> None:
@@ -143,9 +143,10 @@ class Supervisor:
         return self._interpreters[name]
 
     async def _discard(self, wanted: str | None) -> None:
-        for name in [name for name in self._interpreters if wanted in (name, None)]:
-            await self._interpreters[name].python.close()
-            self._interpreters.pop(name, None)
+        for name in list(self._interpreters):
+            if wanted in (name, None) and name in self._interpreters:
+                await self._interpreters[name].python.close()
+                self._interpreters.pop(name, None)
 
     def _export(self, variable: str | None, value: str) -> None:
         if not variable:
@@ -179,7 +180,7 @@ class Supervisor:
         writer.close()
 
     def _pause_for(self, name: str, request_number: int) -> contextlib.AbstractContextManager[Any]:
-        if not name:  # a program, which any interpreter may have started
+        if not name:  # the caller is a program, which any interpreter may have started
             return self._pause_clocks()
         interpreter = self._interpreters[name]
         is_current = request_number == interpreter.request_number

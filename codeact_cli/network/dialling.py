@@ -14,7 +14,7 @@ _TIME_TO_CONNECT = 15
 
 
 async def resolve(host: str, port: int) -> list[str]:
-    """Empty for a name that is unknown here, which the host's proxy may still know."""
+    """Return the host's addresses. A name that has none here may still be known to a proxy."""
     try:
         found = await in_thread(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -34,7 +34,7 @@ def proxy_for(scheme: str, host: str, port: int) -> SplitResult | None:
 
 
 async def dial(request: ProxyRequest, addresses: list[str]) -> Streams:
-    """A plain request's head is sent. Raises OSError with words for a person."""
+    """Connect, and send the head of a plain request. Raise OSError with words for a person."""
     proxy = proxy_for("https" if request.is_tunnel else "http", request.host, request.port)
     async with asyncio.timeout(_TIME_TO_CONNECT):
         if proxy:
@@ -46,7 +46,7 @@ async def dial(request: ProxyRequest, addresses: list[str]) -> Streams:
 
 
 async def _first_to_answer(addresses: list[str], port: int) -> Streams:
-    """By the addresses that were checked: resolving the name again could give others."""
+    """Use only the addresses that were checked, as resolving the name again could give others."""
     if not addresses:
         raise OSError("its name is unknown")
     for address in addresses[:-1]:

@@ -47,15 +47,17 @@ def decimal(text: str) -> Decimal:
 
 
 def narrowed(number: Decimal) -> int | float | Decimal:
-    """As the plainest type that is written with the same value."""
-    if abs(near := float(number)) < _LARGEST_WHOLE_FLOAT and Decimal(repr(near)) == number:
+    """Return the number as the plainest type that is written with the same value."""
+    near = float(number)
+    if abs(near) < _LARGEST_WHOLE_FLOAT and Decimal(repr(near)) == number:
         return near
     is_whole = number.adjusted() < _LONGEST_INT and number == number.to_integral_value()
     return int(number) if is_whole else number
 
 
 def _fraction(text: str) -> int | float | Decimal:
-    return number if repr(number := float(text)) == text else narrowed(decimal(text))
+    number = float(text)
+    return number if repr(number) == text else narrowed(decimal(text))
 
 
 def _whole(text: str) -> int | Decimal:
@@ -67,6 +69,7 @@ def refuse_constant(name: str) -> None:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(table := dict(pairs)) < len(pairs):
+    table = dict(pairs)
+    if len(table) < len(pairs):
         raise ValueError("an object has the same name twice")
     return table

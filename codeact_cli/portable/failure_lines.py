@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 _WIDTH = 300
 _MOST_OF_A_KIND = 200
-_HEADLINES_FIRST = 40  # the details of these matter more than the names of the rest
+_HEADLINES_FIRST = 40  # the details of the first failures matter more than later names
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _WORDS = ("FAIL", "fail", "rror", "ERROR", "xception", "not ok", "panic", "●", "✖", "✕", "×")
 _KINDS = {

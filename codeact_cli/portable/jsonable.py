@@ -45,7 +45,8 @@ def _number(number: int | float | Decimal | Fraction) -> Any:
         return number if abs(number) < _LARGEST_INT else Decimal(number)
     if isinstance(number, Fraction):
         number = _as_decimal(number)
-    if number.is_nan() if isinstance(number, Decimal) else math.isnan(number):
+    is_nan = number.is_nan() if isinstance(number, Decimal) else math.isnan(number)
+    if is_nan:
         return None
     if number in (math.inf, -math.inf):
         raise ValueError("JSON has no infinity. Put None or text in its place.")

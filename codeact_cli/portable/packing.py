@@ -55,7 +55,7 @@ def pack(value: Any) -> Any:
 
 
 def unpack(packed: Any, data: type[bytes] = bytes) -> Any:
-    """Bytes come as `data`."""
+    """Undo `pack`. Bytes are made with the class `data`."""
     if isinstance(packed, list):
         return [unpack(item, data) for item in packed]
     if not isinstance(packed, dict):

@@ -42,9 +42,10 @@ def plain(value: Any) -> Any:
 
 
 def labelled(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    """A dict, in which no value has silently taken another's place."""
+    """Make a dict, but refuse a repeated key, since one value would take another's place."""
     pairs = list(pairs)
-    if len(table := dict(pairs)) < len(pairs):
+    table = dict(pairs)
+    if len(table) < len(pairs):
         label = Counter(label for label, _ in pairs).most_common(1)[0][0]
         raise ValueError(
             f"Two columns or keys would both be named {label!r}, so one would be lost. "
@@ -56,7 +57,8 @@ def labelled(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 def _hashable(value: Any) -> Any:
     if isinstance(value, (tuple, frozenset)):
         return tuple(map(_hashable, value))
-    return str(value) if isinstance(made := plain(value), (dict, list, set)) else made
+    made = plain(value)
+    return str(value) if isinstance(made, (dict, list, set)) else made
 
 
 def _fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
@@ -93,7 +95,7 @@ def _scalar(value: Any) -> Any:
 
 
 def _is_from_library(kind: type) -> bool:
-    if kind in (dict, list):  # most are, in a long list of records
+    if kind in (dict, list):  # a short cut for a long list of records
         return False
     return any(each.__module__.partition(".")[0] in _LIBRARIES for each in kind.__mro__)
 
@@ -147,7 +149,7 @@ def _from_frame(frame: Any) -> list[dict[Any, Any]]:
 
 
 def _numbers_the_rows(index: Any) -> bool:
-    """Any other index may be data, such as years, and so it is kept."""
+    """Whether the index only counts the rows. Any other may be data, such as years."""
     if not len(index):
         return True
     is_bare = list(index.names) == [None] and index.dtype.kind in "iu" and index.is_unique

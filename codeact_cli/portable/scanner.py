@@ -114,7 +114,7 @@ class FolderScanner:
 
     def _list(self, directory: int, folder: str, found: Stamps) -> None:
         self.watcher.add(folder)
-        prefix = folder and f"{folder}/"
+        prefix = f"{folder}/" if folder else ""
         for name in os.listdir(directory):
             try:
                 status = os.lstat(name, dir_fd=directory)
@@ -146,7 +146,7 @@ class FolderScanner:
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    """It changes whenever the file does.
+    """Return a stamp that changes whenever the file does.
 
     A second write within one tick of the clock would not show, so a file that was written so
     lately gets a stamp that no later one equals.
@@ -162,13 +162,13 @@ def is_folder(stamp: Stamp | None) -> bool:
 
 
 def folders_above(path: str) -> Iterator[str]:
-    """The nearest first, and without the root."""
+    """Yield the folders that hold the path, the nearest first and without the root."""
     while path := path.rpartition("/")[0]:
         yield path
 
 
 def in_order(paths: Collection[str], present: Collection[str]) -> list[str]:
-    """What is gone, from the inside out; then what is new or changed, from the outside in."""
+    """Order the paths that are gone from the inside out, and then the rest from the outside in."""
     gone = sorted((path for path in paths if path not in present), reverse=True)
     return [*gone, *sorted(path for path in paths if path in present)]
 

@@ -30,10 +30,10 @@ class SkillModules:
             importer = importer.f_back
         skills.sort(key=lambda skill: not importer.f_code.co_filename.startswith(f"{skill}/"))
         folders = [folder for skill in skills for folder in (skill, f"{skill}/scripts")]
-        # One at a time, or a folder without an __init__.py would lose to a later one that has it.
+        # Each is searched alone, or one without an __init__.py would lose to a later one with it.
         holding = (each for each in folders if holds_python(f"{each}/{name}"))
         spec = next(filter(None, (PathFinder.find_spec(name, [each]) for each in holding)), None)
-        if spec and name == "scripts":  # which most skills have
+        if spec and name == "scripts":  # most skills have a folder of this name
             spec.submodule_search_locations = folders[1::2]
         return spec
 

@@ -20,7 +20,7 @@ class Bundle:
     """Compiling would be most of the guest's start, and only the image's Python can do it."""
 
     def __init__(self, backend: Backend) -> None:
-        """Blocks."""
+        """This does blocking I/O."""
         self._files = _guest_files()
         self._version = hashlib.sha256(json.dumps(self._files).encode()).hexdigest()
         self._name = f"bytecode/{backend.fingerprint}" if backend.shares_bytecode else ""
@@ -31,13 +31,16 @@ class Bundle:
         return bool(self._name) and not self._bytecode
 
     def line(self, setup: GuestSetup) -> bytes:
-        """As `guest/boot.py` reads it."""
+        """Return the bundle as the one line that `guest/boot.py` reads."""
         whole = {"setup": setup, "files": self._files, "bytecode": self._bytecode}
         line = json.dumps({**whole, "wants_bytecode": self.wants_bytecode}, default=vars)
         return f"{line}\n".encode()
 
     def remember(self, bytecode: dict[str, str]) -> None:
-        """Blocks. It is never read here, and goes only to sandboxes of the same image."""
+        """Cache the bytecode. This does blocking I/O.
+
+        The host never runs it, and sends it only to sandboxes of the same image.
+        """
         with contextlib.suppress(OSError):
             home.write_cached(self._name, json.dumps([self._version, bytecode]))
 

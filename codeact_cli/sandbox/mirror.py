@@ -25,14 +25,14 @@ from codeact_cli.workspace import writing
 from codeact_cli.workspace.folder import Folder, is_within
 from codeact_cli.workspace.ignore import DEPENDENCIES
 
-MAX_PULLED = 4 * 1024**3  # of one file
-_MOST_PULLED = 1_000_000  # paths at once
+MAX_PULLED = 4 * 1024**3  # bytes of one file
+_MOST_PATHS = 1_000_000  # in one pull
 _WORTH_MENTIONING = 2000  # files
 _State = tuple[int, str]  # a mode, with a symlink's target or something that changes with a file
 
 
 class _ChangedHereError(Exception):
-    """Since the two ends last agreed."""
+    """The host's file has changed since the two ends last agreed."""
 
 
 @dataclass
@@ -108,7 +108,7 @@ class Mirror:
     # From here to there
 
     def _find_changes(self) -> dict[str, _State | None]:
-        """Blocks. Return the paths that differ, each with its state if it is still there."""
+        """Return the paths that differ, each with its state or None. This does blocking I/O."""
         self._to_look_at |= self._scanner.look()
         found: dict[str, _State | None] = {}
         for path in filter(_is_mirrored, self._to_look_at):
@@ -123,7 +123,7 @@ class Mirror:
 
     async def _send_all(self, found: dict[str, _State | None]) -> None:
         with await self._link.open(WriteTree()) as channel:
-            with contextlib.suppress(ChannelClosedError):  # it says why below
+            with contextlib.suppress(ChannelClosedError):  # the guest's reply says why
                 for path in in_order(found, {path for path in found if found[path]}):
                     await self._send(path, found[path] or (0, ""), channel)
                 await channel.send(Done())
@@ -152,7 +152,7 @@ class Mirror:
     # From there to here
 
     async def _receive_all(self, channel: Channel, pull: _Pull) -> None:
-        for _ in range(_MOST_PULLED):
+        for _ in range(_MOST_PATHS):
             if isinstance(item := await channel.receive(), Done):
                 return
             entry = _checked(expected(item, TreeEntry))
@@ -167,9 +167,10 @@ class Mirror:
 
     async def _receive(self, entry: TreeEntry, data: AsyncIterator[bytes], pull: _Pull) -> None:
         path = entry.path
-        self._to_look_at.add(path)  # as the scanner misses a change that is taken back at once
+        self._to_look_at.add(path)  # the scanner misses a change that is taken back at once
         if not entry.mode:
-            pull.gone += [path] if path in self._agreed else []
+            if path in self._agreed:
+                pull.gone.append(path)
         elif entry.target == LEFT_BEHIND or is_within(path, pull.failed):
             pull.failed.add(path)
         else:
@@ -198,7 +199,7 @@ class Mirror:
                 with writing.replacing(parent, name, entry.mode & 0o777, entry.written) as file:
                     async for piece in data:
                         file.write(piece)
-                    self._unchanged(parent, entry.path)  # as its arrival may have taken long
+                    self._unchanged(parent, entry.path)  # the data may have taken long to arrive
             self._agree(entry.path, _state(parent, name))
 
     def _respell(self, parent: int, path: str, pull: _Pull) -> None:
@@ -267,7 +268,8 @@ def _checked(entry: TreeEntry) -> TreeEntry:
 async def _bounded(data: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     size = 0
     async for piece in data:
-        if (size := size + len(piece)) > MAX_PULLED:
+        size += len(piece)
+        if size > MAX_PULLED:
             raise ProtocolError("a larger file than was asked for")
         yield piece
 

@@ -14,7 +14,7 @@ from codeact_cli.wire.messages import OVERFLOW_BYTES, RunResult, Skipped
 _LEAST_SHOWN, _MOST_SHOWN = 10_000, 60_000
 _MAX_NOTE = 4000
 _ROOM_FOR_ADVICE = 1000  # below this size, only the head and the tail are kept
-_MARKER = 160  # its own words and figures
+_MARKER = 160  # characters of the marker's own words and figures
 _LINES_SUGGESTED = 100
 _FAILURES = "[These lines of the cut part report failures:]\n"
 _RESUMES = "[... the end of the output follows ...]\n"

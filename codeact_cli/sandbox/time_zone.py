@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def time_zone() -> str:
-    """As a value for TZ that needs no file of this machine: a name, or else a rule."""
+    """Return a value for TZ that needs no file of this machine: a name, or else a rule."""
     chosen = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
     if not chosen.startswith("/"):
         return chosen or "UTC"
@@ -15,5 +15,6 @@ def time_zone() -> str:
         if in_database:
             return name
     with contextlib.suppress(OSError, IndexError, UnicodeError):
-        return Path(chosen).read_bytes().splitlines()[-1].decode("ascii")  # where a zone's rule is
+        # A zone's file ends with its rule.
+        return Path(chosen).read_bytes().splitlines()[-1].decode("ascii")
     return "UTC"

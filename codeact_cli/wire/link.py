@@ -58,7 +58,8 @@ class Channel:
         self.close()
 
     async def send(self, message: WireMessage) -> None:
-        if len(text := message.encode()) > MAX_MESSAGE:
+        text = message.encode()
+        if len(text) > MAX_MESSAGE:
             raise RequestFailedError(f"it is over the limit of {MAX_MESSAGE // 1024**2} MB")
         _log.debug("channel %d: sent %s, %d bytes", self._number, type(message).__name__, len(text))
         *parts, last = _pieces(text)
@@ -259,7 +260,7 @@ class Link:
     def _reason(self, error: Exception) -> str:
         if isinstance(error, OSError) and error.strerror:
             return error.strerror
-        if self._is_host:  # whose errors may hold what the sandbox must not see
+        if self._is_host:  # the host's errors may hold what the sandbox must not see
             return type(error).__name__
         return str(error)[:1000] or type(error).__name__
 

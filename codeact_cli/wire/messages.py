@@ -53,7 +53,7 @@ def _conformed(value: Any, kind: Any) -> Any:
     if origin is Literal and value in inner:
         return value
     if origin is tuple and isinstance(value, (list, tuple)):
-        kinds = inner[:1] * len(value) if inner[-1] is ... else inner
+        kinds = (inner[0],) * len(value) if inner[-1] is ... else inner
         if len(kinds) == len(value):
             return tuple(map(_conformed, value, kinds))
     if origin is dict and isinstance(value, dict):
@@ -68,7 +68,7 @@ def _conformed(value: Any, kind: Any) -> Any:
 
 @dataclass(frozen=True)
 class Done(WireMessage):
-    """It also ends a run of data."""
+    """Says that a request has succeeded, or ends a run of data."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class GitSetup(WireMessage):
 
 @dataclass(frozen=True)
 class GuestSetup(WireMessage):
-    """It comes with the guest's source, before the first frame."""
+    """How the guest is to set itself up. It comes with the source, before the first frame."""
 
     folders: Folders
     memory: int
@@ -135,7 +135,7 @@ class Discard(WireMessage):
 
 @dataclass(frozen=True)
 class InterpreterRequest(WireMessage):
-    """For an interpreter, which takes them one at a time."""
+    """A request for an interpreter, which takes them one at a time."""
 
     interpreter: str
     timeout: float
@@ -163,13 +163,13 @@ class Skipped(WireMessage):
     """Stands for the middle of a long output."""
 
     size: int
-    lines: int = 0  # that end in it
+    lines: int = 0  # how many lines end in it
     failures: tuple[tuple[int, int, str], ...] = ()  # its lines that report failures
 
 
 @dataclass(frozen=True)
 class Restarted(WireMessage):
-    """Before any reply: Python and its spare have both died, so the variables are gone."""
+    """Comes before the reply if Python and its spare have both died, and lost the variables."""
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,7 @@ class RunResult(WireMessage):
 
 @dataclass(frozen=True)
 class CloseArchives(InterpreterRequest):
-    """Such as the gzip and zip files that Python has left open."""
+    """Closes the gzip, zip and other archives that Python has left open."""
 
 
 # Plain processes.
@@ -303,7 +303,7 @@ class RestoreVariables(InterpreterRequest):
     state: State
     with_shell: bool
     unchanged: tuple[str, ...]
-    irreplaceable: tuple[str, ...]  # set aside, in case the state that is left returns
+    irreplaceable: tuple[str, ...]  # variables to set aside, in case `leaving` is entered again
     leaving: Optional[str]
     entering: Optional[str]
 
@@ -319,7 +319,7 @@ class RestoredVariables(WireMessage):
 @dataclass(frozen=True)
 class Upload(WireMessage):
     path: str
-    variable: Optional[str] = None  # which will hold the path
+    variable: Optional[str] = None  # an environment variable that is set to the path
 
 
 @dataclass(frozen=True)
@@ -332,9 +332,9 @@ class Download(WireMessage):
 class ReadTree(WireMessage):
     """Answered with an entry for each path that has changed, and then `Done`."""
 
-    again: tuple[str, ...]  # paths to send even if they have not
-    was_cut_short: bool  # the last one, so that all of its paths are wanted again
-    largest: int  # file
+    again: tuple[str, ...]  # paths to send even if they have not changed
+    was_cut_short: bool  # if the last such request was, all of its paths are wanted again
+    largest: int  # the size above which a file is left behind
 
 
 @dataclass(frozen=True)
@@ -344,7 +344,7 @@ class WriteTree(WireMessage):
 
 @dataclass(frozen=True)
 class TreeEntry(WireMessage):
-    """A file's data follows it."""
+    """One path of a tree. If it is a file, its data follows."""
 
     path: str  # within the workspace, unless it is absolute
     mode: int  # 0 for what is gone
@@ -364,7 +364,7 @@ class Dial(WireMessage):
 
 @dataclass(frozen=True)
 class Listening(WireMessage):
-    """From the guest, once a server has started."""
+    """Tells the host that a server has started to listen."""
 
     port: int
 
@@ -390,7 +390,7 @@ class Connect(WireMessage):
 
 @dataclass(frozen=True)
 class Asking(WireMessage):
-    """Before that answer: the host waits for the user, until the `Done` that follows."""
+    """Comes before the answer to `Connect`: the host waits for the user until the next `Done`."""
 
 
 @dataclass(frozen=True)

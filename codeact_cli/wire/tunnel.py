@@ -30,7 +30,8 @@ class ProxyRequest(NamedTuple):
     def parse(cls, head: str) -> ProxyRequest:
         """Raises ValueError unless it is a request for an HTTP proxy."""
         first, *headers = head.rstrip("\r\n").split("\r\n")
-        if not (line := _FIRST_LINE.fullmatch(first)) or not all(map(_HEADER.fullmatch, headers)):
+        line = _FIRST_LINE.fullmatch(first)
+        if not line or not all(map(_HEADER.fullmatch, headers)):
             raise ValueError("that is not HTTP")
         url = urlsplit(f"http://{line[2]}" if line[1] == "CONNECT" else line[2])
         if url.scheme != "http" or not url.hostname:
@@ -44,7 +45,10 @@ class ProxyRequest(NamedTuple):
         return self.method == "CONNECT"
 
     def head(self, for_proxy: bool = False, *extra: str) -> bytes:
-        """One request a connection, so that a second cannot name a host that was never checked."""
+        """Write the request anew, and ask for the connection to close after it.
+
+        A second request could otherwise name a host that was never checked.
+        """
         host = f"[{self.host}]" if ":" in self.host else self.host
         authority = host if self.port == 80 and not self.is_tunnel else f"{host}:{self.port}"
         if self.is_tunnel:

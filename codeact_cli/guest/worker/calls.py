@@ -36,7 +36,7 @@ class Caller:
         self._background: set[threading.Thread] = set()
 
     def begin(self, request_number: int) -> None:
-        """Threads that are already at work are earlier actions', and do not stop this clock."""
+        """Note the threads that earlier actions left at work. Their calls do not stop the clock."""
         self._request_number = request_number
         frames = sys._current_frames()
         self._background = {

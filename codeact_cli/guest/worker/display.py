@@ -54,7 +54,9 @@ class Display:
     def show_changed(self) -> None:
         """Figures stay open, so that a later action can add to one or save it."""
         helpers = sys.modules.get("matplotlib._pylab_helpers")
-        for manager in helpers.Gcf.get_all_fig_managers() if helpers else []:
+        if not helpers:
+            return
+        for manager in helpers.Gcf.get_all_fig_managers():
             figure = manager.canvas.figure
             if figure.axes and (figure.stale or figure not in self._shown):
                 data, figure.stale = _encode(figure), False
@@ -89,7 +91,7 @@ class Display:
 
 
 def _as_text(value: Any) -> str:
-    if type(value).__name__ == "Styler":  # which only a browser can draw
+    if type(value).__name__ == "Styler":  # only a browser can draw its styles
         value = value.data
     return value if isinstance(value, str) else repr(value)
 

@@ -47,11 +47,12 @@ def _edited(path: str, data: bytes, old: str, new: str, given: str) -> tuple[byt
         f"The encoding of {path} is not UTF-8, so this edit could damage it. "
         "Name the encoding, as in edit_file(path, old, new, encoding='cp1252')."
     )
-    if is_unknown := text is None:
+    is_unknown = text is None
+    if text is None:
         if b"\0" in data or not (old + new).isascii():
             raise ValueError(unknown)
-        encoding = "latin-1"  # which leaves every byte as it is
-    text = data.decode(encoding) if text is None else text
+        encoding = "latin-1"  # this leaves every byte as it is
+        text = data.decode(encoding)
     start, end = _only_match(path, text, old)
     # In Shift JIS and its like, the second byte of a character can look like a letter.
     if is_unknown and not text[start - 1 : start].isascii() and old[0] >= "0":
@@ -71,7 +72,7 @@ def marked_encoding(data: bytes) -> str:
 
 
 def exact_text(data: bytes, encoding: str) -> "str | None":
-    """None unless the text would be written back as the very same bytes."""
+    """Decode the data. Return None unless the text would be written back as the same bytes."""
     with contextlib.suppress(UnicodeError):
         text = data.decode(encoding)
         if "\0" not in text and text.encode(encoding) == data:
@@ -112,7 +113,7 @@ def _with_line_ends(new: str, text: str, start: int, end: int) -> str:
 
 
 def overwrite(descriptor: int, before: bytes, after: bytes) -> None:
-    """In place, which keeps the file's links, owner and mode. A failure puts it back."""
+    """Write in place, which keeps the links, owner and mode. A failure restores the old data."""
     try:
         # What is added goes first, so that a full disk is met before anything is overwritten.
         _write_at(descriptor, len(before), after[len(before) :])

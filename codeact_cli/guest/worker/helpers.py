@@ -32,9 +32,9 @@ class Helpers:
         from codeact_cli.portable.exact_json import dumps
         from codeact_cli.portable.jsonable import jsonable
 
-        # Sent before raising, so that no `except` and no later crash can lose it.
+        # The answer is sent before the exit, so that no `except` and no later crash can lose it.
         self._caller.call_host("final_answer", json=dumps(jsonable(value), ensure_ascii=False))
-        raise SystemExit  # which ends an action, or a thread, quietly
+        raise SystemExit  # this quietly ends an action or a thread
 
     def edit_file(
         self, path: str | os.PathLike[str], old: str, new: str, encoding: str = ""
@@ -52,7 +52,7 @@ class Helpers:
 
         try:
             print(apply(patch))
-        except PatchError as error:  # whose full name would only be noise in the traceback
+        except PatchError as error:  # its full name would only be noise in the traceback
             raise ValueError(str(error)) from None
         self._stale.unload()
 

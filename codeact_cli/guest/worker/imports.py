@@ -144,14 +144,15 @@ class VirtualEnv:
         root = os.environ.get("VIRTUAL_ENV")
         packages = "{}/lib/python{}.{}/site-packages".format(root, *sys.version_info)
         with contextlib.suppress(OSError):
-            if root and (state := (packages, os.stat(packages).st_mtime_ns)) != self._seen:
+            state = packages, os.stat(packages).st_mtime_ns
+            if root and state != self._seen:
                 self._seen = state
                 self._add(packages)
                 sys.prefix = sys.exec_prefix = root
                 sys.executable = f"{root}/bin/python"
 
     def _add(self, packages: str) -> None:
-        """Before the image's own packages, as in a Python started there."""
+        """Put them before the image's own packages, as a Python of that environment would."""
         known = list(sys.path)
         site.addsitedir(packages)
         if added := [path for path in sys.path if path not in known]:

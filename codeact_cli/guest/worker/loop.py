@@ -35,7 +35,7 @@ class Spare:
     def park(self) -> bool:
         """Fork. Return False in the worker, at once, and True in the spare, if it is revived."""
         self._reap_dismissed()
-        # Blocked before the fork, so that the signal to wake cannot come too early.
+        # Signals are blocked before the fork, so that the one to wake cannot come too early.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             return self._fork()
@@ -67,7 +67,7 @@ class Spare:
         return True
 
     def _reap_dismissed(self) -> None:
-        """Put off until now, since freeing a large process takes a while."""
+        """Reap the last spare. This is put off, since freeing a large process takes a while."""
         if self._dismissed:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(self._dismissed, 0)
@@ -91,13 +91,13 @@ class Worker:
         self._spare = Spare(memory_limit, kept_descriptors={1, 2, self._output})
         self._namespace = Namespace(caller, workspace)
         self._environment = dict(os.environ)
-        # Unbuffered, to keep order with child processes and to lose nothing in a crash.
+        # The stream is unbuffered, to keep order with children and to lose nothing in a crash.
         self._stream = _text_stream()
 
     def serve(self) -> NoReturn:
         result: dict[str, Any] = {}
         while True:
-            # While the model writes, unless a thread could still change what the spare must keep.
+            # The fork is done while the model writes, unless a thread could still change variables.
             early = len(sys._current_frames()) == 1
             report = {"op": "report", "pid": os.getpid(), "result": result, "parks_early": early}
             with self._caller.connect(report) as line:
@@ -111,7 +111,7 @@ class Worker:
             self._spare.dismiss()
 
     def _await_request(self, line: socket.socket, early: bool) -> dict[str, Any] | None:
-        """Park a spare too. Return None in that spare, should it be revived."""
+        """Park a spare and return the next request. In that spare, if revived, return None."""
         text = b"" if early else read_all(line)
         if not early:
             self._namespace.files.flush()  # or the spare would write the same again
@@ -132,7 +132,8 @@ class Worker:
         directory = request["directory"]
         with contextlib.suppress(OSError):
             directory = os.getcwd()
-        for name in (excess := limits.too_large_to_export(os.environ)):
+        excess = limits.too_large_to_export(os.environ)
+        for name in excess:
             del os.environ[name]
         result["note"] = f"{result['note']}\n{limits.explain_not_exported(excess)}".strip("\n")
         self._environment = dict(os.environ)

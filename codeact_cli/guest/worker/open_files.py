@@ -55,7 +55,7 @@ class OpenFiles:
         return bool(self._written_files())
 
     def flush(self) -> list[str]:
-        """Return what the model should know."""
+        """Flush every file, and return a note for the model on each that failed."""
         notes = []
         for file in self._written_files():
             try:
@@ -77,7 +77,10 @@ class OpenFiles:
         for kind in wanted:
             for file in (each for each in found if isinstance(each, kind)):
                 with contextlib.suppress(Exception):
-                    file.flush() if kind is io.TextIOWrapper else file.close()
+                    if kind is io.TextIOWrapper:
+                        file.flush()
+                    else:
+                        file.close()
         self.flush()
 
     def close(self) -> None:
@@ -99,7 +102,9 @@ def close_replaced_databases() -> None:
     if not (sqlite3 := sys.modules.get("sqlite3")):
         return
     held = {os.path.realpath(f"/dev/fd/{number}") for number in os.listdir("/dev/fd")}
-    for each in gc.get_objects() if any(path.endswith(_GONE) for path in held) else []:
+    if not any(path.endswith(_GONE) for path in held):
+        return
+    for each in gc.get_objects():
         if issubclass(type(each), sqlite3.Connection):
             with contextlib.suppress(sqlite3.Error):
                 rows = sqlite3.Cursor(each).execute("pragma database_list").fetchall()

@@ -108,12 +108,14 @@ def _chunks(path: str, lines: list[str]) -> list[_Chunk]:
     chunks = [_Chunk()]
     for line in _without_blank_end(lines):
         if line.startswith("@@"):
-            chunks += [_Chunk()] if chunks[-1].lines else []
+            if chunks[-1].lines:
+                chunks.append(_Chunk())
             anchor = _LINE_NUMBERS.sub("", line[2:].strip()).strip()
-            chunks[-1].anchors += [anchor] if anchor else []
+            if anchor:
+                chunks[-1].anchors.append(anchor)
         elif line.rstrip() == "*** End of File":
             chunks[-1].ends_file = True
-        elif line[:1] in " +-":
+        elif not line or line.startswith((" ", "+", "-")):
             chunks[-1].lines.append(line or " ")
         elif not line.startswith("\\ No newline"):
             raise PatchError(
@@ -137,7 +139,9 @@ class _Text:
         self._mark = "\ufeff" if text.startswith("\ufeff") else ""
         pieces = re.split(r"(\r?\n)", text[len(self._mark) :])
         self._is_ended = not pieces[-1]
-        self._lines, self._ends = pieces[: len(pieces) - self._is_ended : 2], pieces[1::2]
+        self._lines, self._ends = pieces[::2], pieces[1::2]
+        if self._is_ended:
+            self._lines.pop()
         self._ends.append(self._ends[-1] if self._ends else "\n")
         self._compared: dict[Callable[[str], str], list[str]] = {}
 
@@ -145,18 +149,20 @@ class _Text:
         placed: list[tuple[int, _Chunk]] = []
         cursor = 0
         for chunk in chunks:
-            placed.append((start := self._place(chunk, cursor), chunk))
+            start = self._place(chunk, cursor)
+            placed.append((start, chunk))
             cursor = start + len(chunk.old)
         result: list[tuple[str, str]] = []
         cursor = 0
         for start, chunk in sorted(placed, key=lambda each: each[0]):
             for line in chunk.lines:
-                result += self._kept(cursor, start + (line[0] == " "))
+                result += self._kept(cursor, start + 1 if line[0] == " " else start)
                 if start < cursor and line[0] != " ":
                     raise PatchError(f"Two chunks overlap in {self._path}, at line {start + 1}.")
                 if line[0] == "+":
                     result.append((line[1:], self._ends[max(start - 1, 0)]))
-                start += line[0] != "+"
+                else:
+                    start += 1
                 cursor = max(cursor, start)
         result += self._kept(cursor, len(self._lines))
         if result and not self._is_ended:
@@ -167,7 +173,7 @@ class _Text:
         return zip(self._lines[start:end], self._ends[start:end])
 
     def _place(self, chunk: _Chunk, cursor: int) -> int:
-        """The index of the line at which it starts."""
+        """Return the index of the line at which the chunk starts."""
         above = -1
         for anchor in chunk.anchors:
             above = self._find_anchor(anchor, max(cursor, above + 1), above + 1)
@@ -177,19 +183,18 @@ class _Text:
         found = self._find(chunk.old, max(cursor, above))
         if not found and len(earlier := self._find(chunk.old, max(above, 0))) == 1:
             found = earlier  # out of order, but beyond doubt
-        if not found and chunk.lines[-1] == " ":  # which may only have set it off from the next
+        if not found and chunk.lines[-1] == " ":  # a blank line may only part it from the next
             chunk.lines.pop()
             return self._place(chunk, cursor)
         if not found:
             wanted, after = "\n".join(chunk.old), max(cursor, above)
-            raise PatchError(
-                f"These lines are not in {self._path}{f' after line {after}' * bool(after)}:\n"
-                f"{wanted}\n{nearest_match(chr(10).join(self._lines), wanted)}"
-            )
+            where = f"{self._path} after line {after}" if after else self._path
+            nearest = nearest_match("\n".join(self._lines), wanted)
+            raise PatchError(f"These lines are not in {where}:\n{wanted}\n{nearest}")
         return found[-1] if chunk.ends_file else found[0]
 
     def _find_anchor(self, anchor: str, cursor: int, earliest: int) -> int:
-        """It may be only the start of its line, and may be named again for a second chunk."""
+        """An anchor may be only part of its line, and a second chunk may name it again."""
         found = self._find([anchor], earliest, _LIKENESSES[2:]) or [
             index
             for index, line in enumerate(self._lines[earliest:], earliest)
@@ -219,7 +224,8 @@ class _Text:
 
 def patched(data: bytes, section: Section) -> bytes:
     path, moves = section.path, bool(destination(section))
-    if not (chunks := _chunks(path, section.lines[moves:])):
+    chunks = _chunks(path, section.lines[1:] if moves else section.lines)
+    if not chunks:
         if not moves:
             raise PatchError(f"The patch has no changes for {path}. {_FORMAT}")
         return data
@@ -227,7 +233,7 @@ def patched(data: bytes, section: Section) -> bytes:
     if (text := exact_text(data, encoding)) is None:
         if b"\0" in data or not all(line.isascii() for chunk in chunks for line in chunk.lines):
             raise PatchError(f"{path} is not UTF-8. Use edit_file(path, old, new, encoding=...).")
-        encoding, text = "latin-1", data.decode("latin-1")  # which leaves every byte as it is
+        encoding, text = "latin-1", data.decode("latin-1")  # this leaves every byte as it is
     return _encoded(_Text(path, text).patched(chunks), encoding)
 
 

@@ -85,7 +85,7 @@ class _Draft:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _target(self, path: str) -> str:
-        """What a write to it changes."""
+        """Return the path of the file that a write to `path` changes."""
         return _itself(path) if _itself(path) in self._removed else os.path.realpath(path)
 
     def _exists(self, path: str) -> bool:
@@ -121,7 +121,7 @@ class _Draft:
 
 
 def _itself(path: str) -> str:
-    """Its real path, but that of the link if it is one."""
+    """Resolve the folders above `path`, but not `path` itself if it is a symlink."""
     folder, name = os.path.split(path)
     return os.path.join(os.path.realpath(folder), name)
 
@@ -142,7 +142,8 @@ def _write(path: str, content: _Content, undo: contextlib.ExitStack) -> None:
         if content.mode is not None:
             os.chmod(path, content.mode)
     else:
-        undo.callback(_replace, path, _replace(path, content.data))
+        before = _replace(path, content.data)
+        undo.callback(_replace, path, before)
 
 
 def _make_folder(path: str, undo: contextlib.ExitStack) -> None:
@@ -153,7 +154,8 @@ def _make_folder(path: str, undo: contextlib.ExitStack) -> None:
 
 
 def _replace(path: str, data: bytes) -> bytes:
-    """Return what it held."""
+    """Overwrite the file, and return what it held before."""
     with open(path, "r+b", buffering=0) as file:
-        overwrite(file.fileno(), before := file.read(), data)
+        before = file.read()
+        overwrite(file.fileno(), before, data)
     return before

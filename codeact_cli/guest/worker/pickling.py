@@ -13,7 +13,7 @@ import sys
 import types
 from typing import Any
 
-cloudpickle = importlib.import_module("_codeact.cloudpickle")  # which the host sends along
+cloudpickle = importlib.import_module("_codeact.cloudpickle")  # the host sends this along
 
 _ATTRIBUTES = "name qualname module doc defaults kwdefaults annotations dict"
 _IMMUTABLE = {str, bytes, int, float, tuple, frozenset, types.CodeType, types.BuiltinFunctionType}
@@ -32,12 +32,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc, name-defined]
             # Left to cloudpickle, it would carry its own copy of each global that it uses.
             state = {f"__{name}__": getattr(obj, f"__{name}__") for name in _ATTRIBUTES.split()}
             return _function, (obj.__code__, obj.__closure__), state, None, None, _set_all
-        elif type(obj) is types.CellType:  # filled afterwards, as it may hold its own function
+        elif type(obj) is types.CellType:  # it may hold its own function, so it is filled later
             state = {} if obj == types.CellType() else {"cell_contents": obj.cell_contents}
             return _cell, (), state, None, None, _set_all
         elif type(obj) is _CACHED and obj.__module__ == "__main__":
             return _cached, (obj.__wrapped__, obj.cache_parameters())
-        elif type(obj) is io.TextIOWrapper:  # which cloudpickle would turn into a copy of the text
+        elif type(obj) is io.TextIOWrapper:  # cloudpickle would turn it into a copy of its text
             raise TypeError("cannot pickle an open file")
         return super().reducer_override(obj)
 

@@ -45,7 +45,10 @@ def install(caller: Caller) -> None:
     ordinary_help = builtins.help
 
     def help(subject: Any = Stub("")) -> None:  # noqa: B008
-        print(repr(subject)) if isinstance(subject, Stub) else ordinary_help(subject)
+        if isinstance(subject, Stub):
+            print(repr(subject))
+        else:
+            ordinary_help(subject)
 
     Stub.caller = caller
     vars(builtins).update(help=help, ToolError=ToolError)

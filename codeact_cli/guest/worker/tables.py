@@ -29,7 +29,7 @@ class Tables:
 
     def _fitting(self, written: Callable[[Any], str]) -> Callable[[Any], str]:
         def fitted(table: Any) -> str:
-            """Whatever the code has set for itself holds."""
+            """The options that the code has set for itself take precedence."""
             own = dict(self._options().items() - self._defaults.items())
             room = int(self.max_output * _SHARE)
             for attempt in _attempts(table, room):
@@ -56,7 +56,8 @@ def _attempts(table: Any, room: int) -> Iterator[dict[str, Any]]:
     sizes = [(rows, None, cell) for rows in (_WHOLE, 20) for cell in (None, 100)]
     for rows, columns, cell in [*sizes, (10, None, 50), (4, None, 50), *_halved(breadth)]:
         cells = min(length, rows) * (columns or breadth)
-        if columns or (cells * _NARROWEST_CELL <= room and not length > rows == _WHOLE):
+        is_too_long_for_whole = rows == _WHOLE and length > _WHOLE
+        if columns or (cells * _NARROWEST_CELL <= room and not is_too_long_for_whole):
             yield {"max_rows": rows, "min_rows": rows, "max_columns": columns, "max_colwidth": cell}
 
 

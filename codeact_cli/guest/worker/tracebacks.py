@@ -96,7 +96,7 @@ def _clip(text: str, size: int) -> str:
 
 
 def _hint(error: BaseException) -> str:
-    """What a person would look up next, so that the model need not spend a step."""
+    """Return what a person would look up next, so that the model need not spend a step on it."""
     if isinstance(error, EOFError) and "reading a line" in str(error):
         return "Nobody can type here, so input() does not work. Put the values in the code."
     if isinstance(error, MemoryError):
@@ -121,7 +121,7 @@ def _neighbours(path: str) -> str:
 
 
 def _keys(error: KeyError) -> str:
-    """Of the first table or dict that lacks the key, among those on the model's failing line."""
+    """List the keys of the first table or dict on the model's failing line that lacks the key."""
     frames = traceback.walk_tb(error.__traceback__)
     frame, line = [f for f in frames if f[0].f_code.co_filename.startswith("<action")][-1]
     variables = {**frame.f_globals, **frame.f_locals}
@@ -138,4 +138,5 @@ def _keys(error: KeyError) -> str:
 def _listed(items: Iterable[Any]) -> str:
     first = [repr(item) for item in itertools.islice(items, _LISTED + 1)]
     shown = ", ".join(first[:_LISTED]) or "nothing"
-    return f"{shown[:_WIDTH]} ..." if first[_LISTED:] or shown[_WIDTH:] else shown
+    is_cut = len(first) > _LISTED or len(shown) > _WIDTH
+    return f"{shown[:_WIDTH]} ..." if is_cut else shown

@@ -45,7 +45,7 @@ def _kind(value: Any) -> str:
 
 
 def _size(value: Any, depth: int = 2) -> int:
-    """An estimate: the size of a container's items is extrapolated from the first few."""
+    """Estimate the size. That of a container's items is extrapolated from the first few."""
     try:
         total = max(sys.getsizeof(value), value.nbytes if type(value).__name__ == "ndarray" else 0)
     except Exception:
@@ -64,7 +64,7 @@ def _reason(error: BaseException) -> str:
 
 
 class OutOfTime(BaseException):
-    """Not an Exception, so that the code it interrupts is unlikely to swallow it."""
+    """It is not an Exception, so that the code which it interrupts is unlikely to swallow it."""
 
 
 class Deadline:

@@ -36,24 +36,24 @@ class GuestProcess:
 
 
 class Backend(abc.ABC):
-    name = ""  # of its row in the table
-    image = ""  # what it starts from
-    fingerprint = ""  # of that, if it has one that proves it unchanged
+    name = ""  # its key in BACKENDS
+    image = ""  # what a sandbox starts from
+    fingerprint = ""  # a digest that proves the image unchanged, if there is one
     # What to tell the user if the guest does not start.
     remedy = "The image needs bash and Python 3.9 or later: choose another with --image."
     folders = FOLDERS  # as the guest sees them
-    confines = True  # or else the code sees all that the user sees
-    mounts_workspace = True  # or else it is mirrored over the stream
-    can_mount = False  # other folders of this machine
-    has_network = False  # of its own, and so no need of the proxy
-    closes_network = True  # for certain, where it is not meant to have one
-    shares_loopback = False  # with the host, which then reaches its servers directly
-    shares_bytecode = False  # of the guest, with later sandboxes of the same fingerprint
-    heartbeat_timeout = 0.0  # where stdin may outlast codeact: the silence that ends the guest
+    confines = True  # if not, the code sees all that the user sees
+    mounts_workspace = True  # if not, the workspace is mirrored over the stream
+    can_mount = False  # whether it can mount other folders of this machine
+    has_network = False  # if so, the sandbox needs no proxy
+    closes_network = True  # whether a sandbox that should have no network certainly has none
+    shares_loopback = False  # if so, the host reaches the sandbox's servers directly
+    shares_bytecode = False  # if so, the guest's is reused by sandboxes of the same fingerprint
+    heartbeat_timeout = 0.0  # the silence that ends the guest, where its stdin may outlast codeact
 
     @abc.abstractmethod
     def __init__(self, config: SandboxConfig, layers: list[Layer], emit: Sink) -> None:
-        """Block through the slow work that comes once, such as building an image.
+        """Do the slow work that comes once, such as building an image. This does blocking I/O.
 
         Raise NoEngineError if what it runs on is absent, so that `auto` can try the next.
         """
@@ -63,12 +63,13 @@ class Backend(abc.ABC):
 
     @classmethod
     def examine(cls, config: SandboxConfig) -> Iterator[Finding]:
-        """For `doctor`. It mentions the image only if that is missing, and starts no build."""
+        """Check the set-up for `doctor`. Mention the image only if it is missing; build nothing."""
         yield from ()
 
     async def probe(self) -> AsyncIterator[Finding]:
-        """For `doctor`, once a sandbox has started: what it takes further sandboxes to learn."""
-        for finding in list[Finding]():
+        """Find out for `doctor` what takes further sandboxes to learn, once one has started."""
+        no_findings: list[Finding] = []
+        for finding in no_findings:
             yield finding
 
 

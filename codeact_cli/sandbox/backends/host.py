@@ -16,7 +16,7 @@ from codeact_cli.sandbox.mounts import Mount
 from codeact_cli.sandbox.recipe import Layer
 from codeact_cli.wire.messages import Folders
 
-# One `env` would send these to the provider, and put them in the session's log.
+# The model's `env` would send these to the provider, and into the session's log.
 _SECRET = re.compile(r"(_KEY|APIKEY|_KEY_ID|_PAT|TOKEN|SECRET|PASSWORD|PASSPHRASE)$", re.IGNORECASE)
 _WARNING = "--sandbox host is no sandbox: the model's code can do all that you can."
 

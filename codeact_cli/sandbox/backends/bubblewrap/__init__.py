@@ -36,7 +36,7 @@ _OWN_LIMIT = 'cat "/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)/memory.ma
 
 @dataclass(frozen=True)
 class Limits:
-    """On memory and processes, without a daemon, as far as the system lets this user."""
+    """The limits on memory and processes that this user can set without a daemon."""
 
     extent: str  # in words
     is_whole: bool = True
@@ -117,8 +117,8 @@ class BubblewrapBackend(Backend):
             staging, mounts = _staged(mounts, stage)
             clean_up.append(["rmdir", stage])
         command = [*limits.before, *staging, *jail(*own, network=self.has_network)]
-        for group in limits.groups[:1]:  # the spare reads how full the memory is
-            command += ["--ro-bind", str(group), "/sys/fs/cgroup/memory"]
+        if limits.groups:  # the worker reads there how full the memory is
+            command += ["--ro-bind", str(limits.groups[0]), "/sys/fs/cgroup/memory"]
         if self.folders.workspace != WORKSPACE:
             command += ["--symlink", self.folders.workspace, WORKSPACE]
         for mount in mounts:
@@ -155,11 +155,15 @@ def _is_out_of_reach(source: Path) -> bool:
 
 
 def _staged(mounts: list[Mount], stage: str) -> tuple[list[str], list[Mount]]:
-    """A command that mounts those in `stage`, for its own children alone; and the new mounts."""
+    """Return a command that mounts the unreachable sources in `stage`, and the new mounts.
+
+    Only the children of that command see what it mounts.
+    """
     steps = [["mount", "-t", "tmpfs", "-o", "mode=700", "none", stage]]
     reachable: list[Mount] = []
     for mount in mounts:
-        if _is_out_of_reach(source := mount.source):
+        source = mount.source
+        if _is_out_of_reach(source):
             mount = replace(mount, source=Path(stage, str(len(reachable))))
             steps.append(["mkdir" if source.is_dir() else "touch", str(mount.source)])
             steps.append(["mount", "--rbind", str(source), str(mount.source)])
@@ -169,5 +173,6 @@ def _staged(mounts: list[Mount], stage: str) -> tuple[list[str], list[Mount]]:
 
 
 def _tmpfs(target: str, size: int) -> list[str]:
-    """Before version 0.7, only the limit on memory bounds it."""
-    return [*(["--size", str(size)] if knows("--size") else []), "--tmpfs", target]
+    """Before version 0.7 of bubblewrap, only the limit on memory bounds a tmpfs."""
+    sizing = ["--size", str(size)] if knows("--size") else []
+    return [*sizing, "--tmpfs", target]

@@ -69,7 +69,10 @@ def _ensure(environment: Path, below: Path | None, layer: Layer, emit: Sink) -> 
         emit(Notice(f"Making a Python environment for the sandbox, to {layer.purpose}, once."))
         with tempfile.TemporaryDirectory(dir=environment.parent, prefix="unfinished-") as folder:
             made, workspace = Path(folder, "made"), Path(folder, "workspace")
-            shutil.copytree(below, made, symlinks=True) if below else made.mkdir()
+            if below:
+                shutil.copytree(below, made, symlinks=True)
+            else:
+                made.mkdir()
             workspace.mkdir()
             layer.fill(workspace)
             _build(made, workspace, layer, emit)
@@ -77,7 +80,7 @@ def _ensure(environment: Path, below: Path | None, layer: Layer, emit: Sink) -> 
 
 
 def _build(made: Path, workspace: Path, layer: Layer, emit: Sink) -> None:
-    """In a jail too, since installing a package runs its code."""
+    """The build runs in a jail too, since installing a package runs its code."""
     command = jail("--tmpfs", "/tmp", network=True)
     command += ["--ro-bind-try", "/etc/pip.conf", "/etc/pip.conf"]
     command += ["--bind", str(made), OWN, "--bind", str(workspace), "/workspace"]

@@ -14,7 +14,7 @@ from codeact_cli.core.text import one_line
 
 OWN = "/opt/codeact"  # where the cached environment appears, whichever it is
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
-# Not all of /etc, which has keys and passwords that root could read.
+# Only these parts of /etc are shown, since the rest has keys and passwords that root could read.
 _OF_ETC = """alternatives ca-certificates fonts group hosts java* ld.so.* localtime mime.types
     nsswitch.conf os-release passwd pki/ca-trust pki/tls/certs protocols python3* resolv.conf
     services ssl/cert.pem ssl/certs ssl/openssl.cnf"""
@@ -61,14 +61,16 @@ def jail(*own_folders: str, network: bool) -> list[str]:
     """`own_folders` are options that make /tmp and its like, in which the Python may lie."""
     command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--unshare-user", "--as-pid-1"]
     command += ["--die-with-parent", "--new-session", "--cap-drop", "ALL", "--hostname", "codeact"]
-    command += ["--disable-userns"] if knows("--disable-userns") else []
+    if knows("--disable-userns"):
+        command.append("--disable-userns")
     command += ["--proc", "/proc", "--dev", "/dev", *own_folders]
-    command += ["--share-net"] if network else []
+    if network:
+        command.append("--share-net")
     for path in _SYSTEM:
-        is_link = os.path.islink(path)
-        command += (
-            ["--symlink", os.readlink(path), path] if is_link else ["--ro-bind-try", path, path]
-        )
+        if os.path.islink(path):
+            command += ["--symlink", os.readlink(path), path]
+        else:
+            command += ["--ro-bind-try", path, path]
     python = [str(Path(sys.base_prefix, name)) for name in _OF_PYTHON]
     etc = [path for name in _OF_ETC.split() for path in glob.glob(f"/etc/{name}")]
     for path in (*etc, *(path for path in python if not path.startswith("/usr/"))):
@@ -84,7 +86,7 @@ def jail_environment() -> dict[str, str]:
 
 
 def knows(option: str) -> bool:
-    """Older versions lack some options."""
+    """Whether this bubblewrap has the option. Older versions lack some."""
     return option in _usage()
 
 

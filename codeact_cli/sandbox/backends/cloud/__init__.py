@@ -1,1 +1,1 @@
-"""Back ends that rent a sandbox from a service. All but its calls are in `service`."""
+"""Back ends that rent a sandbox. Each file makes one service's calls; `service` does the rest."""

@@ -33,7 +33,8 @@ def _without_side_effects() -> Iterator[None]:
     sys.modules.setdefault(settings.__name__, settings)
     os.environ.setdefault("DO_NOT_TRACK", "1")
     warnings.filterwarnings("ignore", ".*no region set")  # then Blaxel picks one
-    logging.root.addHandler(handler := logging.NullHandler())
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
     try:
         yield
     finally:
@@ -51,7 +52,7 @@ _CLOSED = {"firewall": {"rulesets": ["proxy"]}, "proxy": {"allowedDomains": ["no
 _SERVER = f"""COPY --from={SANDBOX_API_IMAGE}:latest /sandbox-api {SANDBOX_API_PATH}
 ENTRYPOINT ["{SANDBOX_API_PATH}"]
 """
-_MARKS = re.compile(r"stdout:|\[keepalive\]\n")  # that it puts anywhere in the output
+_MARKS = re.compile(r"stdout:|\[keepalive\]\n")  # Blaxel puts these anywhere in the output
 _TIME_TO_BUILD = 1800
 
 
@@ -65,16 +66,18 @@ class BlaxelBackend(CloudBackend[SandboxInstance]):
         if isinstance(settings.auth, MissingCredentials) or not settings.workspace:
             remedy = "Run `bl login`, or set BL_API_KEY and BL_WORKSPACE."
             raise SandboxError(f"--sandbox blaxel needs a key and a workspace. {remedy}")
-        client.with_base_url(address := os.environ.get("BL_API_URL") or settings.base_url)
+        address = os.environ.get("BL_API_URL") or settings.base_url
+        client.with_base_url(address)
         return f"{address} {settings.workspace}"
 
     def _has_image(self) -> bool:
         return self._image_status() == "BUILT"
 
     def _build(self, dockerfile: Path) -> None:
-        """As `bl push` does. The SDK's own build would leave a sandbox that never expires."""
+        """Build as `bl push` does. The SDK's own build would leave a sandbox that never expires."""
         dockerfile.write_text(dockerfile.read_text() + _SERVER)
-        with zipfile.ZipFile(context := io.BytesIO(), "w") as archive:
+        context = io.BytesIO()
+        with zipfile.ZipFile(context, "w") as archive:
             for path in dockerfile.parent.iterdir():
                 archive.write(path, path.name)
         earlier = self._image_status()
@@ -86,7 +89,8 @@ class BlaxelBackend(CloudBackend[SandboxInstance]):
         _checked(httpx.put(upload, content=context.getvalue(), headers=kind, timeout=300))
         deadline = time.monotonic() + _TIME_TO_BUILD
         while (status := self._image_status()) != "BUILT":
-            earlier = earlier if status == earlier else ""  # an old failure shows for a while
+            if status != earlier:  # an old failure shows for a while
+                earlier = ""
             if (status == "FAILED" and not earlier) or time.monotonic() > deadline:
                 raise RuntimeError(f"its status is {status}; Blaxel's console has the log")
             self._emit(Working(f"Building {self.image}: {status.lower()}"))

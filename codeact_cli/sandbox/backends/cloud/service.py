@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import hashlib
 import logging
+import math
 import os
 import socket
 import tempfile
@@ -79,7 +80,7 @@ class CloudBackend(Backend, Generic[Box]):
 
     def __init__(self, config: SandboxConfig, layers: list[Layer], emit: Sink) -> None:
         self._emit = emit
-        self._megabytes = -(-config.memory // (128 << 20)) * 128
+        self._megabytes = math.ceil(config.memory / (128 << 20)) * 128
         self._cpus = config.cpus
         self.has_network = config.network == "full"
         self._address = self._log_in()
@@ -101,7 +102,7 @@ class CloudBackend(Backend, Generic[Box]):
             raise
         running = asyncio.create_task(self._keep_running(box, command, stream))
 
-        @functools.cache  # as it may be asked for twice
+        @functools.cache  # the removal may be asked for twice
         def removal() -> asyncio.Future[Any]:
             running.cancel()
             stream.close()
@@ -149,15 +150,15 @@ class CloudBackend(Backend, Generic[Box]):
 
     @abc.abstractmethod
     async def _run(self, box: Box, command: list[str], stream: Stream) -> None:
-        """Start it as root, and then wait in `stream.carry`."""
+        """Start the command as root, and then wait in `stream.carry`."""
 
     @abc.abstractmethod
     async def _renew(self, box: Box, age: int) -> None:
-        """Have it last for `lifetime` from now."""
+        """Have the sandbox last for `lifetime` from now."""
 
     @abc.abstractmethod
     async def _remove(self, box: Box) -> None:
-        """One that is gone already is no error."""
+        """End the sandbox. It is no error if it has gone already."""
 
     # The network and the image
 
@@ -222,12 +223,12 @@ class CloudBackend(Backend, Generic[Box]):
         try:
             return await asyncio.shield(creating)
         except asyncio.CancelledError:
-            with contextlib.suppress(Exception):  # then its lifetime ends it
+            with contextlib.suppress(Exception):  # if this fails, the sandbox expires by itself
                 await self._give_back(await asyncio.wait_for(creating, _TIME_TO_CANCEL))
             raise
 
     async def _keep_running(self, box: Box, command: list[str], stream: Stream) -> str:
-        """Return why it ended."""
+        """Run the command and keep renewing the sandbox. Return why the command ended."""
         renewing = asyncio.create_task(self._keep_renewing(box))
         try:
             await self._run(box, command, stream)
@@ -241,7 +242,7 @@ class CloudBackend(Backend, Generic[Box]):
         return f"{self.service} ended its stream"
 
     async def _keep_renewing(self, box: Box) -> None:
-        started = time.time()  # which, unlike the monotonic clock, goes on while a laptop sleeps
+        started = time.time()  # unlike the monotonic clock, this goes on while a laptop sleeps
         while True:
             await asyncio.sleep(RENEW_EVERY)
             try:

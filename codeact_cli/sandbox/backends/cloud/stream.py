@@ -32,7 +32,7 @@ class Stream:
         self._reader = reader
         self._writer = writer
         self._silence = silence
-        self._unfinished = ""  # a line
+        self._unfinished = ""  # the start of a line whose end has yet to come
         self._lines_heard = 0
         self._was_heard = asyncio.Event()
         self.complaints = ""
@@ -44,7 +44,7 @@ class Stream:
     async def carry(
         self, send: Callable[[bytes], Awaitable[object]], listening: Awaitable[object]
     ) -> None:
-        """Until either direction ends. `listening` is the work that calls `hear`."""
+        """Copy until either direction ends. `listening` is the work that calls `hear`."""
         works = (self._send_all(send), listening, self._await_silence())
         tasks = [asyncio.ensure_future(work) for work in works]
         try:
@@ -83,7 +83,7 @@ class Stream:
         return data
 
     async def _send_all(self, send: Callable[[bytes], Awaitable[object]]) -> None:
-        """One request at a time, to keep the order. Each takes all that has piled up."""
+        """Send one request at a time, to keep the order. Each takes all that has piled up."""
         while data := await self._reader.read(_LARGEST_REQUEST):
             await send(data)
 

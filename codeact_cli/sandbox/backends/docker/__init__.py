@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import hashlib
 import resource
 import secrets
@@ -111,11 +110,14 @@ class DockerBackend(Backend):
     def examine(cls, config: SandboxConfig) -> Iterator[Finding]:
         client = engine.connect()
         found = engine.EngineInfo.of(client)
-        make = "rootless " * found.has("rootless") + ("Podman" if found.is_podman else "Docker")
+        make = "Podman" if found.is_podman else "Docker"
+        if found.has("rootless"):
+            make = f"rootless {make}"
         version = f"{found.info['ServerVersion']} on {found.info['OperatingSystem']}"
         yield Finding("engine", "ok", f"{make} {version}, at {client.address}")
         yield from _judge_limits(found, config.memory)
-        if not Images(client, lambda _: None).exists(tag := config.image or default_tag()):
+        tag = config.image or default_tag()
+        if not Images(client, lambda _: None).exists(tag):
             remedy = f"`docker pull {tag}`" if config.image else "`codeact sandbox build`"
             yield Finding("image", "warning", f"{tag} is not here yet. Get it with {remedy}.")
 
@@ -127,7 +129,10 @@ class DockerBackend(Backend):
         return "does not see this machine's files"
 
     def _sees_our_files(self) -> bool:
-        """One in a virtual machine usually does. A remote one may have others of the same name."""
+        """Whether the engine sees this machine's files, as one in a virtual machine usually does.
+
+        A remote one may have other files of the same name, so a random token is compared.
+        """
         api = self._client.api
         key = hashlib.sha256(
             f"{self._engine.address} {self._engine.info.get('Name')}".encode()
@@ -136,7 +141,7 @@ class DockerBackend(Backend):
             return True
         with contextlib.suppress(docker.errors.DockerException, OSError):
             witness = cached_file("witnesses/token", secrets.token_hex(16))
-            # Its folder, since Podman cannot copy from a mounted file.
+            # The token's folder is mounted, since Podman cannot copy from a mounted file.
             mount = docker.types.Mount("/witness", str(witness.parent), "bind", read_only=True)
             container = api.create_container(
                 self.image,
@@ -159,7 +164,7 @@ class DockerBackend(Backend):
         hosts = self._own_hosts_file()
         mounts = [*mounts, *hosts]
         needs_link = self.folders.workspace != WORKSPACE
-        if needs_link and self._has_own_volume:  # which no symlink can replace
+        if needs_link and self._has_own_volume:  # no symlink can replace a volume
             mounts += _again_at_workspace(mounts, self.folders.workspace)
             needs_link = False
         remedy = "Check that the engine can read, and its file sharing covers, what is mounted."
@@ -194,7 +199,8 @@ class DockerBackend(Backend):
         cpus = min(config.cpus or _DEFAULT_CPUS, self._engine.info["NCPU"])
         memory = config.memory if self._engine.can_limit("MemoryLimit") else None
         ulimits = _inherited_ulimits() if self._engine.is_podman else {}
-        ulimits |= {} if memory else {"data": config.memory}  # for each process, at least
+        if not memory:
+            ulimits["data"] = config.memory  # this at least limits each process
         # Relabelling the workspace instead would change the user's files.
         unlabelled = ["label=disable"] if self._engine.has("selinux") else []
         return {

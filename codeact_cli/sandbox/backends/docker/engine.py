@@ -41,7 +41,7 @@ class _Api(docker.APIClient):
         return self._ssh or super().get_adapter(url)
 
     def request(self, *arguments: Any, **options: Any) -> requests.Response:
-        """Or else REQUESTS_CA_BUNDLE would take the place of the engine's own authority."""
+        """Keep REQUESTS_CA_BUNDLE from taking the place of the engine's own authority."""
         options["verify"] = self.verify
         return super().request(*arguments, **options)
 
@@ -96,12 +96,12 @@ class EngineInfo:
 
     @property
     def is_here(self) -> bool:
-        """And not in a virtual machine, on another one, or outside the container that we are in."""
+        """Whether it is beside codeact, not in a virtual machine, afar or outside our container."""
         return self.is_on_socket and self.info.get("Name") == socket.gethostname()
 
     @property
     def user(self) -> tuple[int, int]:
-        """The one in a container who is the caller outside it."""
+        """The user and group in a container that stand for the caller's outside it."""
         is_desktop = self.info.get("OperatingSystem") == "Docker Desktop"
         is_desktop_for_linux = is_desktop and sys.platform == "linux" and not is_wsl()
         maps_root = self.has("rootless") or is_desktop_for_linux
@@ -109,7 +109,7 @@ class EngineInfo:
 
 
 def connect() -> Client:
-    """The engine that the user has chosen, and no other. Without a choice, the first to answer."""
+    """Connect to the engine that the user has chosen, or else to the first that answers."""
     if chosen := _chosen():
         source, address, tls = chosen
         try:
@@ -161,7 +161,7 @@ def _chosen() -> _Choice | None:
 
 
 def _context(contexts: Path, name: str) -> _Choice:
-    """Without a config.json, the library would look for contexts in the workspace."""
+    """Read a context. Without a config.json, the library would look for it in the workspace."""
     key = hashlib.sha256(os.fsencode(name)).hexdigest()
     meta = json.loads((contexts / "meta" / key / "meta.json").read_bytes())
     endpoint, tls = meta["Endpoints"]["docker"], None
@@ -219,7 +219,7 @@ def _has_only_podman() -> bool:
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    """Each of three libraries wraps it in words of its own."""
+    """Return the innermost error, which each of three libraries wraps in words of its own."""
     below = error.__cause__ or error.__context__
     return _first_cause(below) if below else error
 

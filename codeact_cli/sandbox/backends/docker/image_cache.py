@@ -40,7 +40,10 @@ class Images:
         """Return the tag of the chosen image or the default one, with `layers`, once it is here."""
         tag = chosen or default_tag()
         if not self.exists(tag):
-            (self._pull if chosen else self._build_default)(tag)
+            if chosen:
+                self._pull(tag)
+            else:
+                self._build_default(tag)
         for layer in layers:
             with explained(f"look up the image {tag}"):
                 below, tag = tag, f"{REPOSITORY}:{layer.key(self._api.inspect_image(tag)['Id'])}"
@@ -106,7 +109,8 @@ class Images:
                 cause = " / ".join([*recent, one_line(failure, 200)])
                 raise SandboxError(f"Docker could not {doing}: {cause}. {remedy}")
             if line := one_line(report.get("stream") or report.get("status") or "", 200):
-                recent += [] if line.startswith(("Removing inter", "Step ", "--->")) else [line]
+                if not line.startswith(("Removing inter", "Step ", "--->")):
+                    recent.append(line)
                 self._emit(Working(line))
 
 
@@ -127,6 +131,6 @@ def _prune(api: docker.APIClient, everything: bool) -> Iterator[str]:
     for tag in (tag for image in images for tag in image["RepoTags"] or []):
         name = tag.removeprefix("docker.io/library/").removeprefix("localhost/")
         if name.startswith(f"{REPOSITORY}:") and (everything or name != default_tag()):
-            with contextlib.suppress(docker.errors.APIError):  # in use
+            with contextlib.suppress(docker.errors.APIError):  # a container uses it
                 api.remove_image(tag)
                 yield f"image {name}"

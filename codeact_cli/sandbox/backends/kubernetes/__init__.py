@@ -8,7 +8,6 @@ import json
 import os
 import secrets
 import selectors
-import socket
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -202,7 +201,7 @@ class KubernetesBackend(Backend):
         )
 
     def _attach(self, pod: str) -> PodStream:
-        api = client.CoreV1Api(client.ApiClient(self._configuration))  # which `stream` patches
+        api = client.CoreV1Api(client.ApiClient(self._configuration))  # `stream` patches it
         streams = dict.fromkeys(("stdin", "stdout", "stderr", "binary"), True)
         with _explained("attach to the pod", self.remedy):
             attach = api.connect_get_namespaced_pod_attach
@@ -238,7 +237,10 @@ class KubernetesBackend(Backend):
 
 
 def _log_in(config: SandboxConfig) -> tuple[Any, str]:
-    """By a kubeconfig, or else as the pod in which codeact runs. Also return the namespace."""
+    """Log in by a kubeconfig, or else as the pod that codeact runs in.
+
+    Return the configuration and the namespace.
+    """
     configuration = client.Configuration(retries=0)
     with _explained("load a kubeconfig", "Point KUBECONFIG at one."):
         try:

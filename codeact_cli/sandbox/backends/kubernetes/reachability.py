@@ -33,14 +33,14 @@ while select.select([0], [], [], 900)[0] and (request := sys.stdin.readline().st
 
 
 async def is_closed(closed: Backend, opened: Backend) -> bool | None:
-    """None if even an open sandbox cannot reach another, so that nothing is proved."""
+    """Return None if even an open sandbox cannot reach another, since nothing is proved then."""
     async with _peer(opened) as listener:
         address = await listener("listen")
         async with _peer(closed) as caller:
             if await caller(address) == "True":
                 return False
         async with _peer(opened) as caller:
-            return await caller(address) == "True" or None
+            return True if await caller(address) == "True" else None
 
 
 @contextlib.asynccontextmanager
