@@ -51,10 +51,10 @@ class Clock:
         Computing always counts, even while another of the action's threads waits for the host.
         """
         before = processor_seconds()
-        while (left := seconds - max(self._elapsed(), processor_seconds() - before)) > 0:
+        while (left := seconds - max(self.elapsed(), processor_seconds() - before)) > 0:
             await asyncio.sleep(max(left, 0.01))
 
-    def _elapsed(self) -> float:
+    def elapsed(self) -> float:
         return (self._stopped_at if self._waiters else time.monotonic()) - self._started
 
 

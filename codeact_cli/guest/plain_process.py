@@ -64,7 +64,6 @@ class PlainProcess:
             send_signal(-self._pid, number)
 
     def limit(self, seconds: float) -> None:
-        self.clock = Clock()
         self._tasks.append(asyncio.ensure_future(self._kill_after(seconds)))
 
     def _start(self, directory: str) -> int:
@@ -165,7 +164,7 @@ class PlainProcess:
         self.signal(signal.SIGKILL)
 
     async def _kill_after(self, seconds: float) -> None:
-        await self.clock.run_out(seconds)
+        await self.clock.run_out(self.clock.elapsed() + seconds)
         self._timed_out = bool(self._pid)
         self.signal(signal.SIGKILL)
 

@@ -85,6 +85,24 @@ async def test_the_timeout_kills_the_group_and_keeps_the_output(box):
     await until_gone(box, result.stderr)
 
 
+async def test_the_timeout_stands_still_while_the_user_is_asked(box, site, monkeypatch):
+    asked, answered = asyncio.Event(), asyncio.Event()
+
+    async def ask(_):
+        asked.set()
+        await answered.wait()
+        return "no"
+
+    monkeypatch.setattr(box.sandbox.gateway, "_ask", ask)
+    with await start(box, f"curl -s {site.url}; sleep 99") as process:
+        await asked.wait()
+        ending = asyncio.create_task(process.communicate(timeout=0.05))
+        await box.prints("sleep .3", "bash")
+        assert not ending.done()
+        answered.set()
+        assert (await ending).status is None
+
+
 async def test_a_signal_passes_input_that_is_not_read(box):
     with await start(box, "echo up; sleep 99; true") as process:
         writing = asyncio.create_task(process.write(LARGE))
