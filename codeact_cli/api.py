@@ -11,14 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from codeact_cli.agent.user import User
 from codeact_cli.config import sections
 from codeact_cli.core.bus import for_user
 from codeact_cli.core.errors import CodeactError, UsageError
 from codeact_cli.core.events import Event, FilesChanged, Observed, Unsaved
 from codeact_cli.core.public import public_form, result_fields
+from codeact_cli.core.questions import User
 from codeact_cli.session.configuring import config_for
-from codeact_cli.session.host_code import writable_folders
 from codeact_cli.session.runtime import Runtime
 from codeact_cli.session.session import Session
 from codeact_cli.workspace import import_guard
@@ -93,8 +92,7 @@ class Agent:
     async def __aexit__(self, *_: object) -> None:
         self._session = None
         await self._cleanup.aclose()
-        for folder in writable_folders(self._config):
-            import_guard.unshare(folder)
+        import_guard.unshare_all(self._config.workspace, self._config.sandbox)
 
     async def run(self, task: str, files: PathLike | Iterable[PathLike] = ()) -> Result:
         """Take one turn, after any that is under way. The conversation and variables carry over."""

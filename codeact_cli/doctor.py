@@ -14,14 +14,15 @@ from codeact_cli.config.sections import Config, SandboxConfig
 from codeact_cli.core import home
 from codeact_cli.core.errors import CodeactError, NoEngineError
 from codeact_cli.core.events import Sink
-from codeact_cli.core.records import Action, Finding, Message
+from codeact_cli.core.records import Finding, Message
 from codeact_cli.core.text import counted, one_line
 from codeact_cli.model import choice
 from codeact_cli.model.model import Model
 from codeact_cli.portable.watcher import Watcher
 from codeact_cli.sandbox import backends
-from codeact_cli.sandbox.interpreter import Interpreter
+from codeact_cli.sandbox.base import open_base
 from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.spec import SandboxSpec
 from codeact_cli.workspace.ignore import DEPENDENCIES
 
 _UNWATCHED = (
@@ -62,21 +63,19 @@ async def _check_sandbox(config: Config, emit: Sink) -> AsyncIterator[Finding]:
         yield finding
     if any(f.verdict == "failed" or f.subject == "image" for f in findings):
         return
-    sandbox, subject = Sandbox(config.sandbox, config.workspace, emit), "image"
+    spec, subject = SandboxSpec(config.sandbox, config.workspace), "image"
     try:
-        await sandbox.start()
-        await sandbox.ready()
-        python = f"Python {sandbox.facts.python}"
-        yield Finding("image", "ok", f"{sandbox.backend.image or 'the host'}, with {python}")
-        subject = "workspace"
-        yield await _judge_mount(sandbox, config)
-        subject = "network"
-        async for finding in sandbox.backend.probe():
-            yield finding
+        async with open_base(spec, emit) as base, Sandbox(spec, base, emit) as sandbox:
+            await sandbox.ready()
+            python = f"Python {sandbox.image_info.python}"
+            yield Finding("image", "ok", f"{sandbox.backend.image or 'the host'}, with {python}")
+            subject = "workspace"
+            yield await _judge_mount(sandbox, config)
+            subject = "network"
+            async for finding in sandbox.backend.probe():
+                yield finding
     except CodeactError as error:
         yield Finding(subject, "failed", str(error), error.exit_status)
-    finally:
-        await sandbox.close()
 
 
 def _check_isolation(config: SandboxConfig) -> Iterator[Finding]:
@@ -95,14 +94,13 @@ def _check_isolation(config: SandboxConfig) -> Iterator[Finding]:
 
 async def _judge_mount(sandbox: Sandbox, config: Config) -> Finding:
     """An engine in a virtual machine mounts an empty folder if it does not share the real one."""
-    probe = await Interpreter(sandbox, config.sandbox).run(
-        Action("bash", "ls -A" if config.sandbox.read_only else "test -w . && ls -A")
-    )
+    command = "ls -A" if config.sandbox.read_only else "test -w . && ls -A"
+    status, names, _ = await sandbox.run(["bash", "-c", command], timeout=config.sandbox.timeout)
     expected = set(os.listdir(sandbox.folder.root)).difference(sandbox.hidden, DEPENDENCIES)
-    if probe.status == "ok" and (probe.output or not expected):
+    if status == 0 and (names or not expected):
         how = "is there" if sandbox.backend.mounts_workspace else "is copied in"
         return Finding("workspace", "ok", f"{config.workspace.workspace} {how}")
-    problem = "cannot see the files in" if probe.status == "ok" else "cannot write to"
+    problem = "cannot see the files in" if status == 0 else "cannot write to"
     remedy = "Check that you own it, and that the engine's file sharing covers it."
     return Finding(
         "workspace", "failed", f"The sandbox {problem} {config.workspace.workspace}. {remedy}", 4

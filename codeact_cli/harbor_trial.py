@@ -15,10 +15,10 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from codeact_cli.agent.user import User
 from codeact_cli.core.bus import for_user
 from codeact_cli.core.debug import explained
 from codeact_cli.core.events import Event, Finished
+from codeact_cli.core.questions import User
 from codeact_cli.core.records import Result
 from codeact_cli.model.providers import PROVIDERS
 from codeact_cli.session.configuring import config_for

@@ -18,6 +18,7 @@ from acp.core import AgentSideConnection
 from codeact_cli import __version__
 from codeact_cli.acp.editor_session import EditorSession
 from codeact_cli.acp.prompts import Block
+from codeact_cli.config.mcp import ServerConfig
 from codeact_cli.config.sections import Config
 from codeact_cli.config.sources import load_config
 from codeact_cli.core.debug import explained
@@ -25,7 +26,6 @@ from codeact_cli.core.errors import UsageError
 from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.features.tools.mcp_config import ServerConfig
 from codeact_cli.session.configuring import config_for
 from codeact_cli.session.runtime import Runtime
 from codeact_cli.store import store

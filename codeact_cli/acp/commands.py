@@ -9,12 +9,13 @@ from acp import schema
 
 from codeact_cli.acp.editor_settings import EditorSettings
 from codeact_cli.acp.updates import UpdateWriter
-from codeact_cli.config.forms import MODULE, PORT, Form
+from codeact_cli.config.forms import MODULE, Form
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Notice
 from codeact_cli.core.records import Action
 from codeact_cli.core.text import byte_size, one_line, shorten
 from codeact_cli.export.markdown import fenced
+from codeact_cli.session.command import Task
 from codeact_cli.session.session import Session
 from codeact_cli.undo.outline import as_typed
 
@@ -55,8 +56,8 @@ def command(name: str, argument: str = "") -> Callable[[Handler], Handler]:
 
 def offered(session: Session | None) -> list[schema.AvailableCommand]:
     listed = {name: (c.handler.__doc__ or "", c.argument) for name, c in COMMANDS.items()}
-    for skill in session.skills if session else ():
-        listed.setdefault(skill.name, (skill.description, skill.argument_hint))
+    for each in session.feature_commands if session else ():
+        listed.setdefault(each.name, (each.summary, each.argument))
     return [
         schema.AvailableCommand.model_validate(
             {"name": name, "description": summary, "input": {"hint": hint} if hint else None}
@@ -77,8 +78,12 @@ async def dispatch(context: Context, line: str) -> None:
             await found.handler(context, written[2] or "")
         except UsageError as error:
             context.tell(str(error))
-    elif written and all(skill.name != written[1] for skill in context.session.skills):
-        context.tell(f"There is no command /{written[1]}. Type / for the list.")
+    elif written:
+        offered = {each.name: each for each in context.session.feature_commands}
+        if written[1] not in offered:
+            context.tell(f"There is no command /{written[1]}. Type / for the list.")
+        elif isinstance(output := await offered[written[1]](written[2] or ""), Task):
+            await context.ask(output.text)
     else:
         await context.ask(line)
 
@@ -109,12 +114,6 @@ async def _rewind(context: Context, argument: str) -> None:
             await context.session.rewind(int(number), part)
         case _:
             raise UsageError("Write it as /rewind 3, /rewind 3 files or /rewind 3 conversation.")
-
-
-@command("review", "[FOCUS]")
-async def _review(context: Context, focus: str) -> None:
-    """Have a fresh agent, which cannot write, review the uncommitted changes."""
-    await context.session.review(focus)
 
 
 @command("btw", "QUESTION")
@@ -165,30 +164,18 @@ async def _python(context: Context, code: str) -> None:
 @command("vars")
 async def _variables(context: Context, _: str) -> None:
     """List Python's variables."""
-    if variables := await context.session.variables():
+    if variables := await context.session.interpreter.variables():
         lines = (f"{each.name}: {each.kind}, {byte_size(each.size)}" for each in variables)
         context.narrator.say(fenced("\n".join(lines), "text"))
     else:
         context.tell("There are no variables.")
 
 
-@command("install", "PACKAGE...")
-async def _install(context: Context, packages: str) -> None:
-    """Install Python packages for this workspace. Variables are kept."""
-    await context.session.install([word.strip("'\"") for word in packages.split()])
-
-
 @command("allow-import", "NAME")
 async def _allow_import(context: Context, name: str) -> None:
     """Let the model import a package."""
-    context.session.allow_import(_parsed(MODULE, name))
+    context.session.runner.allow_import(_parsed(MODULE, name))
     context.tell(f"The model may now import {name}.")
-
-
-@command("publish", "PORT")
-async def _publish(context: Context, port: str) -> None:
-    """Let this machine reach a server in the sandbox."""
-    await context.session.publish(_parsed(PORT, port))
 
 
 @command("model", "[NAME]")

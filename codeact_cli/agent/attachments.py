@@ -76,14 +76,11 @@ def opened(path: Path, workspace: Folder) -> Iterator[BinaryIO]:
 
 
 class Attacher:
-    def __init__(
-        self, sandbox: Sandbox, images: ImageStore, workspace: Path, kept: Path | None = None
-    ) -> None:
-        """`kept` is the folder for copies of what lies outside the workspace."""
+    def __init__(self, sandbox: Sandbox, inputs: Inputs, images: ImageStore) -> None:
         self._sandbox = sandbox
-        self._inputs = Inputs(sandbox, kept)
+        self._inputs = inputs
         self._images = images
-        self._workspace = workspace
+        self._workspace = sandbox.folder.root
         self._names = {STDIN}
         self._given: dict[str, Input] = {}  # the latest of each name
 

@@ -34,7 +34,7 @@ class Compactor:
         budget: Budget,
         variables: Callable[[], Awaitable[list[Variable]]],
         functions: Functions,
-        hooks: Sequence[TurnParticipant],
+        participants: Sequence[TurnParticipant],
         emit: Sink,
     ) -> None:
         self._conversation = conversation
@@ -42,7 +42,7 @@ class Compactor:
         self._budget = budget
         self._variables = variables
         self._functions = functions
-        self._hooks = hooks
+        self._participants = participants
         self._emit = emit
         self._bytes_per_token = 3.0
         self._refused_at: dict[str, int] = {}  # by model, the size of a request that overflowed
@@ -87,8 +87,8 @@ class Compactor:
         await self._remind(before)
 
     async def _remind(self, before: Sequence[Entry]) -> None:
-        for hook in self._hooks:
-            await hook.after_compaction(before)
+        for participant in self._participants:
+            await participant.after_compaction(before)
 
     async def _summarise(self, spared_steps: int) -> None:
         end = self._conversation.start_of_last(spared_steps)

@@ -1,4 +1,4 @@
-"""`--schema` and `llm(schema=...)`: an answer must be JSON of a given shape."""
+"""Reads a model's answer as JSON of a given shape, for `--schema` and `llm(schema=...)`."""
 
 import contextlib
 import functools
@@ -13,11 +13,7 @@ import jsonschema
 import referencing
 import referencing.exceptions
 
-from codeact_cli.agent import prompts
-from codeact_cli.agent.participant import Rejection, Step, TurnParticipant, with_demand
 from codeact_cli.core.errors import UsageError
-from codeact_cli.core.events import Asked
-from codeact_cli.core.records import Answer
 from codeact_cli.core.text import one_line, shorten
 from codeact_cli.portable import exact_json
 
@@ -27,7 +23,7 @@ _FORMATS = jsonschema.FormatChecker(())
 _FORMATS.checkers.update(jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers)
 
 
-class Schema(TurnParticipant):
+class JsonSchema:
     def __init__(self, text: str, name: str) -> None:
         self._name = name
         try:
@@ -49,15 +45,6 @@ class Schema(TurnParticipant):
         registry: referencing.Registry[Any] = referencing.Registry()
         self._validator = _exact(draft)(schema, registry=registry, format_checker=_FORMATS)
 
-    async def before_turn(self, asked: Asked) -> Asked:
-        return with_demand(asked, prompts.remark("schema", schema=self.text))
-
-    async def on_answer(self, answer: Answer, step: Step) -> Answer | Rejection:
-        value, errors = self.read(answer.value)
-        if errors:
-            return Rejection(prompts.remark("schema_mismatch", errors=errors))
-        return Answer(value, as_json=True)
-
     def read(self, answer: Any) -> tuple[Any, str]:
         """The value that an answer stands for or, if none fits, what is wrong with it."""
         readings = list(_readings(answer))
@@ -68,6 +55,10 @@ class Schema(TurnParticipant):
         if readings[0] is answer and isinstance(answer, str) and "is not of type" in errors[0]:
             errors = ["It is not JSON."]
         return None, "\n".join(errors)
+
+    def mismatch(self, errors: str) -> str:
+        """Return the words that send an answer back to the model."""
+        return f"Your answer does not match the schema.\n{errors}\nAnswer again."
 
     def _errors(self, value: Any) -> list[str]:
         try:

@@ -1,10 +1,9 @@
 """A turn: ask the model, run its code, show it the output, until it answers."""
 
 import asyncio
-import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from codeact_cli.actions.parser import Reply
 from codeact_cli.agent import prompts
@@ -12,19 +11,12 @@ from codeact_cli.agent.limits import Repeats
 from codeact_cli.agent.participant import Rejection, Step, TurnParticipant
 from codeact_cli.agent.replies import ReplyStreamer
 from codeact_cli.agent.runner import ActionRunner
-from codeact_cli.agent.user import User
 from codeact_cli.config.sections import AgentConfig
-from codeact_cli.core.errors import LimitError, ModelError
+from codeact_cli.core.errors import BlockedError, LimitError, ModelError
 from codeact_cli.core.events import Asked, Notice, Replied, ReplyStarted, Sink, TextDelta, Told
+from codeact_cli.core.questions import Question, User
 from codeact_cli.core.records import Answer, Outcome, Result, Usage
 from codeact_cli.core.text import counted
-
-# Gives the runner for code that must not change the workspace.
-Planning = Callable[[], contextlib.AbstractAsyncContextManager[ActionRunner]]
-
-
-class PlanRejectedError(Exception):
-    """The user turned the plan down, which ends the turn."""
 
 
 class Turn:
@@ -34,7 +26,7 @@ class Turn:
         self,
         replies: ReplyStreamer,
         runner: ActionRunner,
-        hooks: Sequence[TurnParticipant],
+        participants: Sequence[TurnParticipant],
         user: User,
         config: AgentConfig,
         emit: Sink,
@@ -43,7 +35,7 @@ class Turn:
         self.answer: Answer | None = None
         self._replies = replies
         self._runner = runner
-        self._hooks = hooks
+        self._participants = participants
         self._user = user
         self._config = config
         self._emit = emit
@@ -51,14 +43,13 @@ class Turn:
         self._repeats = Repeats()
         self._last_outcome: Outcome | None = None
 
-    async def take(self, asked: Asked, planning: Planning | None) -> None:
-        for hook in self._hooks:
-            asked = await hook.before_turn(asked)
+    async def take(self, asked: Asked, before_work: Callable[["Turn"], Awaitable[None]]) -> None:
+        for participant in self._participants:
+            asked = await participant.before_turn(asked)
         self._emit(dataclasses.replace(asked, time=time.time_ns()))
         try:
             async with asyncio.timeout(self._config.max_time) as limit:
-                if planning:
-                    await self._agree_on_plan(planning)
+                await before_work(self)
                 await self._work()
         except TimeoutError:
             if not limit.expired():
@@ -77,32 +68,24 @@ class Turn:
         if result.status != "answered":
             raise (LimitError if result.status == "limit" else ModelError)(result.reason)
 
-    async def _agree_on_plan(self, planning: Planning) -> None:
-        async with planning() as runner:
-            while isinstance(
-                verdict := await self._user.review_plan(await self._plan(runner)), str
-            ):
-                self._emit(Told(prompts.remark("plan_amended", change=verdict), by_user=True))
-        self._emit(Told(prompts.remark("plan_accepted" if verdict else "plan_rejected")))
-        if not verdict:
-            raise PlanRejectedError
+    async def draft(self, runner: ActionRunner, what: str) -> str:
+        """Let the model work with another runner until it replies in prose, and return that.
 
-    async def _plan(self, runner: ActionRunner) -> str:
-        """Replies on the way to a plan are step 0. Those that run code count towards the limit."""
+        These replies are all step 0, and only those that run code count towards the limit.
+        """
         while await self._may_take_step():
             reply = await self._replies.reply(0)
-            if plan := await self._act_on(reply, runner, 0):
-                return plan.text
+            if prose := await self._act_on(reply, runner, 0):
+                return prose.text
             self.steps += 1
-            for hook in self._hooks:
-                await hook.after_step(Step(self.steps, reply.actions, self._last_outcome))
-        raise LimitError(self._out_of_steps("No plan"))
+            for participant in self._participants:
+                await participant.after_step(Step(self.steps, reply.actions, self._last_outcome))
+        raise LimitError(self._out_of_steps(f"No {what}"))
 
     async def _work(self) -> None:
         while await self._may_take_step():
             for text in self._user.interjections():
-                if all([await hook.admits_interjection(text) for hook in self._hooks]):
-                    self._emit(Told(prompts.remark("interjection", text=text), by_user=True))
+                await self._pass_on(text)
             reply = await self._replies.reply(self.steps + 1)
             self.steps += 1
             proposed = await self._act_on(reply, self._runner, self.steps)
@@ -110,18 +93,32 @@ class Turn:
             if proposed and (accepted := await self._judge(proposed, step)):
                 self.answer = accepted
                 return
-            for hook in self._hooks:
-                await hook.after_step(step)
+            for participant in self._participants:
+                await participant.after_step(step)
         await self._ask_where_things_stand()
         raise LimitError(self._out_of_steps("Stopped"))
+
+    async def _pass_on(self, interjection: str) -> None:
+        try:
+            additions = [
+                await participant.admit(interjection) for participant in self._participants
+            ]
+        except BlockedError as error:
+            self._emit(Notice(str(error), "warning"))
+            return
+        for text in filter(None, additions):
+            self._emit(Told(text))
+        self._emit(Told(prompts.remark("interjection", text=interjection), by_user=True))
 
     def _out_of_steps(self, start: str) -> str:
         said = f"{start} after {counted(self.steps, 'step')}. Raise --max-steps to go on."
         return f"{said} {self._repeats.obstacle}".rstrip()
 
     async def _may_take_step(self) -> bool:
-        if self.steps >= self._most_steps and await self._user.go_on(self.steps):
-            self._most_steps += self._config.max_steps
+        if self.steps >= self._most_steps:
+            text = f"The turn has taken {counted(self.steps, 'step')}. Go on?"
+            if await self._user.agrees(Question("more_steps", text)):
+                self._most_steps += self._config.max_steps
         return self.steps < self._most_steps
 
     async def _act_on(self, reply: Reply, runner: ActionRunner, step: int) -> Answer | None:
@@ -139,8 +136,8 @@ class Turn:
         return None
 
     async def _judge(self, answer: Answer, step: Step) -> Answer | None:
-        for hook in self._hooks:
-            verdict = await hook.on_answer(answer, step)
+        for participant in self._participants:
+            verdict = await participant.on_answer(answer, step)
             if isinstance(verdict, Rejection):
                 self._emit(Told(verdict.reason))
                 self._emit(Notice(f"Sent back: {verdict.reason.splitlines()[0]}"))

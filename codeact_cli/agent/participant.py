@@ -1,18 +1,23 @@
-"""How a feature takes part in a turn without the loop knowing of it."""
+"""How a feature takes part in a turn, without the loop knowing of it."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from codeact_cli.agent import prompts
-from codeact_cli.agent.conversation import Entry
-from codeact_cli.agent.user import User
 from codeact_cli.core.events import Asked
-from codeact_cli.core.records import Action, Answer, Message, Observation, Outcome
-from codeact_cli.core.text import listed, one_line
-from codeact_cli.sandbox.interpreter import Interpreter
+from codeact_cli.core.questions import YES, Choice, Question, User
+from codeact_cli.core.records import Action, Answer, Message, Outcome
+from codeact_cli.sandbox.sandbox import Sandbox
 
-_CANNOT_START = ("Exit status 126.", "Exit status 127.")
+if TYPE_CHECKING:
+    from codeact_cli.agent.conversation import Entry
+
+_EDIT = Choice("edit", "Edit")
+_REFUSE = Choice(
+    "no", "Refuse", words="REASON", asks_for_words="Why not? (for the model; Enter to skip)"
+)
 
 
 @dataclass(frozen=True)
@@ -36,25 +41,29 @@ class Step:
 
 
 class TurnParticipant:
-    """Each method is called on every hook in order. This base class changes nothing."""
+    """A turn calls these methods on each participant in order. This base class changes nothing."""
 
     def examples(self) -> Sequence[Message]:
-        """Worked turns, to follow the system prompt."""
+        """Return worked turns, which follow the system prompt."""
         return ()
 
+    async def admit(self, words: str) -> str:
+        """Judge what the user has said. Return more words for the model, or raise BlockedError."""
+        return ""
+
     async def before_turn(self, asked: Asked) -> Asked:
+        """Amend the task, as `with_demand` does."""
         return asked
 
-    async def admits_interjection(self, text: str) -> bool:
-        """Whether the model may have what the user has typed in mid-turn."""
-        return True
-
     async def before_action(self, action: Action) -> Action | Rewrite | Rejection:
-        """Another action that is returned as it is counts as the user's own."""
+        """Judge an action of the model's. Another action that is returned counts as the user's."""
         return action
 
+    async def before_run(self, action: Action, sandbox: Sandbox) -> None:
+        """Get the sandbox ready for code that is about to run, whoever wrote it."""
+
     def screens_output(self, action: Action) -> bool:
-        """Whether the model may see this action's output only after `screen_output`."""
+        """Say whether the model may see this action's output only after `screen_output`."""
         return False
 
     async def screen_output(self, outcome: Outcome) -> Rejection | None:
@@ -62,68 +71,33 @@ class TurnParticipant:
         return None
 
     async def after_action(self, outcome: Outcome) -> None:
-        """Follows each of a reply's actions that ran. What it changes counts as the action's."""
+        """Hear of an action of the model's that ran. What this changes counts as the action's."""
 
     async def on_answer(self, answer: Answer, step: Step) -> Answer | Rejection:
+        """Accept the model's answer, replace it, or send it back."""
         return answer
 
     async def after_step(self, step: Step) -> None:
-        """Follows each step that did not end the turn."""
+        """Hear of a step that did not end the turn."""
 
-    async def after_compaction(self, before: Sequence[Entry]) -> None:
-        """May tell the model again what it must not lose."""
+    async def after_compaction(self, before: Sequence["Entry"]) -> None:
+        """Tell the model again what it must not lose."""
 
 
 def with_demand(asked: Asked, demand: str) -> Asked:
+    """Return the task with further words for the model, which the user's screen does not show."""
     attachments = "\n\n".join(filter(None, [asked.attachments, demand]))
     return dataclasses.replace(asked, attachments=attachments)
 
 
-class Approval(TurnParticipant):
-    """`--approve always`: the user runs, edits or refuses each action."""
-
-    def __init__(self, user: User, is_due: Callable[[], bool]) -> None:
-        self._user = user
-        self._is_due = is_due
-
-    async def before_action(self, action: Action) -> Action | Rejection:
-        if not self._is_due():
-            return action
-        verdict = await self._user.approve(action)
-        if isinstance(verdict, str):
-            return Rejection(prompts.remark("refused", reason=verdict).strip())
-        return verdict
-
-
-class Check(TurnParticipant):
-    """`--check`: a command must succeed in the sandbox before an answer counts."""
-
-    def __init__(
-        self, command: str, run: Callable[[str, int], Awaitable[Outcome]], interpreter: Interpreter
-    ) -> None:
-        """The command does not get what `interpreter` has exported, which could make it pass."""
-        self._interpreter = interpreter
-        self._command = command
-        self._run = run
-
-    async def before_turn(self, asked: Asked) -> Asked:
-        return with_demand(asked, prompts.remark("check", command=self._command))
-
-    async def on_answer(self, answer: Answer, step: Step) -> Answer | Rejection:
-        outcome = await self._run(self._command, step.number)
-        if not outcome.failed:
-            return answer
-        output = outcome.observation.output
-        reason = prompts.remark("check_failed", command=self._command, output=output)
-        if names := listed(self._interpreter.exported, 20):
-            reason += "\n" + prompts.remark("check_lacks_variables", names=names)
-        return Rejection(reason, self._cause(outcome.observation))
-
-    def _cause(self, seen: Observation) -> str:
-        """Even a command that cannot start goes back to the model, whose task may be to make it."""
-        printed = seen.output.removesuffix(seen.note).strip()
-        said = one_line((printed or seen.note).rpartition("\n")[2], 200).rstrip(".")
-        check = f"--check `{one_line(self._command, 80)}`"
-        if seen.note.startswith(_CANNOT_START):
-            return f"{check} cannot start: {said}. Correct it, or install it with --with."
-        return f"{check} fails: {said}. Correct it if it is wrong, or add a hint to the task."
+async def ask_to_run(action: Action, user: User, why: str = "") -> Action | Rejection:
+    """Have the user run, edit or refuse an action. The model hears `why` with a refusal."""
+    choices = (YES, _EDIT, _REFUSE)
+    question = Question("action", "Run it?", choices, action.code, action, widens=False)
+    decision = await user.ask(question)
+    if decision.choice == "edit":
+        return dataclasses.replace(action, code=decision.words)
+    if decision.choice == "no":
+        reason = f"{why} {decision.words}".strip()
+        return Rejection(prompts.remark("refused", reason=reason).strip())
+    return action

@@ -97,9 +97,8 @@ class ReplyStreamer:
             return dataclasses.replace(reply, actions=actions, flaw=None)
         found = [patch for call in completion.calls if (patch := patch_forms.patch_in(call))]
         if found and len(found) == len(completion.calls) and not reply.flaw:
-            blocks = (
-                f"```bash\n{patch_forms.applying(patch, 'bash').code}\n```" for patch in found
-            )
+            codes = (patch_forms.applying(patch, "bash").code for patch in found)
+            blocks = (f"```bash\n{code}\n```" for code in codes)
             return read_reply("\n".join([reply.text, *blocks]))[1]
         calls = [shorten(f"{call.name} {call.arguments}", 1000) for call in completion.calls]
         text = "\n".join([reply.text, *calls]).strip()

@@ -1,21 +1,24 @@
-"""Carries out the actions of a reply, as far as the session's rules and its hooks allow."""
+"""Carries out the actions of a reply, as far as the session's rules and its features allow."""
 
 import asyncio
 import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from codeact_cli.actions.allowlist import Allowlist
 from codeact_cli.agent import prompts
 from codeact_cli.agent.participant import Rejection, Rewrite, TurnParticipant
-from codeact_cli.agent.user import User
+from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.events import ActionStarted, Notice, Observed, Origin, Printed, Sink, Told
+from codeact_cli.core.questions import Question, User
 from codeact_cli.core.records import Action, ActionLanguage, Observation, Outcome
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.mounts import WORKSPACE
+from codeact_cli.sandbox.output import Output
+from codeact_cli.wire.messages import RunResult
 
 _TIME_TO_STOP = 5
 _MISSING_FILE = re.compile(r"No such file or directory: '([^']+)'|: ([^:\n]+): No such file")
@@ -28,23 +31,18 @@ class ActionRunner:
         interpreter: Interpreter,
         languages: Sequence[ActionLanguage],
         allowlist: Allowlist,
-        hooks: Sequence[TurnParticipant],
+        participants: Sequence[TurnParticipant],
         user: User,
         recording: Callable[[], contextlib.AbstractAsyncContextManager[None]],
-        prepare: Callable[[Action], Awaitable[list[str]]],
         emit: Sink,
     ) -> None:
-        """`recording` wraps each action, to learn what it does to the workspace.
-
-        `prepare` waits for what an action needs, and returns what the model should know of that.
-        """
+        """`recording` wraps each action, to learn what it does to the workspace."""
         self._interpreter = interpreter
         self._languages = languages
         self._allowlist = allowlist
-        self._hooks = hooks
+        self._participants = participants
         self._user = user
         self._recording = recording
-        self._prepare = prepare
         self._emit = emit
 
     def allow_import(self, module: str) -> None:
@@ -63,21 +61,39 @@ class ActionRunner:
                 break
         return outcome
 
+    async def prepare_for(self, action: Action) -> None:
+        sandbox = self._interpreter.sandbox
+        await sandbox.ready()
+        for participant in self._participants:
+            await participant.before_run(action, sandbox)
+
+    async def run_check(self, step: int, command: str, timeout: float) -> Outcome:
+        """Run a command as a plain process, which the model's `cd` or functions cannot sway."""
+        action = Action("bash", command)
+        await self.prepare_for(action)
+        async with self._recording():
+            self._emit(ActionStarted(step, action, "check"))
+            observation = _INTERRUPTED
+            try:
+                observation = await self._observe_process(["bash", "-c", command], timeout)
+            finally:
+                self._emit(Observed(step, observation, "check"))
+        return Outcome(action, observation)
+
     async def run(
         self,
         step: int,
         action: Action,
         origin: Origin = "model",
-        interpreter: Interpreter | None = None,
-        hooks: Sequence[TurnParticipant] = (),
+        participants: Sequence[TurnParticipant] = (),
     ) -> Outcome:
-        """If cancelled, stop the action and still record what it did."""
-        interpreter, stop = interpreter or self._interpreter, asyncio.Event()
+        """`participants` hear its output. If cancelled, stop the action and record what it did."""
+        interpreter, stop = self._interpreter, asyncio.Event()
         policy = self._allowlist.policy() if origin == "model" else None
-        screens = [hook for hook in hooks if hook.screens_output(action)]
-        await interpreter.sandbox.ready()
-        if problems := await self._prepare(action):
-            self._emit(Told(prompts.remark("environment", problems="\n".join(problems))))
+        screens = [
+            participant for participant in participants if participant.screens_output(action)
+        ]
+        await self.prepare_for(action)
         async with self._recording():
             self._emit(ActionStarted(step, action, origin))
             running = asyncio.create_task(
@@ -94,13 +110,31 @@ class ActionRunner:
                 self._emit(Observed(step, _INTERRUPTED if screens else observation, origin))
                 raise
             self._emit(Observed(step, outcome.observation, origin))
-            for hook in hooks if observation.has_run else ():
-                await hook.after_action(outcome)
+            for participant in participants if observation.has_run else ():
+                await participant.after_action(outcome)
         if missing := re.search(r"ModuleNotFoundError: No module named '(\w+)", observation.output):
             self._emit(Notice(f"If {missing[1]} is a package, /install or --with adds it."))
         if advice := _about_links(observation.output, interpreter.sandbox.folder.root):
             self._emit(Notice(advice))
         return outcome
+
+    async def _observe_process(self, argv: Sequence[str], timeout: float) -> Observation:
+        output = Output(self._interpreter.max_output, lambda text: self._emit(Printed(text)))
+        try:
+            status, _, _ = await self._interpreter.sandbox.run(
+                argv,
+                timeout=timeout,
+                merges_stderr=True,
+                on_output=lambda piece: output.add(piece.data),
+            )
+        except SandboxError as error:
+            return output.observe(RunResult("killed", str(error)))
+        if status is None:
+            note = f"Timed out: stopped at the limit of {timeout:g} s."
+            return output.observe(RunResult("timeout", note))
+        if status:
+            return output.observe(RunResult("error", f"Exit status {status}."))
+        return output.observe(RunResult("ok"))
 
     async def _run_if_allowed(self, step: int, action: Action) -> Outcome:
         allowed = await self._allowed(action)
@@ -113,25 +147,26 @@ class ActionRunner:
             )
         elif allowed != action:
             self._emit(Told(prompts.remark("edited", language=action.language, code=allowed.code)))
-            return await self.run(step, allowed, "user", hooks=self._hooks)
+            return await self.run(step, allowed, "user", participants=self._participants)
 
-        outcome = await self.run(step, action, hooks=self._hooks)
+        outcome = await self.run(step, action, participants=self._participants)
         while module := outcome.observation.refused_import:
-            if not await self._user.allow_import(module):
+            question = Question("import", f"Allow importing {module}?", subject=module)
+            if not await self._user.agrees(question):
                 self._emit(Notice(f"To let the model import it, pass --allow-import {module}."))
                 break
             self.allow_import(module)
             if outcome.observation.has_run:  # its first part must not run twice
                 break
-            outcome = await self.run(step, action, hooks=self._hooks)
+            outcome = await self.run(step, action, participants=self._participants)
         return outcome
 
     async def _allowed(self, action: Action) -> Action | Rewrite | Rejection:
         if action.language not in (*self._languages, "tool"):
             return Rejection(prompts.remark("language_off", language=action.language))
         allowed: Action | Rewrite = action
-        for hook in self._hooks:
-            verdict = await hook.before_action(action)
+        for participant in self._participants:
+            verdict = await participant.before_action(action)
             if isinstance(verdict, Rejection):
                 return verdict
             if verdict != action:
@@ -146,9 +181,9 @@ class ActionRunner:
         return Outcome(action, observation)
 
 
-async def _screened(outcome: Outcome, hooks: Sequence[TurnParticipant]) -> Outcome:
-    for hook in hooks if outcome.observation.has_run else ():
-        if rejection := await hook.screen_output(outcome):
+async def _screened(outcome: Outcome, participants: Sequence[TurnParticipant]) -> Outcome:
+    for participant in participants if outcome.observation.has_run else ():
+        if rejection := await participant.screen_output(outcome):
             reason = rejection.reason
             seen = dataclasses.replace(outcome.observation, output=reason, note=reason, images=())
             return dataclasses.replace(outcome, observation=seen)

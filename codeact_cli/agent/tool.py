@@ -34,10 +34,17 @@ class Tool:
     rest: str = ""  # the parameter that takes any number of arguments
     needs_approval: bool = False
     timeout: float | None = None
+    is_listed: bool = True  # in the prompt, in searches, and among the native functions
 
     @classmethod
     def of_text(
-        cls, name: str, parameter: str, description: str, run: Callable[[str], Awaitable[Any]]
+        cls,
+        name: str,
+        parameter: str,
+        description: str,
+        run: Callable[[str], Awaitable[Any]],
+        *,
+        is_listed: bool = True,
     ) -> "Tool":
         """A tool that takes one string."""
 
@@ -48,7 +55,7 @@ class Tool:
 
         properties = {parameter: {"type": "string"}}
         schema = {"type": "object", "properties": properties, "required": [parameter]}
-        return cls(name, description, schema, checked)
+        return cls(name, description, schema, checked, is_listed=is_listed)
 
     @property
     def signature(self) -> str:

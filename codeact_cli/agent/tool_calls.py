@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import reprlib
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from codeact_cli.agent.tool import Tool, rank
-from codeact_cli.agent.user import User
 from codeact_cli.core.events import Called, Sink
 from codeact_cli.core.images import image_format
+from codeact_cli.core.questions import Question, User
 from codeact_cli.core.text import one_line, shorten
 from codeact_cli.portable.packing import pack, unpack
 from codeact_cli.sandbox.connection import Call, CallError, field
@@ -30,21 +30,14 @@ _BRIEF.maxstring = _BRIEF.maxother = 200
 
 class ToolCalls:
     def __init__(
-        self,
-        offered: Mapping[str, Tool],
-        built_in: Iterable[Tool],
-        interpreter: Interpreter,
-        user: User,
-        emit: Sink,
+        self, tools: Iterable[Tool], interpreter: Interpreter, user: User, emit: Sink
     ) -> None:
-        self._offered = offered
         self._interpreter = interpreter
         self._user = user
         self._emit = emit
-        search = Tool.of_text(
-            "search_tools", "query", "List the tools that fit best.", self._search
-        )
-        self._tools = {**offered, **{tool.name: tool for tool in (*built_in, search)}}
+        about = "List the tools that fit best."
+        search = Tool.of_text("search_tools", "query", about, self._search, is_listed=False)
+        self._tools = {tool.name: tool for tool in (*tools, search)}
 
     def offer(self) -> None:
         """Give the interpreter's code a stand-in for each tool."""
@@ -72,7 +65,9 @@ class ToolCalls:
         arguments = tool.bind(positional, named)
         if tool.needs_approval:
             whole = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
-            if not await self._user.approve_call(f"{tool.name}({whole})"):
+            call = f"{tool.name}({whole})"
+            question = Question("tool_call", f"Call {call}?", subject=call, widens=False)
+            if not await self._user.agrees(question):
                 raise PermissionError("it needs the user's approval, which was not given")
         seconds = tool.timeout
         limit = asyncio.timeout(seconds)
@@ -106,7 +101,8 @@ class ToolCalls:
                     self._interpreter.show(item)
 
     async def _search(self, query: str) -> list[str]:
-        return [tool.summary for tool in rank(self._offered.values(), query)[:_FOUND]]
+        listed = [tool for tool in self._tools.values() if tool.is_listed]
+        return [tool.summary for tool in rank(listed, query)[:_FOUND]]
 
     async def _manual(self, call: Call) -> str:
         if (name := field(call.arguments, "name", str)) in self._tools:

@@ -10,7 +10,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
-from codeact_cli.agent.user import User
 from codeact_cli.batch.grading import matches
 from codeact_cli.batch.results import Line
 from codeact_cli.batch.tasks import BatchTask
@@ -20,6 +19,7 @@ from codeact_cli.core.bus import for_user
 from codeact_cli.core.debug import explained
 from codeact_cli.core.events import Event, Notice, Sink
 from codeact_cli.core.public import result_fields
+from codeact_cli.core.questions import User
 from codeact_cli.core.records import Result
 from codeact_cli.core.threads import in_thread, side_by_side
 from codeact_cli.sandbox.mounts import WORKSPACE

@@ -201,10 +201,11 @@ def prune(
     everything: Annotated[bool, typer.Option("--all", help="The default image too.")] = False,
 ) -> None:
     """Remove the stopped containers, cached images and environments that codeact made."""
-    from codeact_cli.features.projects import cache
     from codeact_cli.sandbox import leftovers
+    from codeact_cli.session.feature_list import feature_classes
 
-    for removed in itertools.chain(leftovers.prune(everything), cache.prune()):
+    of_features = (feature.prune() for feature in feature_classes())
+    for removed in itertools.chain(leftovers.prune(everything), *of_features):
         print(f"Removed the {removed}.")
 
 

@@ -36,7 +36,6 @@ from codeact_cli.config.forms import (
     text,
 )
 from codeact_cli.config.hosts import HostRule
-from codeact_cli.core.events import Equipped
 from codeact_cli.core.records import ActionLanguage
 
 Value = TypeVar("Value")
@@ -166,8 +165,6 @@ class WorkspaceConfig:
     workspace_is_temporary: bool = False
     api_key_file: Path | None = None
     mcp_config: tuple[Path, ...] = ()
-    tools: tuple[Path, ...] = ()
-    hook_files: tuple[Path, ...] = ()  # what hooks and MCP servers read and run on the host
 
 
 @dataclass(frozen=True)
@@ -212,10 +209,6 @@ class SandboxConfig:
         "Go on where the sandbox's network cannot be promised to be off, as on Blaxel.")
     browser: bool = _option("Tools", SWITCH, False,
         "Use an image with Chromium, and offer a Playwright page.")
-    debian_packages: tuple[str, ...] = ()  # toolchains for the project
-    project_packages: tuple[str, ...] = ()  # for Python, where they must be in the image
-    pins: tuple[str, ...] = ()  # the versions that the project has locked those to
-    built: Equipped | None = None  # layers to use if they are cached, and never to build
 
     @property
     def longest_timeout(self) -> float:

@@ -26,7 +26,7 @@ Subscriber = Callable[[Envelope], None]
 
 class EventBus:
     def __init__(self, session: str) -> None:
-        self._session = session
+        self.session = session
         self._subscribers: list[Subscriber] = []
         self._numbers = itertools.count(1)
         self._turn = 0
@@ -43,9 +43,9 @@ class EventBus:
     def _emit(self, agent: str, event: events.Event) -> None:
         """A subscriber's failure is raised, but only once the others have had the event."""
         self._turn += agent == MAIN_AGENT and isinstance(event, events.Asked | events.Typed)
-        envelope = Envelope(next(self._numbers), self._session, agent, self._turn, event)
+        envelope = Envelope(next(self._numbers), self.session, agent, self._turn, event)
         if not isinstance(event, events.TextDelta | events.Printed):
-            _logger.debug("%s %s #%d %s", self._session, agent, envelope.seq, type(event).__name__)
+            _logger.debug("%s %s #%d %s", self.session, agent, envelope.seq, type(event).__name__)
         failures = []
         for subscriber in tuple(self._subscribers):
             try:

@@ -45,3 +45,7 @@ class SandboxError(CodeactError):
 
 class NoEngineError(SandboxError):
     """No container engine can be used, though another kind of sandbox may be."""
+
+
+class TurnStoppedError(Exception):
+    """The user has answered a question in a way that ends the turn, as an interrupt would."""

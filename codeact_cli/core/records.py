@@ -8,10 +8,8 @@ from codeact_cli.portable import exact_json
 
 ActionLanguage = Literal["python", "bash", "tool"]  # a "tool" action is Python that codeact wrote
 Status = Literal["ok", "error", "timeout", "killed", "denied", "interrupted"]
-HostPermission = Literal["once", "session", "always", "no"]  # to reach a host
 # What a provider may refuse. All but "reasoning" and "old_images" came after the last reply.
 ContextPart = Literal["reasoning", "old_images", "new_images", "output", "failed_turn", "latest"]
-CommitPermission = Literal["yes", "always", "no"]
 Ending = Literal["answered", "limit", "failed", "interrupted"]
 STDIN = "stdin"
 # The native function that runs each language. OpenAI reserves the name `python`.

@@ -12,12 +12,13 @@ from typing import Any
 from codeact_cli.agent.attachments import opened
 from codeact_cli.agent.tool import Tool
 from codeact_cli.agent.tool_calls import ToolCalls
-from codeact_cli.agent.user import User
-from codeact_cli.config.sections import Config
+from codeact_cli.config.sections import Config, HooksConfig, StoreConfig, ToolsConfig
 from codeact_cli.core import home
+from codeact_cli.core.bus import for_user
 from codeact_cli.core.errors import UsageError
-from codeact_cli.core.events import Equipped, Sink
+from codeact_cli.core.events import Sink
 from codeact_cli.core.images import ImageStore
+from codeact_cli.core.questions import User
 from codeact_cli.core.records import STDIN, Action, Answer, Input, Observation
 from codeact_cli.core.text import shorten
 from codeact_cli.core.threads import in_thread
@@ -31,14 +32,11 @@ from codeact_cli.export.parts import (
     document_of,
     without_answer,
 )
-from codeact_cli.features.projects.project_setup import ProjectSetup
-from codeact_cli.features.tools.toolbox import open_tools
 from codeact_cli.portable import exact_json
 from codeact_cli.sandbox.inputs import Inputs
 from codeact_cli.sandbox.interpreter import Interpreter
-from codeact_cli.sandbox.recipe import continued
-from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.sandbox.transfer import chunks_of
+from codeact_cli.session.runtime import Runtime
 from codeact_cli.store.codec import LONGEST_ANSWER
 from codeact_cli.store.store import StoredSession
 from codeact_cli.workspace.copying import copy_tree, remove_tree
@@ -90,15 +88,16 @@ async def replay(
     async with contextlib.AsyncExitStack() as cleanup:
         copy = await _on_copy(config, choices.keep, cleanup)
         await in_thread(put_in_copy, files, workspace, copy.workspace.workspace)
-        sandbox, environment = await _start(document.equipped, copy, emit, cleanup)
+        options = _options_for_replay(copy, choices.calls_tools)
+        opening = Runtime().open(
+            options, User(), for_user(emit), has_model=False, built=document.equipped
+        )
+        session = await cleanup.enter_async_context(opening)
+        sandbox = session.sandbox
         figures = ImageStore(lambda: home.private_folder(stored.folder / "replayed"))
         interpreter = Interpreter(sandbox, copy.sandbox, images=figures)
-        tools = (
-            await cleanup.enter_async_context(open_tools(config.tools, emit))
-            if choices.calls_tools
-            else {}
-        )
-        ToolCalls(tools, _stand_ins(document, tools), interpreter, User(), emit).offer()
+        tools = [tool for tool in session.tools if tool.is_listed]
+        ToolCalls([*_stand_ins(document), *tools], interpreter, User(), emit).offer()
         inputs, piped = Inputs(sandbox, document.inputs), choices.piped
         for part in document.parts:
             if isinstance(part, UserMessage):
@@ -106,7 +105,7 @@ async def replay(
                     if not await _send_todays(each, files.get(each), piped, inputs, workspace):
                         old_inputs.append(await _send_stored(each, inputs))
             elif isinstance(part, RanAction) and (action := _to_repeat(part)):
-                await environment.ready_for(action)
+                await session.runner.prepare_for(action)
                 report(_compared(part, await interpreter.run(action)))
             elif isinstance(part, TurnEnd) and part.answer:
                 report(Comparison(None, _in_lines(part.answer), _in_lines(interpreter.answer)))
@@ -136,30 +135,25 @@ async def _on_copy(config: Config, keep: Path | None, cleanup: contextlib.AsyncE
     return config.with_values(workspace=root, shown_at=workspace.workspace, mount=mounts)
 
 
-async def _start(
-    equipped: Equipped | None, config: Config, emit: Sink, cleanup: contextlib.AsyncExitStack
-) -> tuple[Sandbox, ProjectSetup]:
-    own, workspace = continued(config.sandbox, equipped), config.workspace
-    environment = await in_thread(
-        ProjectSetup, config.environment, own, workspace, User().allow_install, emit
+def _options_for_replay(config: Config, calls_tools: bool) -> Config:
+    """A replay stores nothing, opens no port, and runs none of the user's hooks."""
+    tools = config.tools if calls_tools else ToolsConfig()
+    config = dataclasses.replace(
+        config, tools=tools, hooks=HooksConfig(), store=StoreConfig(no_session=True)
     )
-    sandbox = Sandbox(environment.sandbox_config, workspace, emit, additions=environment.equip)
-    cleanup.push_async_callback(sandbox.close)
-    cleanup.push_async_callback(environment.close)
-    await sandbox.start()
-    await environment.start(resumes=False)
-    await sandbox.ready()
-    return sandbox, environment
+    return config.with_values(copy=False, publish=(), schema=None)
 
 
-def _stand_ins(document: Document, offered: dict[str, Tool]) -> list[Tool]:
+def _stand_ins(document: Document) -> list[Tool]:
     """A tool may do what cannot be taken back, so it is not called again unasked."""
 
     async def refuse(_: dict[str, Any]) -> None:
         raise RuntimeError("a replay has no model, and calls tools only with --call-tools")
 
     schema: dict[str, Any] = {"properties": {"given": {}}}
-    return [Tool(n, "", schema, refuse, rest="given") for n in document.calls if n not in offered]
+    return [
+        Tool(name, "", schema, refuse, rest="given", is_listed=False) for name in document.calls
+    ]
 
 
 async def _send_todays(

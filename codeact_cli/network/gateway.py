@@ -2,14 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 
 from codeact_cli.config.hosts import HostRule, canonical
 from codeact_cli.config.sources import read_user_file
 from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Contacted, Notice, Sink
-from codeact_cli.core.records import HostPermission
+from codeact_cli.core.questions import ALWAYS, NO, Choice, Question, User
 from codeact_cli.core.text import one_line
 from codeact_cli.network import policy
 from codeact_cli.network.dialling import dial, resolve
@@ -18,6 +18,12 @@ from codeact_cli.wire.messages import Asking, Done, Refusal
 from codeact_cli.wire.tunnel import ESTABLISHED, ProxyRequest, splice
 
 _NOTICES = 50
+_CHOICES = (
+    Choice("once", "Allow once"),
+    Choice("session", "Allow for this session", is_lasting=True),
+    ALWAYS,
+    NO,
+)
 
 
 class Gateway:
@@ -25,11 +31,11 @@ class Gateway:
         self,
         rules: Iterable[HostRule],
         emit: Sink,
-        ask: Callable[[str], Awaitable[HostPermission]] | None = None,
+        user: User | None = None,
     ) -> None:
         self._file = home.config_file().with_name("allowed-hosts")
         self.rules = {*rules, *self._remembered()}
-        self._ask = ask
+        self._user = user or User()
         self._emit = emit
         self._refused: set[HostRule] = set()
         self._announced: set[str] = set()
@@ -82,9 +88,7 @@ class Gateway:
         if channel:
             await channel.send(Asking())
         async with self._asking:
-            permission: HostPermission = "session" if rule in self.rules else "no"
-            if self._ask and rule not in self.rules and rule not in self._refused:
-                permission = await self._ask(f"{rule}{', a private address' if rule.port else ''}")
+            permission = await self._permission_for(rule)
             if permission == "always":
                 self._remember(rule)
             if permission in ("always", "session"):
@@ -94,6 +98,16 @@ class Gateway:
         if channel:
             await channel.send(Done())
         return permission != "no"
+
+    async def _permission_for(self, rule: HostRule) -> str:
+        if rule in self.rules:
+            return "session"
+        if rule in self._refused:
+            return "no"
+        host = f"{rule}, a private address" if rule.port else str(rule)
+        text = f"Let the sandbox reach {host}?"
+        question = Question("host", text, _CHOICES, str(rule), topic="fetch")
+        return (await self._user.ask(question)).choice
 
     def _record(self, request: ProxyRequest, refusal: str = "") -> None:
         self._emit(Contacted(request.host, request.port, not refusal, refusal))

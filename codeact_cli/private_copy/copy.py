@@ -6,7 +6,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -40,7 +40,9 @@ class PrivateCopy:
 
     pair: FolderPair
 
-    def __init__(self, config: WorkspaceConfig, journal: Journal) -> None:
+    def __init__(
+        self, config: WorkspaceConfig, journal: Journal, guarded: Iterable[Path] = ()
+    ) -> None:
         self._config = config
         self.journal = journal
         self._slot = Slot.take(config.workspace, journal.session)
@@ -48,7 +50,7 @@ class PrivateCopy:
         self._table = self._slot.read_table()
         self._objects = journal.objects or Objects(self._emptied("objects"))
         try:
-            self.survey = Survey(config, self._table.findings)
+            self.survey = Survey(config, self._table.findings, guarded=guarded)
         except BaseException:
             self._slot.remove()
             raise

@@ -89,7 +89,7 @@ class ImageInfo(NamedTuple):
 
 
 class GuestConnection:
-    facts: ImageInfo
+    image_info: ImageInfo
 
     def __init__(self, process: GuestProcess, services: Services, heartbeat_timeout: float) -> None:
         self._process = process
@@ -119,7 +119,7 @@ class GuestConnection:
             process.writer.write(bundle.line(setup()))
             hello = await connection._await_hello(backend.remedy)
             names = tuple(one_line(name, 40) for name in hello.packages)
-            connection.facts = ImageInfo(one_line(hello.python, 20), names)
+            connection.image_info = ImageInfo(one_line(hello.python, 20), names)
             if bundle.wants_bytecode:
                 await in_thread(bundle.remember, hello.bytecode)
         except BaseException:

@@ -11,7 +11,6 @@ from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.text import counted
 from codeact_cli.core.threads import in_thread, uninterrupted
-from codeact_cli.features.commits.feature import Commits
 from codeact_cli.git.repository_change import RepositoryChange
 from codeact_cli.private_copy.copy import PrivateCopy
 
@@ -27,13 +26,23 @@ _STASHED = " The edits that were stashed have left the user's files, until a pop
 _UNFINISHED = "That work in git ends with the sandbox. `codeact undo` puts back the files."
 
 
+class GitPermission:
+    """Says whether the model's work in git may reach the user's repository. This one says no."""
+
+    is_given = False
+
+    async def obtain(self) -> bool:
+        """Return `is_given`, after asking the user if they have not been asked yet."""
+        return self.is_given
+
+
 class Exchange:
-    def __init__(self, copy: PrivateCopy, commits: Commits, emit: Sink) -> None:
-        """`copy` is open. It starts to be filled at once."""
+    def __init__(self, copy: PrivateCopy, git_permission: GitPermission, emit: Sink) -> None:
+        """`copy` must be open. `start` begins to fill it."""
         self.copy = copy
         self.pause = _TICK  # before the next `tick`
         self.on_close: Callable[[], None] = lambda: None  # once the last changes have crossed
-        self._commits = commits
+        self._git_permission = git_permission
         self._emit = emit
         self._one_at_a_time = asyncio.Lock()
         self._news: list[str] = []  # for the model
@@ -61,7 +70,12 @@ class Exchange:
                     self.tell(remark)
 
     def tell(self, remark: str) -> None:
+        """Warn the user, and tell the model too."""
         self._emit(Notice(remark, "warning"))
+        self.tell_model(remark)
+
+    def tell_model(self, remark: str) -> None:
+        """The model reads the remark with the output of its next action."""
         self._news.append(remark)
 
     def take_news(self) -> list[str]:
@@ -79,7 +93,7 @@ class Exchange:
             await self._run_explained(functools.partial(self.copy.exchange, everywhere=everywhere))
 
     async def tick(self) -> None:
-        """Bring over what has settled, as is done all the time."""
+        """Bring over the changes that have settled. The sandbox calls this after each `pause`."""
         started = time.monotonic()
         if started - self._disk_checked > 1:
             self._disk_checked = started
@@ -87,10 +101,11 @@ class Exchange:
                 self.tell(warning)
         if not self.copy.is_quiet:
             await self._run_explained(functools.partial(self.copy.exchange, is_patient=True))
-        if self._commits.are_allowed:
+        if self._git_permission.is_given:
             await self._hand_over_git()
         is_scanning = not self.copy.survey.scanner.watcher.is_on
-        self.pause = max(_TICK, (time.monotonic() - started) / _SHARE_OF_TIME * is_scanning)
+        rest = (time.monotonic() - started) / _SHARE_OF_TIME if is_scanning else 0
+        self.pause = max(_TICK, rest)
 
     async def hand_over_git(self) -> None:
         """If the sandbox has changed a repository, ask the user, unless they have answered."""
@@ -102,24 +117,24 @@ class Exchange:
     async def _hand_over_git(self) -> None:
         if not self.copy.git_may_differ:
             return
-        if self._commits.are_allowed is not True:
+        if not self._git_permission.is_given:
             changes = await self._run_explained(self.copy.git_changes)
-            if not (changes and await self._commits.permit()):
+            if not (changes and await self._git_permission.obtain()):
                 await self._withhold(changes)
                 return
         await self._run_explained(self.copy.bring_out_git)
 
     async def _withhold(self, changes: list[RepositoryChange]) -> None:
         journal = self.copy.journal
-        if changes or not self.copy.unfinished_in_git:  # or else what was kept before still holds
+        # In the middle of a rebase or the like, what was withheld before still holds.
+        if changes or not self.copy.unfinished_in_git:
             await self._run_explained(functools.partial(journal.withhold, changes))
-        what, told = "; ".join(change.describe() for change in changes), self._refused
-        self._refused = what
-        if what not in ("", told):
+        what = "; ".join(change.describe() for change in changes)
+        is_news, self._refused = what not in ("", self._refused), what
+        if is_news:
+            remark = _NOT_ALLOWED.format(what=what)
             has_stashed = any("stash" in change.after.values for change in changes)
-            self.tell(
-                _NOT_ALLOWED.format(what=what) + _STASHED * (has_stashed and not journal.holds_back)
-            )
+            self.tell(remark + _STASHED if has_stashed and not journal.holds_back else remark)
 
     @contextlib.asynccontextmanager
     async def claiming(self, is_own: Callable[[str], bool]) -> AsyncIterator[None]:
@@ -142,7 +157,7 @@ class Exchange:
                 if self._filling:
                     await self._filling
                     await self.sync()
-                    if self._commits.are_allowed:
+                    if self._git_permission.is_given:
                         await self.hand_over_git()
                     self.on_close()
                     for trouble in self.copy.unfinished_in_git:

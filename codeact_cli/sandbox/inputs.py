@@ -13,21 +13,26 @@ from codeact_cli.core.records import STDIN, Input
 from codeact_cli.core.text import listed
 from codeact_cli.core.threads import in_thread
 from codeact_cli.sandbox.sandbox import Sandbox
-from codeact_cli.sandbox.transfer import upload, upload_to_current_guest
+from codeact_cli.sandbox.transfer import upload
 
 MAX_KEPT = 256 * 1024**2
 _CHUNK = 1024**2
+_BACK = "These inputs are back as they were given: {}."
+_GONE = "These inputs are gone, so ask the user for them: {}."
 
 
 class Inputs:
+    """The copies are open files, so one that the session does not keep needs no name on disk."""
+
     def __init__(self, sandbox: Sandbox, folder: Path | None = None) -> None:
         """Without a `folder`, the copies last only as long as the process."""
         self._sandbox = sandbox
         self._folder = folder
+        self._copies: dict[str, BinaryIO | None] = {}  # None where no copy could be made
 
     async def send(self, name: str, chunks: AsyncIterable[bytes]) -> str:
         """Return its path in the sandbox."""
-        return await upload(self._sandbox, f"inputs/{name}", chunks, _variable(name))
+        return await _upload(self._sandbox, name, chunks)
 
     async def send_and_keep(
         self, name: str, chunks: AsyncIterable[bytes], origin: str = ""
@@ -52,40 +57,31 @@ class Inputs:
         self._hold(kept.name, file)
         return True
 
+    async def supply(self, sandbox: Sandbox) -> None:
+        """Give a new guest all the inputs. After a loss, tell the model what became of them."""
+        paths = {name: f"{sandbox.backend.folders.scratch}/inputs/{name}" for name in self._copies}
+        back = []
+        for name, file in list(self._copies.items()):
+            if file:
+                with contextlib.suppress(SandboxError):
+                    back.append(await _upload(sandbox, name, _from_start(file)))
+        if back and sandbox.guests > 1:
+            sandbox.exchange.tell_model(_BACK.format(listed(back, 20)))
+        if gone := [path for path in paths.values() if path not in back]:
+            sandbox.exchange.tell_model(_GONE.format(listed(gone, 20)))
+
+    def close(self) -> None:
+        for name in self._copies:
+            self._hold(name, None)
+
     def _hold(self, name: str, file: BinaryIO | None) -> None:
-        self._sandbox.inputs.hold(name, file)
-        if file:
-            self._sandbox.inputs.sent_to(self._sandbox.link).add(name)
-
-
-async def supply_inputs(sandbox: Sandbox) -> None:
-    """Send the guest those that it has never had. After a failure, the next call tries again."""
-    copies = sandbox.inputs
-    async with copies.sending:
-        sent = copies.sent_to(sandbox.link)
-        for name, file in list(copies.files.items()):
-            if file and name not in sent:
-                with contextlib.suppress(SandboxError):  # `describe_inputs` tells the model
-                    chunks = _from_start(file)
-                    await upload_to_current_guest(
-                        sandbox, f"inputs/{name}", chunks, _variable(name)
-                    )
-                    sent.add(name)
-
-
-def describe_inputs(sandbox: Sandbox) -> list[str]:
-    """Tell the model what became of them when the sandbox was replaced."""
-    folder, sent = f"{sandbox.backend.folders.scratch}/inputs", sandbox.inputs.sent_to(sandbox.link)
-    lines = []
-    if back := [f"{folder}/{name}" for name in sandbox.inputs.files if name in sent]:
-        lines.append(f"These inputs are back as they were given: {listed(back, 20)}.")
-    if gone := [f"{folder}/{name}" for name in sandbox.inputs.files if name not in sent]:
-        lines.append(f"These inputs are gone, so ask the user for them: {listed(gone, 20)}.")
-    return lines
+        if earlier := self._copies.get(name):
+            earlier.close()
+        self._copies[name] = file
 
 
 class _Copy:
-    """It is whole, or else absent. The task goes on without it, as on a full disk."""
+    """A copy is whole or absent. If it cannot be made, as on a full disk, the task goes on."""
 
     def __init__(self, folder: Path | None) -> None:
         self.file: BinaryIO | None = None
@@ -126,8 +122,9 @@ class _Copy:
                 path.unlink()
 
 
-def _variable(name: str) -> str | None:
-    return "CODEACT_STDIN" if name == STDIN else None
+async def _upload(sandbox: Sandbox, name: str, chunks: AsyncIterable[bytes]) -> str:
+    variable = "CODEACT_STDIN" if name == STDIN else None
+    return await upload(sandbox, f"inputs/{name}", chunks, variable)
 
 
 async def _from_start(file: BinaryIO) -> AsyncIterator[bytes]:

@@ -18,9 +18,9 @@ from codeact_cli.core.records import Action, Answer, Observation
 from codeact_cli.core.text import one_line, printable, shorten
 from codeact_cli.portable import exact_json
 from codeact_cli.sandbox.connection import Call, CallError, field
-from codeact_cli.sandbox.inputs import describe_inputs, supply_inputs
 from codeact_cli.sandbox.output import Output, usual_size
-from codeact_cli.sandbox.sandbox import Function, Sandbox
+from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.spec import HostFunction
 from codeact_cli.wire import messages
 from codeact_cli.wire.frames import ProtocolError
 from codeact_cli.wire.link import (
@@ -39,7 +39,7 @@ _LOST = (
     "the workspace are gone; the workspace is intact."
 )
 _MORE_TIME = "For more time, start the block with the line `# timeout: SECONDS`, up to {:g}."
-# Among the comments with which a block starts.
+# A block asks for more time among the comments with which it starts.
 _ASKS_FOR_TIME = re.compile(
     r"(?:[ \t]*(?:#.*)?\n){0,5}?[ \t]*# ?timeout ?[:=] ?([1-9]\d*(?:\.\d+)?) ?s?\b"
 )
@@ -62,7 +62,9 @@ class Interpreter:
         config: SandboxConfig,
         name: str = "main",
         images: ImageStore | None = None,
+        window: Callable[[], int | None] = lambda: None,
     ) -> None:
+        """`window` gives the context size of the model that reads the output."""
         self.sandbox = sandbox
         self.name = name
         self.answer: Answer | None = None  # what the last action gave to final_answer
@@ -70,8 +72,8 @@ class Interpreter:
         self.exported: list[str] = []  # the environment variables that actions have changed
         # Puts back what was last saved, with or without the shell's state, and says how it went.
         self.recover: Callable[[bool], Awaitable[str]] | None = None
-        self.has_unsaved_work = False  # on which the next action may count
-        self._is_agents = name == "main" or name.startswith("agent-")  # and not codeact's own
+        self.has_unsaved_work = False  # which a loss would take from the next action
+        self._window = window
         self._config = config
         self._images = images
         self._shown: list[str] = []
@@ -81,13 +83,18 @@ class Interpreter:
         self._losses_seen = self._losses_told = sandbox.losses
         self._python_restarted = False
         self._news: list[str] = []  # for the model, with the next observation
-        sandbox.functions[name] = {"final_answer": self._accept_answer, "show": self._accept_image}
+        self.offer((), {})
 
-    def offer(self, tools: Iterable[str], functions: Mapping[str, Function]) -> None:
+    @property
+    def max_output(self) -> int:
+        return self._config.max_output or usual_size(self._window())
+
+    def offer(self, tools: Iterable[str], functions: Mapping[str, HostFunction]) -> None:
         """Give the code stand-ins with the names of `tools`, which call on `functions`."""
         self._tools = tuple(sorted(tools))
         stoppable = {name: functools.partial(self._call, each) for name, each in functions.items()}
-        self.sandbox.functions[self.name] |= stoppable
+        own = {"final_answer": self._accept_answer, "show": self._accept_image}
+        self.sandbox.route_calls(self.name, {**stoppable, **own})
 
     def show(self, image: bytes) -> None:
         if not self._images or len(self._shown) == _IMAGES_PER_ACTION:
@@ -109,13 +116,12 @@ class Interpreter:
             self._timeout_for(action.code),
             language="bash" if action.language == "bash" else "python",
             code=action.code,
-            max_output=self._config.max_output or usual_size(self.sandbox.window()),
+            max_output=self.max_output,
             imports=dict(imports or {"names": ["*"]}),
             tools=self._tools,
             browser=self._config.browser,
         )
         await self.revive()
-        await self.sandbox.skills.supply(self.sandbox.link, action.code)
         output = Output(request.max_output, on_output)
         if self.has_unsaved_work and self._losses_told != self._losses_seen:
             self.has_unsaved_work = False  # another interpreter has replaced the sandbox
@@ -124,9 +130,8 @@ class Interpreter:
             self.has_unsaved_work = True
             outcome = await self._run_or_replace(request, output)
         await self.ready()
-        if self._is_agents:
-            await self.sandbox.exchange.hand_over_git()
-            self._news += self.sandbox.exchange.take_news()
+        await self.sandbox.exchange.hand_over_git()
+        self._news += self.sandbox.exchange.take_news()
         self._losses_told = self._losses_seen
         if outcome.status == "timeout" and request.timeout < self._config.longest_timeout:
             self._news.append(_MORE_TIME.format(self._config.longest_timeout))
@@ -142,15 +147,14 @@ class Interpreter:
         await self.ready()
 
     async def ready(self) -> None:
-        """Wait for the sandbox, and put back the inputs and saved variables that it has lost."""
+        """Wait for the sandbox, and put back the saved variables if it has lost them."""
         await self.sandbox.ready()
-        await supply_inputs(self.sandbox)
         was_replaced = self._losses_seen != self.sandbox.losses
         if was_replaced or self._python_restarted:
             self._losses_seen, self._python_restarted = self.sandbox.losses, False
             recovered = await self.recover(was_replaced) if self.recover else ""
-            self._news += [recovered or _NOTHING_SAVED] if recovered or was_replaced else []
-            self._news += describe_inputs(self.sandbox) if was_replaced else []
+            if recovered or was_replaced:
+                self._news.append(recovered or _NOTHING_SAVED)
 
     async def variables(self) -> list[Variable]:
         await self.revive()
@@ -175,6 +179,11 @@ class Interpreter:
     async def discard(self) -> None:
         """End the interpreter in the sandbox. Its next action starts a fresh one."""
         await self.sandbox.discard(self.name)
+
+    async def close(self) -> None:
+        """End the interpreter for good, while the sandbox lives on."""
+        self.sandbox.route_calls(self.name, {})
+        await self.discard()
 
     async def restart(self) -> str:
         """Start afresh from what was last saved, with no module loaded. Return how it went."""
@@ -205,9 +214,11 @@ class Interpreter:
             self._just_replaced = False
             return outcome
 
-        self._just_replaced, self.has_unsaved_work = not self._just_replaced, False
-        if not self._just_replaced:
+        self.has_unsaved_work = False
+        if self._just_replaced:
+            self._just_replaced = False
             raise SandboxError("The sandbox was lost twice in a row. Run `codeact doctor`.")
+        self._just_replaced = True
         await self.sandbox.replace(link)
         return RunResult("killed", _LOST.format(when=when))
 
@@ -222,7 +233,8 @@ class Interpreter:
             self._stop.set()
         self.directory = item.directory
         self.exported = [name for name in item.exported if name not in _SET_BY_BASH]
-        self.sandbox.has_open_files |= item.has_open_files
+        if item.has_open_files:
+            self.sandbox.note_open_files()
         return item
 
     async def _receive(self, channel: Channel) -> messages.WireMessage | bytes:
@@ -254,7 +266,7 @@ class Interpreter:
         except (ValueError, OSError) as error:
             raise CallError(str(error)) from None
 
-    async def _call(self, function: Function, call: Call) -> Any:
+    async def _call(self, function: HostFunction, call: Call) -> Any:
         """Once an action is stopped, so are its calls, and those that its threads still make."""
         if self._stop.is_set():
             raise CallError("the action was stopped")
@@ -271,7 +283,7 @@ class Interpreter:
             raise CallError("the action was stopped")
         return work.result()
 
-    async def _with_the_same_files(self, function: Function, call: Call) -> Any:
+    async def _with_the_same_files(self, function: HostFunction, call: Call) -> Any:
         """A tool may read what the code has just written, and write what it reads next."""
         await self.sandbox.pull(has_changes=call.has_changes)
         value = await function(call)

@@ -1,8 +1,8 @@
 """What a sandbox sees of the host, as one list that each back end carries out."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codeact_cli.config.sections import SandboxConfig
@@ -26,14 +26,6 @@ class Mount:
     target: str
     source: Path
     writable: bool
-
-
-@dataclass(frozen=True)
-class Additions:
-    """What a sandbox gets beyond its options. A mount replaces any other of the same target."""
-
-    mounts: Sequence[Mount] = ()
-    variables: Mapping[str, str] = field(default_factory=dict)  # $PATH is the image's own
 
 
 def place_of(copy: PrivateCopy, wanted: Path) -> str:

@@ -1,7 +1,6 @@
 """What `--with` and `--setup` add to a sandbox, as layers that any back end can build and cache."""
 
 import contextlib
-import dataclasses
 import hashlib
 import os
 import shlex
@@ -13,15 +12,12 @@ from pathlib import Path
 from codeact_cli.config.sections import SandboxConfig
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Equipped
-from codeact_cli.core.text import listed
 from codeact_cli.wire.messages import KEPT
 from codeact_cli.workspace.copying import copy_tree
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.requirements import (
-    PROJECT_FILES,
     Requirements,
     package_name,
-    read_requirements,
 )
 
 # What a build takes from the host's environment, so that it finds packages as the host does.
@@ -44,7 +40,6 @@ until $pip -r .requirements 2>&1 | tee .output; do
   $pip --ignore-installed --no-deps "$name"
 done
 """
-# As locked; or else in any version; or else whichever of them can be had.
 _PIP_AS_FAR_AS_POSSIBLE = f"""install() ({_PIP})
 PIP_CONSTRAINT=$PWD/.pins install || install || {{
   mapfile -t wanted < .requirements
@@ -95,7 +90,14 @@ BROWSER = Layer(
 
 
 class Recipe:
-    def __init__(self, config: SandboxConfig, folder: Folder) -> None:
+    def __init__(
+        self,
+        config: SandboxConfig,
+        folder: Folder,
+        added: Sequence[Layer] = (),
+        built: Equipped | None = None,
+    ) -> None:
+        """Features have `added` layers. Those that were `built` earlier are used, if cached."""
         self._folder = folder
         self._wanted = Requirements()
         self._archives: list[Path] = []
@@ -103,7 +105,7 @@ class Recipe:
             self._add(wanted, folder.root)
         lines, constraints = self._wanted.lines, self._wanted.constraints
         self.left_out = self._wanted.elsewhere  # of what --with names
-        built = config.built or Equipped()
+        built = built or Equipped()
         names = [*map(package_name, lines), *built.packages]
         names += [package_name(path.name.partition("-")[0]) for path in self._archives]
         self.packages = list(dict.fromkeys(filter(None, names)))
@@ -112,10 +114,7 @@ class Recipe:
 
         layers = [Layer("", "", known_as=fingerprint) for fingerprint in built.layers]
         layers += [BROWSER] if config.browser and not config.image else []
-        if toolchains := " ".join(config.debian_packages):
-            layers.append(Layer(f"install {toolchains}", _APT.format(toolchains), is_optional=True))
-        if config.project_packages and not built.layers:  # which then hold them already
-            layers.append(_project_layer(config.project_packages, config.pins))
+        layers += added
         if lines or self._archives:
             layers.append(pip_layer(lines, self._archives, constraints))
         if config.setup and config.setup != built.setup:
@@ -164,7 +163,13 @@ def pip_layer(lines: list[str], archives: list[Path], constraints: Sequence[str]
     return Layer("install the packages", _PIP, fill, inputs)
 
 
-def _project_layer(packages: tuple[str, ...], pins: tuple[str, ...]) -> Layer:
+def toolchain_layer(debian_packages: Sequence[str]) -> Layer:
+    names = " ".join(debian_packages)
+    return Layer(f"install {names}", _APT.format(names), is_optional=True)
+
+
+def best_effort_pip_layer(packages: Sequence[str], pins: Sequence[str]) -> Layer:
+    """It installs the packages as pinned, or else in any version, or else those that it can."""
     plain, listing = pip_layer(list(packages), []), "\n".join(pins).encode()
 
     def fill(folder: Path) -> None:
@@ -172,35 +177,3 @@ def _project_layer(packages: tuple[str, ...], pins: tuple[str, ...]) -> Layer:
         (folder / ".pins").write_bytes(listing)
 
     return Layer(plain.purpose, _PIP_AS_FAR_AS_POSSIBLE, fill, plain.inputs + b"\0" + listing)
-
-
-def continued(config: SandboxConfig, earlier: Equipped | None) -> SandboxConfig:
-    """For a session that goes on. A build has the network, and the model may have edited its
-    inputs since, so what was built is used as it is, and never built again unasked."""
-    if not earlier or config.setup or config.sandbox == "host":
-        return config
-    if config.image not in (None, earlier.image) or (
-        earlier.image and config.sandbox == "bubblewrap"
-    ):
-        return config
-    if config.sandbox == "kubernetes":
-        return dataclasses.replace(config, image=earlier.image)
-    return dataclasses.replace(config, image=earlier.image, setup=earlier.setup, built=earlier)
-
-
-def advice(config: SandboxConfig, workspace: Path, installed: tuple[str, ...]) -> str | None:
-    """Words for the user, if the project needs what the sandbox lacks."""
-    if config.with_ or config.setup or config.built:
-        return None
-    present = set(map(package_name, installed))
-    for name in PROJECT_FILES:
-        with contextlib.suppress(UsageError):
-            lines = read_requirements(workspace / name, workspace)
-            needed = [
-                package_name(line) for line in lines if ";" not in line
-            ]  # some platforms only
-            if missing := [package for package in needed if package and package not in present]:
-                return f"The sandbox lacks {listed(missing, 4)}. To install them: --with {name}"
-    if (workspace / "node_modules").is_dir():
-        return "The sandbox cannot use your node_modules. To make its own: --setup 'npm ci'"
-    return None

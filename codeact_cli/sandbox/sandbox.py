@@ -1,95 +1,64 @@
-"""A sandbox that lasts a session, even if the process behind it has to be replaced."""
+"""A sandbox that lasts a session, even if the guest behind it has to be replaced."""
 
 import asyncio
 import contextlib
+import contextvars
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from codeact_cli.config.sections import SandboxConfig, WorkspaceConfig
 from codeact_cli.core.errors import SandboxError, UsageError
 from codeact_cli.core.events import Notice, Sink
 from codeact_cli.core.text import one_line
-from codeact_cli.core.threads import in_thread, uninterrupted
-from codeact_cli.features.commits.feature import Ask, Commits
-from codeact_cli.features.skills.copies import SkillFolders
+from codeact_cli.core.threads import in_thread
 from codeact_cli.git.settings import for_new_repositories
-from codeact_cli.network.gateway import Gateway
-from codeact_cli.private_copy.copy import PrivateCopy
-from codeact_cli.private_copy.journal import Journal
-from codeact_cli.private_copy.pair import Access
 from codeact_cli.sandbox import mounts as mounting
-from codeact_cli.sandbox.backends import Backend, prepare_backend
+from codeact_cli.sandbox.base import SandboxBase, explaining_the_copy
 from codeact_cli.sandbox.connection import Call, CallError, GuestConnection, ImageInfo, Services
-from codeact_cli.sandbox.exchange import Exchange
-from codeact_cli.sandbox.input_copies import InputCopies
 from codeact_cli.sandbox.mirror import Mirror
-from codeact_cli.sandbox.mounts import WORKSPACE, Additions, Mount
-from codeact_cli.sandbox.recipe import Recipe
+from codeact_cli.sandbox.mounts import WORKSPACE, Mount
+from codeact_cli.sandbox.process import Process, ProcessOutput, ProcessResult, TerminalSize
+from codeact_cli.sandbox.spec import HostFunction, SandboxSpec
 from codeact_cli.sandbox.time_zone import time_zone
 from codeact_cli.wire.frames import ProtocolError
 from codeact_cli.wire.link import ChannelClosedError, Link, RequestFailedError
 from codeact_cli.wire.messages import Discard, Done, GitSetup, GuestSetup
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.ignore import DEPENDENCIES
-from codeact_cli.workspace.survey import Survey, survey
+from codeact_cli.workspace.survey import Survey
 
-Function = Callable[[Call], Awaitable[Any]]
+SetUp = Callable[["Sandbox"], Awaitable[None]]
 _TIME_TO_CLOSE_FILES = 12
+# Code that is setting a guest up may use the sandbox, and must then not wait for itself.
+_enclosing_set_up = contextvars.ContextVar[asyncio.Task[Any] | None]("set_up", default=None)
 
 
 class Sandbox:
-    backend: Backend
-    recipe: Recipe
-    facts: ImageInfo
-    exchange: Exchange
+    """`async with Sandbox(spec, base, emit)` starts it, and ends it."""
 
-    def __init__(
-        self,
-        config: SandboxConfig,
-        workspace: WorkspaceConfig,
-        emit: Sink,
-        gateway: Gateway | None = None,
-        additions: Callable[["Sandbox"], Additions] = lambda _: Additions(),
-        *,
-        journal: Journal | None = None,
-        ask_to_commit: Ask | None = None,
-        beside: "Sandbox | None" = None,
-    ) -> None:
-        """`additions` is called once, in a thread, when `backend` and `folder` are known.
+    image_info: ImageInfo
 
-        A read-only sandbox may stand `beside` another, and then sees that one's copy.
-        """
-        self._journal = journal or Journal()
-        self._commits = Commits(workspace, ask_to_commit, emit)
-        self._beside = beside
-        self._copy: PrivateCopy | None = None  # its own
-        self._following: asyncio.Task[None] | None = None
-        self._outdated_mounts = 0
-        self._find_additions = additions
-        self._additions = Additions()
-        self._config = config
-        self._workspace = workspace
+    def __init__(self, spec: SandboxSpec, base: SandboxBase, emit: Sink) -> None:
+        self.spec = spec
+        self.base = base
+        self.backend, self.exchange = base.backend, base.exchange
+        self.guests = 0  # how many it has started
+        self.losses = 0  # how many of those were lost, and had to be replaced
         self._emit = emit
-        self._environment = dict(map(_variable, config.env))
-        self.gateway = gateway or Gateway(config.allow_host, emit)
-        self.skills = SkillFolders(workspace.workspace, emit)
+        self._users_variables = dict(map(_variable, spec.options.env))
+        self._interpreters_functions: dict[str, Mapping[str, HostFunction]] = {}
+        self._set_up: SetUp | None = None
         self._connection: GuestConnection | None = None
-        self._starting: asyncio.Task[None] | None = None
         self._mirror: Mirror | None = None
-        self.has_open_files = False  # whether an action has ever left one open
-        self.on_server: Callable[[int], None] | None = None  # gets the port of each that starts
-        self.window: Callable[[], int | None] = lambda: None  # of the model that reads its output
-        self.inputs = InputCopies()
-        self.losses = 0  # how often it has had to be replaced
+        self._connecting: asyncio.Task[None] | None = None
+        self._setting_up: asyncio.Task[None] | None = None
+        self._following: asyncio.Task[None] | None = None
         self._replacing = asyncio.Lock()
-        # What the code of each interpreter may call on the host; under "", any program's.
-        self.functions: dict[str, dict[str, Function]] = {"": {}}
+        self._outdated_mounts = 0
+        self._has_open_files = False
 
-    @property
-    def link(self) -> Link:
-        return self._connected().link
+    # What it sees
 
     @property
     def survey(self) -> Survey:
@@ -98,133 +67,74 @@ class Sandbox:
     @property
     def folder(self) -> Folder:
         """The user's folder, without what is hidden."""
-        return self.survey.folder
+        return self.base.folder
 
     @property
     def files(self) -> Folder:
-        """The same with the model's changes, which under --copy only the copy has."""
-        return self.exchange.copy.pair.own if self._journal.holds_back else self.folder
+        """The workspace with the model's changes, which under --copy only the copy has."""
+        copy = self.exchange.copy
+        return copy.pair.own if copy.journal.holds_back else self.folder
 
     @property
     def hidden(self) -> list[str]:
         return sorted(self.survey.hidden) if self.exchange.copy.pair.access != "in place" else []
 
+    # Its life
+
+    async def __aenter__(self) -> "Sandbox":
+        try:
+            await self.start()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
     async def start(self) -> None:
-        """If this image has started before, return while it starts again. See `ready`."""
-        with _explaining_the_copy():
-            if self._beside:
-                self.exchange = self._beside.exchange
-                await self.prepare(self.folder)
-            else:
-                await self._open_copy()
-        if self.exchange.copy.pair.access == "mount":
-            place = mounting.place_of(
-                self.exchange.copy, self._workspace.shown_at or self.survey.root
-            )
-            self.backend.folders = replace(self.backend.folders, workspace=place)
-        self._additions = await in_thread(self._find_additions, self)
-        self._starting = await self._connect()
-        if not self._beside:
+        """If this image has started before, return while the guest is still on its way."""
+        await self._launch()
+        if self.base.owns_copy:
             self.exchange.start()
         self._following = asyncio.create_task(self._follow())
         if known := ImageInfo.recall(self.backend.fingerprint):
-            self.facts = known
+            self.image_info = known
             return
         await self.ready()
         if self.backend.fingerprint:
-            self.facts.remember(self.backend.fingerprint)
+            self.image_info.remember(self.backend.fingerprint)
+
+    def keep_set_up(self, set_up: SetUp) -> None:
+        """Call `set_up` for this guest and each later one, those of read-only twins included."""
+        self._set_up = set_up
+        self._begin_set_up()
 
     async def ready(self) -> None:
-        if self._starting:
-            await asyncio.shield(self._starting)
+        """Wait until the guest has started, and has been set up."""
+        if self._connecting:
+            await asyncio.shield(self._connecting)
+        if (setting_up := self._setting_up) and not self._is_within_set_up:
+            if not setting_up.done():
+                await asyncio.wait([setting_up])
+            if not setting_up.cancelled():
+                setting_up.result()
 
     async def revive(self) -> None:
-        """Like `ready`, but it starts another if this one has been lost, or could not start."""
-        starting = self._starting
-        if starting and starting.done() and not starting.cancelled() and starting.exception():
+        """Like `ready`, but start another guest if this one has been lost, or could not start."""
+        connecting = self._connecting
+        if connecting and connecting.done() and not _has_succeeded(connecting):
             async with self._replacing:
-                if starting is self._starting:
+                if connecting is self._connecting and not connecting.cancelled():
                     await self._restart(is_loss=bool(self._connection))
         await self.ready()
-        if self.link.ended:
+        if self.link.ended and not self._is_within_set_up:
             await self.replace(self.link)
-
-    async def prepare(self, folder: Folder | None = None) -> None:
-        """Do the slow work that comes once, such as building an image."""
-        folder = folder or (await in_thread(survey, self._workspace)).folder
-        self.recipe = Recipe(self._config, folder)
-        self.backend = await in_thread(
-            prepare_backend, self._config, self.recipe.layers, self._emit
-        )
+            await self.ready()
 
     async def restart(self) -> None:
         async with self._replacing:
             await self._restart(is_loss=False)
-
-    async def _restart(self, *, is_loss: bool) -> None:
-        await self._disconnect()
-        await self.exchange.sync()
-        self._starting = await self._connect()
-        self.losses += is_loss
-        await self.ready()
-
-    async def close(self) -> None:
-        if self._following:
-            self._following.cancel()
-            await asyncio.gather(self._following, return_exceptions=True)
-        try:
-            await self._disconnect()
-        finally:
-            if copy := self._copy:
-                self._copy = None
-                is_open = hasattr(self, "exchange")
-                await uninterrupted(self.exchange.close() if is_open else in_thread(copy.close))
-
-    @contextlib.asynccontextmanager
-    async def read_only_twin(self, variables: Mapping[str, str]) -> AsyncIterator["Sandbox"]:
-        """Another sandbox like this one, with further `variables`, whose mounts are read-only."""
-        mounts = tuple(shared._replace(writable=False) for shared in self._config.mount)
-        config = replace(self._config, read_only=True, mount=mounts)
-        twin = Sandbox(config, self._workspace, self._emit, self.gateway, beside=self)
-        twin._additions = Additions(
-            [replace(mount, writable=False) for mount in self._additions.mounts],
-            {**self._additions.variables, **variables},
-        )
-        twin.backend, twin.facts, twin.inputs = self.backend, self.facts, self.inputs
-        twin.skills, twin.window, twin.exchange = self.skills, self.window, self.exchange
-        twin.functions[""] = dict(self.functions[""])
-        await self.ready()
-        try:
-            twin._starting = await twin._connect()
-            twin._following = asyncio.create_task(twin._follow())
-            yield twin
-        finally:
-            await twin.close()
-
-    async def discard(self, interpreter: str | None) -> None:
-        """End an interpreter, or all of them. Its next action starts a fresh one."""
-        with (
-            contextlib.suppress(ChannelClosedError, RequestFailedError),
-            await self.link.open(Discard(interpreter)) as channel,
-        ):
-            await channel.expect(Done)
-
-    def acting(self) -> contextlib.AbstractAsyncContextManager[None]:
-        """Wraps an action. With no sandbox, all that changes meanwhile counts as its work."""
-        if self.exchange.copy.pair.access == "in place":
-            return self.exchange.claiming(lambda _: True)
-        return contextlib.nullcontext()
-
-    async def push(self) -> None:
-        """Bring the user's changes into the sandbox."""
-        await self._pull_before_users_changes()
-        await self.exchange.sync()
-        await self._pass_on()
-
-    async def pull(self, *, has_changes: bool = True) -> None:
-        """Bring the sandbox's changes to the user. `has_changes` is the guest's word."""
-        await self._pull_from_guest(has_changes)
-        await self.exchange.sync()
 
     async def replace(self, lost: Link) -> None:
         """Start a new guest after `lost` has ended, unless another caller already has."""
@@ -245,9 +155,91 @@ class Sandbox:
             )
             await self._restart(is_loss=True)
 
+    async def close(self) -> None:
+        await _cancel(self._following)
+        await self._disconnect()
+
+    @contextlib.asynccontextmanager
+    async def read_only_twin(self) -> AsyncIterator["Sandbox"]:
+        """Start a second sandbox on the same files, in which code can change nothing."""
+        await self.ready()
+        base = replace(self.base, owns_copy=False)
+        async with Sandbox(self.spec.read_only(), base, self._emit) as twin:
+            if self._set_up:
+                twin.keep_set_up(self._set_up)
+            yield twin
+
+    # Processes
+
+    async def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        directory: str | None = None,
+        terminal: TerminalSize | None = None,
+        merges_stderr: bool = False,
+    ) -> Process:
+        """Start a plain process, which gets nothing that the model has exported or defined."""
+        await self.revive()
+        with self.explained(f"start {argv[0]}"):
+            await self.push()
+            return await Process.start(
+                self.link,
+                argv,
+                env=env or {},
+                directory=directory,
+                terminal=terminal,
+                merges_stderr=merges_stderr,
+            )
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        stdin: bytes = b"",
+        *,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        merges_stderr: bool = False,
+        on_output: Callable[[ProcessOutput], None] | None = None,
+    ) -> ProcessResult:
+        """Run a plain process to its end, and bring what it has changed to the user."""
+        with self.explained(f"run {argv[0]}"):
+            async with self.acting():
+                with await self.spawn(argv, env=env, merges_stderr=merges_stderr) as process:
+                    result = await process.communicate(stdin, timeout=timeout, on_output=on_output)
+            await self.pull()
+        return result
+
+    # For interpreters, and other requests to the guest
+
+    @property
+    def link(self) -> Link:
+        return self._connected().link
+
+    @property
+    def has_open_files(self) -> bool:
+        """Whether an action has ever left a file open."""
+        return self._has_open_files
+
+    def note_open_files(self) -> None:
+        self._has_open_files = True
+
+    def route_calls(self, interpreter: str, functions: Mapping[str, HostFunction]) -> None:
+        """Have these functions answer the calls that the code in that interpreter makes."""
+        self._interpreters_functions[interpreter] = functions
+
+    async def discard(self, interpreter: str | None) -> None:
+        """End an interpreter, or all of them. Its next action starts a fresh one."""
+        with (
+            contextlib.suppress(ChannelClosedError, RequestFailedError),
+            await self.link.open(Discard(interpreter)) as channel,
+        ):
+            await channel.expect(Done)
+
     @contextlib.contextmanager
     def explained(self, doing: str) -> Iterator[None]:
-        """For requests other than actions. If the guest is lost, the next action replaces it."""
+        """Turn a failed request into a SandboxError. The next action replaces a lost guest."""
         try:
             yield
         except RequestFailedError as failure:
@@ -258,55 +250,107 @@ class Sandbox:
                 self.link.abort(error)
             raise SandboxError(f"The sandbox was lost, so it could not {doing}.") from None
 
-    async def _open_copy(self) -> None:
-        def take() -> None:
-            self._copy = PrivateCopy(self._workspace, self._journal)
+    # Files
 
-        await uninterrupted(in_thread(take))
-        assert self._copy
-        await self.prepare(self._copy.survey.folder)
-        access: Access = "mount" if self.backend.mounts_workspace else "stream"
-        if not self.backend.confines:
-            access = "direct" if self._journal.holds_back else "in place"
-        await uninterrupted(in_thread(self._copy.open, access, self._workspace.max_copy))
-        self.exchange = Exchange(self._copy, self._commits, self._emit)
+    def acting(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Wrap an action. Under --sandbox host, all that changes meanwhile counts as its work."""
+        if self.exchange.copy.pair.access == "in place":
+            return self.exchange.claiming(lambda _: True)
+        return contextlib.nullcontext()
+
+    async def push(self) -> None:
+        """Bring the user's changes into the sandbox."""
+        await self._pull_before_users_changes()
+        await self.exchange.sync()
+        await self._pass_on()
+
+    async def pull(self, *, has_changes: bool = True) -> None:
+        """Bring the sandbox's changes to the user. The guest may have said that there are none."""
+        await self._pull_from_guest(has_changes)
+        await self.exchange.sync()
 
     async def _follow(self) -> None:
-        """So that a server sees the user's edits, and the user a job's, without an action."""
+        """Between actions too, a server sees the user's edits, and the user sees a job's."""
         while True:
             await asyncio.sleep(self.exchange.pause)
-            starting = self._starting
-            if not (starting and starting.done()) or starting.cancelled() or starting.exception():
+            if not (self._connecting and _has_succeeded(self._connecting)):
                 continue
             # The next action meets the same trouble, and explains it.
             with contextlib.suppress(SandboxError, OSError), self.explained("follow the workspace"):
                 await self._pull_before_users_changes()
-                if not self._beside:
+                if self.base.owns_copy:
                     await self.exchange.tick()
                 await self._pass_on()
 
     async def _pull_before_users_changes(self) -> None:
-        """Or those would overwrite the guest's own, which the copy has yet to hear of."""
+        """The user's changes would overwrite those of the guest that the copy has yet to get."""
         if self._mirror and self.exchange.expects_users_changes:
             await self._pull_from_guest()
 
     async def _pull_from_guest(self, has_changes: bool = True) -> None:
-        if self._mirror and not self._config.read_only:
+        if self._mirror and not self.spec.options.read_only:
             for warning in await self._mirror.pull(has_changes=has_changes):
                 self.exchange.tell(warning)
 
     async def _pass_on(self) -> None:
-        """From the copy to the guest, where a mount does not do that by itself."""
+        """Bring the copy's changes to the guest, where a mount does not do that by itself."""
         if self._outdated_mounts != self.exchange.copy.outdated_mounts:
             self._outdated_mounts = self.exchange.copy.outdated_mounts
-            await self._connected().close()  # so that the next action replaces it
+            await self._connected().close()  # The next action then replaces the guest.
         if self._mirror:
             await self._mirror.push()
 
+    # Starting and ending a guest
+
+    async def _restart(self, *, is_loss: bool) -> None:
+        await self._disconnect()
+        await self.exchange.sync()
+        await self._launch()
+        if is_loss:
+            self.losses += 1
+        await self.ready()
+
+    async def _launch(self) -> None:
+        self._outdated_mounts = self.exchange.copy.outdated_mounts
+        with explaining_the_copy():
+            mounts = await self.exchange.run(self._mounts)
+        self.guests += 1
+        self._connecting = asyncio.create_task(self._connect(mounts))
+        self._begin_set_up()
+
+    async def _connect(self, mounts: list[Mount]) -> None:
+        git = await in_thread(lambda: GitSetup(*for_new_repositories()))
+        services = Services(self._answer, self.base.gateway.serve, self.spec.on_server)
+        self._connection = await GuestConnection.open(
+            self.backend, mounts, lambda: self._guest_setup(git), services
+        )
+        self.image_info = self._connection.image_info
+        with explaining_the_copy():
+            await self.exchange.ready()
+        if not self.backend.mounts_workspace:
+            self._mirror = Mirror(self.link, self.exchange.copy.pair.own, self._emit)
+            with self.explained("take the workspace"):
+                await self._mirror.push()
+
+    def _begin_set_up(self) -> None:
+        async def run(set_up: SetUp) -> None:
+            _enclosing_set_up.set(asyncio.current_task())
+            # If the guest cannot start, or is lost meanwhile, the next action says so.
+            with contextlib.suppress(SandboxError):
+                await self.ready()
+                await set_up(self)
+
+        if self._set_up:
+            self._setting_up = asyncio.create_task(run(self._set_up))
+
+    @property
+    def _is_within_set_up(self) -> bool:
+        task = _enclosing_set_up.get()
+        return task is not None and task is self._setting_up and not task.done()
+
     async def _disconnect(self) -> ProtocolError | None:
-        if starting := self._starting:
-            starting.cancel()
-            await asyncio.gather(starting, return_exceptions=True)
+        await _cancel(self._setting_up)
+        await _cancel(self._connecting)
         try:
             await self._close_files()
         finally:
@@ -321,77 +365,60 @@ class Sandbox:
         if not self._connection:
             return
         with contextlib.suppress(SandboxError, TimeoutError), self.explained("close its files"):
-            if self.has_open_files:
+            if self._has_open_files:
                 async with asyncio.timeout(_TIME_TO_CLOSE_FILES):
                     await self.discard(None)
             async with asyncio.timeout(_TIME_TO_CLOSE_FILES):
                 await self._pull_from_guest()
 
-    async def _connect(self) -> asyncio.Task[None]:
-        self._outdated_mounts = self.exchange.copy.outdated_mounts
-        with _explaining_the_copy():
-            return asyncio.create_task(self._open(await self.exchange.run(self._mounts)))
-
     def _mounts(self) -> list[Mount]:
-        copy, added = self.exchange.copy, list(self._additions.mounts)
+        copy, options, added = self.exchange.copy, self.spec.options, list(self.spec.mounts)
         if copy.pair.access == "stream":
             return []
         if not self.backend.confines:
             return [Mount(WORKSPACE, self.files.root, True)]
-        if self._config.read_only and not self._beside:
-            added[:0] = mounting.writable_for_setup(copy, self._config)
-        return mounting.all_mounts(copy, self.backend.folders.workspace, self._config, added)
+        if options.read_only and self.base.owns_copy:
+            added = mounting.writable_for_setup(copy, options) + added
+        return mounting.all_mounts(copy, self.backend.folders.workspace, options, added)
 
-    def _setup(self, git: GitSetup) -> GuestSetup:
-        is_mirrored = not (self.backend.mounts_workspace or self._config.read_only)
+    def _guest_setup(self, git: GitSetup) -> GuestSetup:
+        spec, backend = self.spec, self.backend
+        is_mirrored = not (backend.mounts_workspace or spec.options.read_only)
+        path = ":".join([*spec.path, "$PATH", *spec.late_path])
         return GuestSetup(
-            folders=self.backend.folders,
-            memory=self._config.memory,
-            additions={"TZ": time_zone(), **dict(self._additions.variables)},
-            environment=self._environment,
-            proxy=not self.backend.has_network,
-            report_servers=bool(self.on_server) and not self.backend.shares_loopback,
-            heartbeat_timeout=self.backend.heartbeat_timeout,
-            shadowed=mounting.setup_folders(self.exchange.copy, self._config),
+            folders=backend.folders,
+            memory=spec.options.memory,
+            additions={"TZ": time_zone(), **spec.variables, "PATH": path},
+            environment=self._users_variables,
+            proxy=not backend.has_network,
+            report_servers=bool(spec.on_server) and not backend.shares_loopback,
+            heartbeat_timeout=backend.heartbeat_timeout,
+            shadowed=mounting.setup_folders(self.exchange.copy, spec.options),
             git=git,
             unmirrored=DEPENDENCIES if is_mirrored else None,
         )
-
-    async def _open(self, mounts: list[Mount]) -> None:
-        git = await in_thread(lambda: GitSetup(*for_new_repositories()))
-        services = Services(self._answer, self.gateway.serve, self.on_server)
-        self._connection = await GuestConnection.open(
-            self.backend, mounts, lambda: self._setup(git), services
-        )
-        self.facts = self._connection.facts
-        with _explaining_the_copy():
-            await self.exchange.ready()
-        if not self.backend.mounts_workspace:
-            self._mirror = Mirror(self.link, self.exchange.copy.pair.own, self._emit)
-            with self.explained("take the workspace"):
-                await self._mirror.push()
 
     def _connected(self) -> GuestConnection:
         assert self._connection, "the sandbox has not been started"
         return self._connection
 
     async def _answer(self, call: Call) -> Any:
-        function = self.functions.get(call.interpreter, {}).get(call.function)
-        if not function:
-            raise CallError("it is not available in this session")
-        return await function(call)
+        functions = self._interpreters_functions.get(call.interpreter, {})
+        if function := functions.get(call.function) or self.spec.functions.get(call.function):
+            return await function(call)
+        is_twin = not self.base.owns_copy
+        when = "during a plan or a review" if is_twin else "in this session"
+        raise CallError(f"it is not available {when}")
 
 
-@contextlib.contextmanager
-def _explaining_the_copy() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        where = f" ({one_line(str(error.filename), 200)})" if error.filename else ""
-        raise SandboxError(
-            f"Cannot make the sandbox's copy of the workspace: {error.strerror}{where}. "
-            "Mend that, or set CODEACT_HOME to another folder."
-        ) from None
+def _has_succeeded(task: asyncio.Task[None]) -> bool:
+    return task.done() and not task.cancelled() and not task.exception()
+
+
+async def _cancel(task: asyncio.Task[None] | None) -> None:
+    if task:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 def _variable(given: str) -> tuple[str, str]:

@@ -20,13 +20,6 @@ async def upload(
 ) -> str:
     """Write `name` in the scratch folder and return its path, which `variable` will hold too."""
     await sandbox.revive()
-    return await upload_to_current_guest(sandbox, name, chunks, variable)
-
-
-async def upload_to_current_guest(
-    sandbox: Sandbox, name: str, chunks: AsyncIterable[bytes], variable: str | None
-) -> str:
-    """Like `upload`, but a sandbox that has been lost is an error, and is not replaced."""
     path = f"{sandbox.backend.folders.scratch}/{name}"
     with (
         sandbox.explained(f"store {name}"),

@@ -102,9 +102,6 @@ class VariableStore:
         offsets: dict[str, int] = {}
         groups = [group for group in wanted.groups if not unchanged.issuperset(group.names)]
         await upload(self._sandbox, _FILE, self._contents(groups, offsets))
-        if groups:  # whose pickles may name a skill's modules
-            self._sandbox.skills.need()
-            await self._sandbox.skills.supply(self._sandbox.link)
         request = messages.RestoreVariables(
             self._interpreter.name,
             _TIME_TO_RESTORE + _GRACE,

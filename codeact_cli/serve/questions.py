@@ -4,14 +4,13 @@ New hosts, imports, installs and commits are never asked about: a yes would wide
 """
 
 import asyncio
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from codeact_cli.agent.user import User
+from codeact_cli.core import questions
 from codeact_cli.core.errors import UsageError
-from codeact_cli.core.records import Action
+from codeact_cli.core.questions import User
 from codeact_cli.serve.shapes import Answer, Question
 
 
@@ -43,19 +42,22 @@ class Questions(User):
             raise UsageError("An amendment needs `text`, which says what should change.")
         self._open[fitting[0].id].answer.set_result(given)
 
-    async def approve(self, action: Action) -> Action | str:
-        given = await self._ask(kind="action", text=action.code, language=action.language)
-        return action if given.answer == "yes" else given.text
+    async def ask(self, asked: questions.Question) -> questions.Decision:
+        if asked.widens:
+            return await super().ask(asked)
+        shown = Question.model_validate(
+            {
+                "id": asked.id,
+                "kind": asked.kind,
+                "text": asked.subject or asked.text,
+                "language": asked.action.language if asked.action else None,
+                "choices": [choice.name for choice in asked.choices if choice.name != "edit"],
+            }
+        )
+        given = await self._wait_for_answer(shown)
+        return questions.Decision(given.answer, given.text)
 
-    async def approve_call(self, call: str) -> bool:
-        return (await self._ask(kind="tool_call", text=call)).answer == "yes"
-
-    async def review_plan(self, plan: str) -> bool | str:
-        given = await self._ask(kind="plan", text=plan, choices=["yes", "amend", "no"])
-        return given.text if given.answer == "amend" else given.answer == "yes"
-
-    async def _ask(self, **fields: Any) -> Answer:
-        question = Question(id=secrets.token_hex(4), **fields)
+    async def _wait_for_answer(self, question: Question) -> Answer:
         asked = self._open[question.id] = _Open(question, asyncio.Future())
         try:
             self._announce({"type": "question", **question.model_dump()})

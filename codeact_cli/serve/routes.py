@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 
 from codeact_cli import __version__
 from codeact_cli.agent.attachments import SentFile
-from codeact_cli.agent.json_schema import Schema
+from codeact_cli.agent.json_schema import JsonSchema
 from codeact_cli.core.debug import explained
 from codeact_cli.core.errors import (
     ClashError,
@@ -121,10 +121,11 @@ async def take_turn(session: One, sessions: All, body: shapes.NewTurn, request: 
     """Do a task. With `Accept: text/event-stream`, stream its events, of which `result` is last."""
     files = _attached(body, session.journal.workspace)
     files += () if session.journal.last_id else sessions.config.terminal.file
-    hooks = []
+    options = {}
     if body.json_schema is not None:
-        hooks.append(await in_thread(Schema, json.dumps(body.json_schema), "`schema`"))
-    turn = await session.ask(body.task, files, hooks)
+        options["schema"] = json.dumps(body.json_schema)
+        await in_thread(JsonSchema, options["schema"], "`schema`")  # A wrong one is refused now.
+    turn = await session.ask(body.task, files, options)
     if _STREAM in request.headers.get("accept", ""):
         return _streamed(session.journal.stream(turn.after, lambda id: id == turn.last_id))
     await turn.is_over.wait()

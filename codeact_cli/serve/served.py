@@ -6,11 +6,10 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from codeact_cli.agent.attachments import SentFile
 from codeact_cli.agent.conversation import Conversation, Entry
-from codeact_cli.agent.participant import TurnParticipant
 from codeact_cli.config.sections import Config
 from codeact_cli.core import events
 from codeact_cli.core.bus import for_user
@@ -76,10 +75,10 @@ class ServedSession:
         await self._do(lambda _: asyncio.sleep(0))
 
     async def ask(
-        self, task: str, files: Sequence[Path | SentFile], hooks: Sequence[TurnParticipant]
+        self, task: str, files: Sequence[Path | SentFile], options: dict[str, Any]
     ) -> ServedTurn:
         """Return once the turn has begun, or raise why it cannot."""
-        job = self.held.start(lambda session: session.ask(task, files, quote=True, hooks=hooks))
+        job = self.held.start(lambda session: session.ask(task, files, quote=True, **options))
         turn = self._turn = ServedTurn(self.journal.last_id)
         job.add_done_callback(lambda _: self._end(turn, job))
         await turn.is_decided.wait()
@@ -108,7 +107,7 @@ class ServedSession:
     async def history(self) -> Sequence[Entry]:
         """This, and `diff`, leave a session asleep."""
         if session := self.held.opened:
-            return session.context
+            return session.conversation.entries
         return await in_thread(_stored_history, self.held.id)
 
     async def diff(self) -> list[str]:

@@ -37,7 +37,13 @@ class Command:
     choices: Callable[[], Iterable[str]] = tuple  # with which the argument is completed
     runs_in_turn: bool = False  # or else it waits until the turn is over
     widens: bool = False  # it allows more than the options do, so `serve` does not offer it
-    is_in_help: bool = True  # or else only completion and an editor's menu list it
+    is_users_own: bool = False  # as a skill is: /help leaves it out, and its argument is a hint
+
+    async def __call__(self, argument: str) -> CommandOutput:
+        is_needed = self.argument and not (self.argument.startswith("[") or self.is_users_own)
+        if is_needed and not argument:
+            raise UsageError(f"Write it as: /{self.name} {self.argument}")
+        return await self.run(argument)
 
 
 def parsed(form: Form, text: str, command: str) -> Any:

@@ -1,53 +1,48 @@
-"""What a session shares with its sub-agents."""
+"""What a session has before its sandbox starts, and shares with its features and sub-agents."""
+
+from __future__ import annotations
 
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-from codeact_cli.actions.allowlist import Allowlist
 from codeact_cli.agent.limits import Budget
-from codeact_cli.agent.participant import TurnParticipant
-from codeact_cli.agent.tool import Tool
-from codeact_cli.agent.user import User
 from codeact_cli.config.models import overlaid
 from codeact_cli.config.sections import Config, ModelConfig
 from codeact_cli.core.bus import EventBus
 from codeact_cli.core.events import Sink
-from codeact_cli.core.images import ImageStore
-from codeact_cli.features.ports.feature import Ports
-from codeact_cli.features.projects.project_setup import ProjectSetup
-from codeact_cli.features.skills.feature import Skills
-from codeact_cli.features.sub_agents.feature import Delegation
-from codeact_cli.features.user_hooks.reading import HookCommand
+from codeact_cli.core.questions import User
 from codeact_cli.model.choice import open_model, switched
-from codeact_cli.model.model import Model
-from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.session.pool import Pool
+from codeact_cli.store.session_log import SessionLog
+
+if TYPE_CHECKING:
+    from codeact_cli.model.model import Model
 
 
-class ModelSlot:
-    """A session's model, which the user may swap for another. Calling it gives the current one."""
+class CurrentModel:
+    """A session's model, which the user may swap for another. Calling this gives the model."""
 
     _model: Model
     _config: ModelConfig
 
-    def __init__(self, pool: Pool[Model], emit: Sink) -> None:
+    def __init__(self, pool: Pool, emit: Sink) -> None:
         self._pool = pool
         self._emit = emit
-        self._loan = contextlib.AsyncExitStack()
+        self._borrowed = contextlib.AsyncExitStack()
 
     def __call__(self) -> Model:
         return self._model
 
     async def load(self, config: ModelConfig) -> None:
         """If this fails, the model that was there stays."""
-        loan = contextlib.AsyncExitStack()
+        borrowed = contextlib.AsyncExitStack()
         borrowing = self._pool.borrow(config, functools.partial(open_model, config), self._emit)
-        self._model, self._config = await loan.enter_async_context(borrowing), config
-        earlier, self._loan = self._loan, loan
+        self._model, self._config = await borrowed.enter_async_context(borrowing), config
+        earlier, self._borrowed = self._borrowed, borrowed
         await earlier.aclose()
 
     async def switch(self, name: str) -> None:
@@ -57,31 +52,23 @@ class ModelSlot:
         await self.load(overlaid(self._config, {"effort": effort}, insists=True))
 
     async def close(self) -> None:
-        await self._loan.aclose()
+        await self._borrowed.aclose()
 
 
 @dataclass(frozen=True)
 class SessionContext:
-    """A sub-agent has its own context and interpreter, and these in common with its session."""
-
     id: str
     config: Config
-    bus: EventBus
     user: User
-    model: ModelSlot
+    bus: EventBus
+    emit: Sink  # for the main agent
+    model: CurrentModel  # can be called once the features are open
     budget: Budget
-    sandbox: Sandbox
-    environment: ProjectSetup
-    ports: Ports
-    allowlist: Allowlist
-    tools: Mapping[str, Tool]
-    skills: Skills
-    delegation: Delegation
-    images: ImageStore
-    hooks: Sequence[TurnParticipant]  # for the main agent alone
-    hook_commands: Sequence[HookCommand]  # the user's
-    transcript: Path | None  # the session's log
+    pool: Pool  # of what the sessions of this process share
+    log: SessionLog | None = None
+    is_resumed: bool = False
     sub_agent_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
-    def needs_approval(self) -> bool:
+    @property
+    def approves_each_action(self) -> bool:
         return self.config.agent.approve == "always" or self.user.approves_each

@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from codeact_cli.agent.user import User
 from codeact_cli.config.sections import Config
 from codeact_cli.core import events
 from codeact_cli.core.bus import MAIN_AGENT, Envelope, Subscriber
 from codeact_cli.core.errors import UsageError
+from codeact_cli.core.questions import User
 from codeact_cli.core.threads import in_thread, uninterrupted
 from codeact_cli.session.runtime import Runtime
 from codeact_cli.session.session import Session

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, TypeVar
 
 from codeact_cli.core.events import Event, Notice, Sink
 
@@ -12,20 +12,20 @@ Value = TypeVar("Value")
 
 
 @dataclass(eq=False)
-class _Pooled(Generic[Value]):
+class _Pooled:
     key: object
-    value: Value | None = None
+    value: Any = None
     users: int = 0
     troubles: list[Notice] = field(default_factory=list)  # of its opening
     opening: asyncio.Lock = field(default_factory=asyncio.Lock)
     cleanup: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
 
 
-class Pool(Generic[Value]):
+class Pool:
     """Opens a thing once for all who ask for it by equal keys, and closes it after the last."""
 
     def __init__(self) -> None:
-        self._open: list[_Pooled[Value]] = []
+        self._open: list[_Pooled] = []
 
     @contextlib.asynccontextmanager
     async def borrow(
@@ -41,8 +41,10 @@ class Pool(Generic[Value]):
                 pooled.troubles.append(event)
             emit(event)
 
-        if not (pooled := next((each for each in self._open if each.key == key), None)):
-            self._open.append(pooled := _Pooled(key))
+        pooled = next((each for each in self._open if each.key == key), None)
+        if not pooled:
+            pooled = _Pooled(key)
+            self._open.append(pooled)
         pooled.users += 1
         try:
             async with pooled.opening:
@@ -60,6 +62,6 @@ class Pool(Generic[Value]):
                 await pooled.cleanup.aclose()
 
     def forget_troubles(self) -> None:
-        """For when one telling has served all the borrowers to come."""
+        """Do not tell later borrowers of the troubles that the user has heard of already."""
         for pooled in self._open:
             pooled.troubles.clear()

@@ -1,42 +1,48 @@
-"""One conversation with one sandbox. Every front end, and every sub-agent, works through this."""
+"""One conversation with one sandbox. Every front end, feature and sub-agent works through this."""
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
-import shlex
+import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any
 
+from codeact_cli.actions.allowlist import Allowlist
+from codeact_cli.actions.native import Function, NativeCalls
 from codeact_cli.agent import prompts
 from codeact_cli.agent.attachments import Attacher, SentFile
-from codeact_cli.agent.conversation import Conversation, Entry
+from codeact_cli.agent.compaction import Compactor
+from codeact_cli.agent.conversation import Conversation
 from codeact_cli.agent.loop import Turn
-from codeact_cli.agent.participant import TurnParticipant
+from codeact_cli.agent.participant import TurnParticipant, with_demand
+from codeact_cli.agent.replies import ReplyStreamer
+from codeact_cli.agent.runner import ActionRunner
 from codeact_cli.agent.tool_calls import ToolCalls
-from codeact_cli.config.forms import Port
-from codeact_cli.core import events
+from codeact_cli.config.sections import Config
+from codeact_cli.core import events, home
 from codeact_cli.core.bus import MAIN_AGENT, Subscriber, of_agent
-from codeact_cli.core.errors import UsageError
+from codeact_cli.core.debug import explained
+from codeact_cli.core.errors import CodeactError, TurnStoppedError, UsageError
+from codeact_cli.core.images import ImageStore
+from codeact_cli.core.questions import User
 from codeact_cli.core.records import Action, Outcome, Result, Usage
 from codeact_cli.core.threads import in_thread, uninterrupted
-from codeact_cli.features.plan.feature import planning
-from codeact_cli.features.review.feature import NOTHING_TO_REVIEW, for_reviewer, review_task
-from codeact_cli.features.skills.finding import Skill
-from codeact_cli.sandbox.inputs import describe_inputs, supply_inputs
-from codeact_cli.sandbox.interpreter import Interpreter, Variable
+from codeact_cli.sandbox.inputs import Inputs
+from codeact_cli.sandbox.interpreter import Interpreter
+from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.session.briefing import briefing_events, opening_notices
+from codeact_cli.session.command import Command
 from codeact_cli.session.context import SessionContext
+from codeact_cli.session.feature import Feature
 from codeact_cli.session.recorder import TurnRecorder
-from codeact_cli.session.turns import TurnTaker
-from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import StoredSession
 from codeact_cli.undo.forking import fork
 from codeact_cli.undo.outline import PastTurn
 from codeact_cli.undo.working_copy import Extent
-
-MAX_DEPTH = 2
 
 
 @dataclass(frozen=True)
@@ -56,47 +62,63 @@ class Session:
 
     def __init__(
         self,
-        resources: SessionContext,
-        log: SessionLog | None = None,
-        depth: int = 0,
+        context: SessionContext,
+        features: Sequence[Feature],
+        sandbox: Sandbox,
+        parent: "Session | None" = None,
+        has_tools: bool = True,
     ) -> None:
-        """Without a `log`, there is no undo. A sub-agent has a `depth` above 0."""
-        config, sandbox = resources.config, resources.sandbox
-        self._resources = resources
-        self._depth = depth
-        self._name = f"agent-{next(resources.sub_agent_numbers)}" if depth else MAIN_AGENT
-        self._emit = emit = resources.bus.emitter(self._name)
-        self._one_at_a_time = asyncio.Lock()
-        self._stoppable: asyncio.Task[object] | None = None  # which holds that lock
-        self._is_closed = False
-        self._conversation = conversation = Conversation()
-        self._interpreter = Interpreter(sandbox, config.sandbox, self._name, resources.images)
-        kept = log.stored.inputs if log else None
-        self._attacher = Attacher(sandbox, resources.images, config.workspace.workspace, kept)
-        self._recorder = None
-        if log:
-            self._recorder = TurnRecorder(
-                log, self._interpreter, conversation, config, resources.user.sees_edits, emit
-            )
-        self._turns = TurnTaker(
-            resources, self._interpreter, conversation, self._recorder, depth, emit
-        )
+        """A sub-agent has a `parent`, and has its own conversation and interpreter."""
+        config, log = context.config, context.log
+        self.context = context
+        self.config = config  # During a turn, this holds the turn's own options too.
+        self.features = features
+        self.sandbox = sandbox
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.name = f"agent-{next(context.sub_agent_numbers)}" if parent else MAIN_AGENT
+        self.emit = context.bus.emitter(self.name)
+        self.conversation = Conversation()
+        self.images: ImageStore = parent.images if parent else _image_store(context)
+        self.allowlist: Allowlist = parent.allowlist if parent else _allowlist(config, sandbox)
+        self.interpreter = self.new_interpreter(sandbox)
+        for feature in features:
+            feature.session = self
+        self.tools = [tool for feature in features for tool in feature.tools()] if has_tools else []
 
-    async def __aenter__(self) -> Self:
-        resources = self._resources
-        self._unsubscribe = self.subscribe(of_agent(self._name, self._follow))
-        own_tools = resources.delegation.tools(self._ask_sub_agent)
-        ToolCalls(resources.tools, own_tools, self._interpreter, resources.user, self._emit).offer()
-        if not self._depth:
-            await resources.skills.find()
+        self._inputs = Inputs(sandbox, log.stored.inputs if log and not parent else None)
+        self._attacher = Attacher(sandbox, self._inputs, self.images)
+        self._recorder = None
+        if log and not (parent or config.store.log_only):
+            self._recorder = TurnRecorder(
+                log, self.interpreter, self.conversation, config, context.user.sees_edits, self.emit
+            )
+        self.runner = self.new_runner(self.interpreter, features)
+        self._compactor, self._replies = self._model_side()
+        self._one_at_a_time = asyncio.Lock()
+        self._stoppable: asyncio.Task[object] | None = None  # the task that holds that lock
+        self._is_closed = False
+        self._unsubscribe = self.subscribe(of_agent(self.name, self._follow))
+        ToolCalls(self.tools, self.interpreter, context.user, self.emit).offer()
+
+    async def start(self, *, has_model: bool = True) -> None:
+        if has_model:
+            model, backend = self.context.model().name, self.sandbox.backend.name
+            max_output = self.interpreter.max_output
+            self.emit(events.SessionStarted(self.context.id, model, backend, max_output))
+            for notice in await in_thread(list, opening_notices(self)):
+                self.emit(notice)
+        if self.sandbox.base.recipe.is_custom:
+            self.emit(self.sandbox.base.recipe.record)
+        for feature in self.features:
+            await feature.start()
+        self.sandbox.keep_set_up(self._set_up)
         if self._recorder:
             await self._recorder.resume()
             await self._put_inputs_back()
-        await self._turns.brief()
-        await self._turns.user_hooks.start("resume" if self._conversation.entries else "startup")
-        return self
+        if has_model:
+            await self._brief()
 
-    async def __aexit__(self, *_: object) -> None:
+    async def close(self) -> None:
         self._is_closed = True
         self.cancel()
         await uninterrupted(self._one_at_a_time.acquire())
@@ -104,16 +126,28 @@ class Session:
         self._unsubscribe()
         if self._recorder:
             self._recorder.close()
-        if self._depth:  # the main agent's goes with the sandbox
-            del self._resources.sandbox.functions[self._name]
-            await self._interpreter.discard()
-        await self._turns.user_hooks.end("exit")
-        if not self._depth:
-            self._resources.sandbox.inputs.close()
+        self._inputs.close()
 
     def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:
         """Return the function that ends the subscription."""
-        return self._resources.bus.subscribe(subscriber)
+        return self.context.bus.subscribe(subscriber)
+
+    @property
+    def status(self) -> SessionStatus:
+        return SessionStatus(
+            id=self.context.id,
+            model=self.context.model().name,
+            effort=self.context.model().effort,
+            sandbox=self.sandbox.backend.name,
+            is_on_copy=self.config.sandbox.copy,
+            window=self._compactor.window,
+            context_used=self._compactor.fullness,
+            spent=self.context.budget.spent,
+        )
+
+    @property
+    def feature_commands(self) -> list[Command]:
+        return [command for feature in self.features for command in feature.commands()]
 
     # Turns
 
@@ -124,109 +158,117 @@ class Session:
         *,
         piped: AsyncIterator[bytes] | None = None,
         quote: bool = False,
-        plan: bool = False,
-        hooks: Sequence[TurnParticipant] = (),
+        **options: Any,
     ) -> Result:
         """Take a turn. With `quote`, the model gets short files whole, rather than a preview.
 
-        If a file cannot be attached or a hook drops the task, that is raised, and no turn begins.
-        Any later failure is a result. `hooks` judge this turn's answer, after the session's own.
+        If a file cannot be attached or a feature drops the task, that is raised, and no turn
+        begins. Any later failure is a result. `options`, such as `plan`, hold for this turn alone.
         """
+
+        async def before_work(turn: Turn) -> None:
+            for feature in self.features:
+                await feature.before_work(turn)
+
         async with self._exclusively():
             asked = await self._attacher.attach(task, files, piped, quote)
-            asked = await self._turns.user_hooks.admit(asked)
-            plan = plan or (self._resources.config.agent.plan and not self._depth)
-            reader = functools.partial(planning, self._resources, self._turns.hooks, self._emit)
-            return await self._turns.take(lambda t: t.take(asked, reader if plan else None), hooks)
+            asked = with_demand(asked, await self._admit(task))
+            self.config = self.context.config.with_values(**options)
+            try:
+                return await self._take(lambda turn: turn.take(asked, before_work))
+            finally:
+                self.config = self.context.config
+
+    async def execute(self, action: Action) -> Result:
+        """Take a turn that is one action of the user's own. The model sees it afterwards."""
+
+        async def run(_: Turn) -> None:
+            self.emit(events.Typed(action, time.time_ns()))
+            await self.runner.run(0, action, "user")
+
+        async with self._exclusively():
+            return await self._take(run)
+
+    async def take_turn(self, task: str, work: Callable[[], Awaitable[Result]]) -> Result:
+        """Take a turn in which a feature does the `work`. The model sees its task and answer."""
+
+        async def run(turn: Turn) -> None:
+            self.emit(events.Asked(task, time=time.time_ns()))
+            turn.conclude(await work())
+
+        async with self._exclusively():
+            await self._admit(task)
+            return await self._take(run)
+
+    async def aside(self, question: str) -> str:
+        """Answer from the context, during a turn too. Nothing runs, and nothing is kept."""
+        await self._admit(question)
+        return await self._replies.aside(question)
+
+    async def check(self, command: str) -> Outcome:
+        """Run a command between turns, and show it as a check."""
+        async with self._exclusively():
+            return await self.runner.run_check(0, command, self.config.sandbox.timeout)
 
     def cancel(self) -> None:
         """Cancel the call under way, unless it is an undo or the like, or has had its ending."""
         if self._stoppable and not self._stoppable.cancelling():
             self._stoppable.cancel()
 
-    async def execute(self, action: Action) -> Result:
-        """Take a turn that is one action of the user's own. The model sees it afterwards."""
+    # For features
 
-        async def run(_: Turn) -> None:
-            self._emit(events.Typed(action, time.time_ns()))
-            await self._turns.runner.run(0, action, "user")
+    def recording(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Wrap work whose changes to files belong to the turn."""
+        return self._recorder.action() if self._recorder else contextlib.nullcontext()
 
-        async with self._exclusively():
-            return await self._turns.take(run)
+    def new_interpreter(self, sandbox: Sandbox) -> Interpreter:
+        def window() -> int | None:
+            return self.context.model().window
 
-    async def install(self, packages: Sequence[str]) -> Result:
-        """Take a turn that installs Python packages, which the user has thereby allowed."""
-        with self._resources.environment.permissions.granting(packages):
-            return await self.execute(
-                Action("bash", shlex.join(["pip", "install", "-q", *packages]))
-            )
+        return Interpreter(sandbox, self.config.sandbox, self.name, self.images, window)
 
-    async def review(self, focus: str = "") -> Result:
-        """Take a turn in which an agent that cannot write reviews the uncommitted changes.
-
-        It starts from a fresh context. Only its findings enter this one.
-        """
-
-        task = f"Review the uncommitted changes. {focus}".strip()
-
-        async def run(turn: Turn) -> None:
-            self._emit(events.Asked(task, time=time.time_ns()))
-            self._emit(events.Working("Reviewing"))
-            async with (
-                for_reviewer(self._resources) as resources,
-                self._sub_agent(resources, MAX_DEPTH) as reviewer,
-            ):
-                own_diff = functools.partial(self.diff, "session")
-                asking = await review_task(resources, self.status.window, own_diff, focus)
-                result = await reviewer.ask(asking) if asking else NOTHING_TO_REVIEW
-            turn.conclude(result)
-
-        async with self._exclusively():
-            await self._turns.user_hooks.submit(task)
-            return await self._turns.take(run)
-
-    async def aside(self, question: str) -> str:
-        """Answer from the context, during a turn too. Nothing runs, and nothing is kept."""
-        await self._turns.user_hooks.submit(question)
-        return await self._turns.replies.aside(question)
-
-    async def check(self, command: str) -> Outcome:
-        """Run a command between turns. Undo takes no note of what it changes."""
-        async with self._exclusively():
-            return await self._turns.check(command, 0)
-
-    # What it holds
-
-    @property
-    def status(self) -> SessionStatus:
-        resources = self._resources
-        return SessionStatus(
-            id=resources.id,
-            model=resources.model().name,
-            effort=resources.model().effort,
-            sandbox=resources.sandbox.backend.name,
-            is_on_copy=resources.config.sandbox.copy,
-            window=self._turns.compactor.window,
-            context_used=self._turns.compactor.fullness,
-            spent=resources.budget.spent,
+    def new_runner(
+        self, interpreter: Interpreter, participants: Sequence[TurnParticipant]
+    ) -> ActionRunner:
+        is_own = interpreter is self.interpreter
+        return ActionRunner(
+            interpreter,
+            self.config.agent.languages,
+            self.allowlist,
+            participants,
+            self.context.user,
+            self.recording if is_own else contextlib.nullcontext,
+            self.emit,
         )
 
-    @property
-    def context(self) -> Sequence[Entry]:
-        """The conversation as the model has it."""
-        return tuple(self._conversation.entries)
+    async def ask_sub_agent(
+        self,
+        task: str,
+        sandbox: Sandbox | None = None,
+        *,
+        has_tools: bool = True,
+        options: Mapping[str, Any] | None = None,
+    ) -> Result:
+        """Have an agent with a fresh context do a task, in this sandbox or in another."""
+        config = self.context.config.with_values(**options or {})
+        context = dataclasses.replace(self.context, config=config)
+        features = [own for feature in self.features if (own := feature.for_sub_agent())]
+        for feature in features:
+            feature.context, feature.config = context, context.config
+        sub_agent = Session(context, features, sandbox or self.sandbox, self, has_tools)
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(sub_agent.interpreter.close)
+            cleanup.push_async_callback(sub_agent.close)
+            noting = _noting_actions(sub_agent.name, self.context.emit)
+            cleanup.callback(self.subscribe(of_agent(sub_agent.name, noting)))
+            await sub_agent._brief()
+            return await sub_agent.ask(task)
 
-    @property
-    def skills(self) -> Sequence[Skill]:
-        """Those that a task of the form `/NAME arguments` invokes."""
-        return [skill for skill in self._resources.skills.all if skill.is_for_user]
+    # Its history
 
     @property
     def stored(self) -> StoredSession:
         return self._needed_recorder().stored
-
-    async def variables(self) -> list[Variable]:
-        return await self._interpreter.variables()
 
     async def diff(self, extent: Extent = "last_turn") -> list[str]:
         """Under --copy, all that waits in the copy takes the place of a turn's changes."""
@@ -240,14 +282,12 @@ class Session:
         async with self._exclusively(may_stop=False):
             return (await in_thread(fork, self.stored, number)).id
 
-    # Changes between turns
-
     async def undo(self) -> None:
         """Take back the last turn's files, variables and messages."""
         async with self._exclusively(may_stop=False):
             await self._needed_recorder().undo()
             await self._put_inputs_back()
-            await self._put_packages_back()
+            await self._tell_of_undo()
 
     async def rewind(self, number: int, part: events.Part = "all") -> None:
         """Go back to before that turn, counted from 1."""
@@ -255,7 +295,7 @@ class Session:
             await self._needed_recorder().rewind(number, part)
             await self._put_inputs_back()
             if part != "conversation":
-                await self._put_packages_back()
+                await self._tell_of_undo()
 
     async def redo(self) -> None:
         async with self._exclusively(may_stop=False):
@@ -271,45 +311,71 @@ class Session:
         async with self._exclusively(may_stop=False):
             await self._needed_copy().discard()
 
+    # Changes between turns
+
     async def set_model(self, name: str) -> None:
         async with self._exclusively():
-            await self._resources.model.switch(name)
-            await self._turns.brief()
+            await self.context.model.switch(name)
+            await self._brief()
 
     async def set_effort(self, effort: str | None) -> None:
-        """None leaves it to the provider."""
+        """None leaves the effort to the provider."""
         async with self._exclusively():
-            await self._resources.model.set_effort(effort)
-
-    def allow_import(self, module: str) -> None:
-        self._turns.runner.allow_import(module)
-
-    async def publish(self, port: Port) -> None:
-        await self._resources.ports.publish(port)
+            await self.context.model.set_effort(effort)
 
     async def compact(self) -> None:
         """Replace all but the last step by a summary."""
         async with self._exclusively():
-            await self._turns.compactor.summarise(1)
+            await self._compactor.summarise(1)
 
     async def clear(self) -> None:
         """Forget the conversation. The sandbox stays as it is."""
         async with self._exclusively():
-            await self._turns.user_hooks.end("clear")
-            self._emit(events.Cleared())
-            await self._resources.skills.find()
-            await self._turns.brief()
-            await self._turns.user_hooks.start("clear")
+            for feature in self.features:
+                await feature.on_clear()
+            self.emit(events.Cleared())
+            await self._brief()
 
     async def reset(self) -> None:
         """Start a new sandbox. The conversation stays as it is."""
         async with self._exclusively():
-            sandbox = self._resources.sandbox
-            await sandbox.restart()
-            await supply_inputs(sandbox)
-            self._emit(events.Told(" ".join([prompts.remark("reset"), *describe_inputs(sandbox)])))
+            await self.sandbox.restart()
+            news = self.sandbox.exchange.take_news()
+            self.emit(events.Told(" ".join([prompts.remark("reset"), *news])))
             if self._recorder:
                 await self._recorder.note_reset()
+
+    async def _take(self, work: Callable[[Turn], Awaitable[None]]) -> Result:
+        """Every way out of a turn emits `Finished`: a failure, a cancellation and a bug too."""
+        budget = self.context.budget
+        spent_before = budget.spent
+        user = User() if self.depth else self.context.user  # What they type is for the main agent.
+        turn = Turn(self._replies, self.runner, self.features, user, self.config.agent, self.emit)
+
+        def finish(error: CodeactError | None = None, *, stopped: bool = False) -> Result:
+            spent = budget.spent - spent_before
+            result = Result.of(error, turn.answer, turn.steps, spent)
+            if stopped:
+                result = Result("interrupted", None, turn.steps, spent, exit_status=130)
+            try:
+                if self._recorder:
+                    self._recorder.report_changes()
+            finally:
+                self.emit(events.Finished(result))
+            return result
+
+        async with self._recorder.turn() if self._recorder else contextlib.nullcontext():
+            try:
+                await work(turn)
+                await self._close_archives()
+            except TurnStoppedError:
+                return finish(stopped=True)
+            except asyncio.CancelledError:
+                finish(stopped=True)
+                raise
+            except Exception as error:
+                return finish(explained(error))
+            return finish()
 
     @contextlib.asynccontextmanager
     async def _exclusively(self, may_stop: bool = True) -> AsyncIterator[None]:
@@ -322,37 +388,56 @@ class Session:
             finally:
                 self._stoppable = None
 
+    def _model_side(self) -> tuple[Compactor, ReplyStreamer]:
+        agent, model, budget = self.config.agent, self.context.model, self.context.budget
+        native = None
+        if agent.actions == "tools":
+            listed = (tool for tool in self.tools if tool.is_listed)
+            functions = [Function(tool.name, tool.description, tool.parameters) for tool in listed]
+            native = NativeCalls(agent.languages, functions)
+        compactor = Compactor(
+            self.conversation,
+            model,
+            budget,
+            self.interpreter.variables,
+            native.definitions if native else (),
+            self.features,
+            self.emit,
+        )
+        replies = ReplyStreamer(model, self.conversation, compactor, budget, native, self.emit)
+        return compactor, replies
+
+    async def _admit(self, words: str) -> str:
+        additions = [await feature.admit(words) for feature in self.features]
+        return "\n\n".join(filter(None, additions))
+
+    async def _brief(self) -> None:
+        for event in await in_thread(briefing_events, self):
+            self.emit(event)
+
+    async def _set_up(self, sandbox: Sandbox) -> None:
+        await self._inputs.supply(sandbox)
+        for feature in self.features:
+            await feature.on_sandbox(sandbox)
+
+    async def _close_archives(self) -> None:
+        """A run has only one turn, and an archive's last bytes must be written within it."""
+        if self.config.store.is_one_shot and self.sandbox.has_open_files:
+            async with self.recording():
+                await self.interpreter.close_archives()
+
     async def _put_inputs_back(self) -> None:
         if self.stored.log.exists():
-            await self._attacher.resume(self.stored.standing_events(), self._emit)
+            await self._attacher.resume(self.stored.standing_events(), self.emit)
 
-    async def _put_packages_back(self) -> None:
-        if await self._resources.environment.drop_edits():
-            recovered = await self._interpreter.restart()
-            text = f"Python was restarted, as it may have loaded an edited package. {recovered}"
-            self._emit(events.Notice(text))
-            self._emit(events.Told(text))
+    async def _tell_of_undo(self) -> None:
+        for feature in self.features:
+            await feature.after_undo()
 
     def _follow(self, event: events.Event) -> None:
-        self._conversation.apply(event)
+        self.conversation.apply(event)
         if isinstance(event, events.Finished):
-            self._stoppable = None  # what is left is the saving of the variables
-
-    async def _ask_sub_agent(self, task: str) -> Result:
-        if self._depth >= MAX_DEPTH:
-            raise RuntimeError(f"sub-agents may be nested {MAX_DEPTH} deep. Do this one yourself")
-        async with self._sub_agent(self._resources, self._depth + 1) as sub_agent:
-            return await sub_agent.ask(task)
-
-    @contextlib.asynccontextmanager
-    async def _sub_agent(self, resources: SessionContext, depth: int) -> AsyncIterator["Session"]:
-        async with Session(resources, depth=depth) as sub_agent:
-            noting = _noting_actions(sub_agent._name, resources.bus.emitter())
-            unsubscribe = self.subscribe(of_agent(sub_agent._name, noting))
-            try:
-                yield sub_agent
-            finally:
-                unsubscribe()
+            self._stoppable = None  # All that is left to do is to save the variables.
 
     def _needed_recorder(self) -> TurnRecorder:
         if not self._recorder:
@@ -360,9 +445,20 @@ class Session:
         return self._recorder
 
     def _needed_copy(self) -> TurnRecorder:
-        if not self._resources.config.sandbox.copy:
+        if not self.config.sandbox.copy:
             raise UsageError("Without --copy, changes go straight into the workspace. See /undo.")
         return self._needed_recorder()
+
+
+def _allowlist(config: Config, sandbox: Sandbox) -> Allowlist:
+    is_strict = config.agent.imports == "strict"
+    return Allowlist(is_strict, list(config.agent.allow_import), sandbox.base.recipe.packages)
+
+
+def _image_store(context: SessionContext) -> ImageStore:
+    if log := context.log:
+        return ImageStore(lambda: home.private_folder(log.stored.images))
+    return ImageStore(functools.cache(lambda: Path(tempfile.mkdtemp(prefix="codeact-images-"))))
 
 
 def _noting_actions(agent: str, emit: events.Sink) -> events.Sink:

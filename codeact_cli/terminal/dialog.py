@@ -1,112 +1,89 @@
 """Puts the agent's questions to the person at the keyboard."""
 
 import asyncio
-import dataclasses
-import typing
-from collections.abc import Sequence
 
-from codeact_cli.agent.user import User
-from codeact_cli.core.records import Action, CommitPermission, HostPermission
-from codeact_cli.core.text import counted, listed, printable
+from codeact_cli.core.questions import Choice, Decision, Question, User
+from codeact_cli.core.records import Action
+from codeact_cli.core.text import printable
 from codeact_cli.terminal.keyboard import Keyboard
 from codeact_cli.terminal.transcript import ConversationTranscript, Transcript
 
 _COMMAND_MARKS = ("/", "!")
+_LEFT = Decision("no", "The user has left.")
 
 
 class Dialog(User):
+    """`codeact run` asks only what its options call for, and mentions the flag for the rest."""
+
     def __init__(self, keyboard: Keyboard, transcript: Transcript) -> None:
         self._keyboard = keyboard
         self._transcript = transcript
-        self._one_at_a_time = asyncio.Lock()
-        self._one_action_at_a_time = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()  # Sub-agents' code and questions must not mix.
 
-    async def approve(self, action: Action) -> Action | str:
-        async with self._one_action_at_a_time:  # or sub-agents' code and questions would mix
-            return await self._approve(action)
+    async def ask(self, question: Question) -> Decision:
+        if question.widens and not self.types_commands:
+            return await super().ask(question)
+        async with self._one_at_a_time:
+            if question.action:
+                return await self._decide_on_action(question, question.action)
+            return await self._decide(question)
 
-    async def approve_call(self, call: str) -> bool:
-        return (await self._choose(f"Call {printable(call)}?", "yes", "no"))[0] == "yes"
-
-    async def _approve(self, action: Action) -> Action | str:
+    async def _decide_on_action(self, question: Question, action: Action) -> Decision:
         while True:
             self._transcript.ensure_shown(action)
-            choice, reason = await self._choose("Run it?", "yes", "edit", "no REASON")
-            if choice == "yes":
-                return action
-            if choice == "no":
-                return reason or await self._ask("Why not? (for the model; Enter to skip)") or ""
+            decision = await self._decide(question)
+            if decision.choice != "edit":
+                return decision
             suffix = ".sh" if action.language == "bash" else ".py"
             with self._transcript.holding_still():
                 code = await self._keyboard.edit(action.code, suffix)
             if code != action.code:
-                return dataclasses.replace(action, code=code)
+                return Decision("edit", code)
 
-    async def review_plan(self, plan: str) -> bool | str:
-        choice, change = await self._choose("Follow this plan?", "yes", "amend HOW", "no")
-        while choice == "amend" and not change:
-            if (line := await self._ask("What should change?")) is None:
-                return False
-            change = line.strip()
-        return change if choice == "amend" else choice == "yes"
-
-    async def _choose(self, question: str, *choices: str) -> tuple[str, str]:
+    async def _decide(self, question: Question) -> Decision:
         """There is no default, so that a stray Enter decides nothing. The end of input is no."""
-        menu = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
-        while (line := await self._ask(f"{question} {menu}:")) is not None:
+        menu = ", ".join(
+            f"[{choice.name[0]}]{choice.name[1:]} {choice.words}".rstrip()
+            for choice in question.choices
+        )
+        while (line := await self._read(f"{printable(question.text)} {menu}:")) is not None:
             word, _, rest = line.strip().partition(" ")
-            for choice in choices:
-                name, _, takes_words = choice.partition(" ")
-                if word.lower().rstrip(",:") in (name, name[0]) and (takes_words or not rest):
-                    return name, rest.strip()
+            for choice in question.choices:
+                is_named = word.lower().rstrip(",:") in (choice.name, choice.name[0])
+                if is_named and (choice.words or not rest):
+                    return await self._with_words(choice, rest.strip())
             if word:
                 self._set_aside(line.strip())
-        return "no", "The user has left."
+        return _LEFT
+
+    async def _with_words(self, choice: Choice, words: str) -> Decision:
+        while choice.asks_for_words and not words:
+            line = await self._read(choice.asks_for_words)
+            words = (line or "").strip()
+            if not choice.needs_words:
+                break
+            if line is None:
+                return _LEFT
+        return Decision(choice.name, words)
 
     def _set_aside(self, line: str) -> None:
         self._transcript.say("That is not one of the answers.", "dim")
 
-    async def _ask(self, question: str) -> str | None:
-        async with self._one_at_a_time:
-            with self._transcript.holding_still():
-                return await self._keyboard.ask(question)
+    async def _read(self, prompt: str) -> str | None:
+        with self._transcript.holding_still():
+            return await self._keyboard.ask(prompt)
 
 
 class ReplDialog(Dialog):
-    """In the REPL the user is also asked what `run` would only mention, and may speak unasked."""
+    """In the REPL the user is asked every question, and may speak unasked."""
 
     _transcript: ConversationTranscript
-    _allows_installs = False
-    can_publish = sees_edits = True
+    types_commands = sees_edits = True
 
-    async def go_on(self, steps: int) -> bool:
-        self._transcript.draw_unrun()
-        question = f"The turn has taken {counted(steps, 'step')}. Go on?"
-        return (await self._choose(question, "yes", "no"))[0] == "yes"
-
-    async def allow_import(self, module: str) -> bool:
-        choice, _ = await self._choose(f"Allow importing {module}?", "yes", "no")
-        return choice == "yes"
-
-    async def allow_install(self, packages: Sequence[str]) -> bool:
-        if not self._allows_installs:
-            question = f"Install {listed(packages, len(packages))}?"
-            choice, _ = await self._choose(question, "yes", "all this session", "no")
-            self._allows_installs = choice == "all"
-            return choice != "no"
-        return True
-
-    async def allow_host(self, host: str) -> HostPermission:
-        choice, _ = await self._choose(
-            f"Let the sandbox reach {host}?", *typing.get_args(HostPermission)
-        )
-        return typing.cast(HostPermission, choice)
-
-    async def allow_commits(self) -> CommitPermission:
-        choice, _ = await self._choose(
-            "Let the model stage and commit in this repository?", *typing.get_args(CommitPermission)
-        )
-        return typing.cast(CommitPermission, choice)
+    async def ask(self, question: Question) -> Decision:
+        if question.kind == "more_steps":
+            self._transcript.draw_unrun()
+        return await super().ask(question)
 
     def _set_aside(self, line: str) -> None:
         """A word alone is more likely a slip than a message."""

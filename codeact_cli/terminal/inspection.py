@@ -9,8 +9,9 @@ from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import printable
 from codeact_cli.core.threads import from_any_thread
 from codeact_cli.doctor import examine
-from codeact_cli.features.tools.toolbox import open_tools
-from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.base import build_image
+from codeact_cli.sandbox.spec import SandboxSpec
+from codeact_cli.session.runtime import Runtime
 from codeact_cli.terminal.screen import StreamScreen
 from codeact_cli.terminal.transcript import Transcript
 
@@ -31,10 +32,10 @@ async def report_findings(config: Config, is_live: bool) -> int:
 
 async def list_tools(config: Config, query: str) -> int:
     stdout, transcript = reserve_stdout(), Transcript(StreamScreen())
-    async with open_tools(config.tools, transcript) as offered:
-        for tool in rank(offered.values(), query):
-            line = printable(tool.summary) + " [needs approval]" * tool.needs_approval
-            print(line, file=stdout, flush=True)
+    offered = await Runtime().list_tools(config, transcript)
+    for tool in rank(offered, query):
+        remark = " [needs approval]" if tool.needs_approval else ""
+        print(printable(tool.summary) + remark, file=stdout, flush=True)
     if not offered:
         transcript.say("There are no tools. Add some with --tools, --mcp-config or --web.")
     return 0
@@ -42,10 +43,10 @@ async def list_tools(config: Config, query: str) -> int:
 
 async def build_sandbox(config: Config) -> int:
     screen = StreamScreen()
-    sandbox = Sandbox(config.sandbox, config.workspace, from_any_thread(Transcript(screen)))
+    spec = SandboxSpec(config.sandbox, config.workspace)
     try:
-        await sandbox.prepare()
+        backend, _ = await build_image(spec, from_any_thread(Transcript(screen)))
     finally:
         screen.show(None)
-    print(sandbox.backend.image)
+    print(backend.image)
     return 0

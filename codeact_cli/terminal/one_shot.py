@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from codeact_cli.agent.attachments import check_size, opened
-from codeact_cli.agent.user import User
 from codeact_cli.config.sections import Config
 from codeact_cli.core.bus import for_user
 from codeact_cli.core.debug import explained
 from codeact_cli.core.errors import PartialError, UsageError
 from codeact_cli.core.events import Finished, Notice, Sink
+from codeact_cli.core.questions import User
 from codeact_cli.core.records import Result
 from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import byte_size

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from codeact_cli.core.errors import UsageError
 from codeact_cli.workspace import repository
 from codeact_cli.workspace.ignore import DEPENDENCIES
 
@@ -107,3 +108,20 @@ def may_be_redirected(path: Path, root: Path) -> bool:
         else:
             ahead[:0], links = step.readlink().parts, links + 1
     return False
+
+
+def refuse_redirection(files: Iterable[Path], root: Path) -> None:
+    for file in files:
+        if may_be_redirected(file, root):
+            raise UsageError(
+                f"{file} is behind a symlink, which could be replaced. Name its target."
+            )
+
+
+def refuse_within_mount(mount: Path, files: Iterable[Path]) -> None:
+    for file in filter(os.path.exists, files):
+        if Path(os.path.realpath(file)).is_relative_to(mount) or may_be_redirected(file, mount):
+            raise UsageError(
+                f"{file} decides what runs on this machine, and --mount {mount}:rw would let the "
+                "model change it. Move it out, or mount less."
+            )

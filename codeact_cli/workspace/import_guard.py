@@ -15,6 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from codeact_cli.config.sections import SandboxConfig, WorkspaceConfig
 from codeact_cli.core import home
 
 _shared_since: dict[Path, int] = {}
@@ -23,6 +24,20 @@ _sharers: Counter[Path] = Counter()
 _INSTALLATION = {
     Path(os.path.realpath(each)) for each in (home.PACKAGE, sys.prefix, sys.base_prefix)
 }
+
+
+def share_all(workspace: WorkspaceConfig, sandbox: SandboxConfig) -> None:
+    for folder in _writable_folders(workspace, sandbox):
+        share(folder)
+
+
+def unshare_all(workspace: WorkspaceConfig, sandbox: SandboxConfig) -> None:
+    for folder in _writable_folders(workspace, sandbox):
+        unshare(folder)
+
+
+def _writable_folders(workspace: WorkspaceConfig, sandbox: SandboxConfig) -> list[Path]:
+    return [workspace.workspace, *(shared.source for shared in sandbox.mount if shared.writable)]
 
 
 def share(folder: Path) -> None:

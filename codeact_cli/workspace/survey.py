@@ -14,7 +14,6 @@ from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.spelling import folded, ignores_case, real_path
-from codeact_cli.features.instructions import finding
 from codeact_cli.portable.scanner import (
     INODE,
     MODE,
@@ -30,6 +29,8 @@ from codeact_cli.workspace.folder import Cursor, Folder, is_within, read_start
 from codeact_cli.workspace.ignore import CACHES, DEPENDENCIES, Patterns, read_patterns
 
 IGNORE_FILE = ".codeactignore"
+INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
+_INSTALLATION = (home.PACKAGE, Path(sys.prefix), Path(sys.base_prefix))
 _APART = re.compile(
     "(^|/)({}|{})(/|$)".format(
         "|".join(map(re.escape, (".git", *DEPENDENCIES, *CACHES))),
@@ -56,9 +57,16 @@ class Survey:
     """Paths are within the workspace. Its methods block, and one thread at a time may call them."""
 
     def __init__(
-        self, config: WorkspaceConfig, earlier: Findings | None = None, part: str = ""
+        self,
+        config: WorkspaceConfig,
+        earlier: Findings | None = None,
+        part: str = "",
+        guarded: Iterable[Path] = (),
     ) -> None:
-        """With the path of a `part`, the folders beside that one are not looked into."""
+        """With the path of a `part`, the folders beside that one are not looked into.
+
+        The host runs or obeys the `guarded` files, so no sandbox may change them.
+        """
         self.root = root = config.workspace
         if (root / IGNORE_FILE).is_symlink():
             raise UsageError(
@@ -71,7 +79,8 @@ class Survey:
         self._part = part
         self._unhidden = {self._named_to_unhide(path) for path in config.unhide}
         self._private = self._within(_private_files(config))
-        self._protected = set(map(folded, self._private | self._within(_trusted_files(config))))
+        trusted = self._within([Path(IGNORE_FILE), *_INSTALLATION, *guarded])
+        self._protected = set(map(folded, self._private | trusted))
         self._listed = self._read_list()
         self._secret_files: set[tuple[int, int, int]] = set()
         self._hidden_folders: set[tuple[str, int]] = set()
@@ -98,7 +107,7 @@ class Survey:
     @property
     def instructed(self) -> set[str]:
         """Each subfolder with instructions for the model."""
-        return self._folders_with(finding.NAMES) - {""}
+        return self._folders_with(INSTRUCTION_FILES) - {""}
 
     @property
     def dependencies(self) -> set[str]:
@@ -272,12 +281,6 @@ def _private_files(config: WorkspaceConfig) -> list[Path]:
     return list(filter(None, [*own, *config.hidden, config.api_key_file, *config.mcp_config]))
 
 
-def _trusted_files(config: WorkspaceConfig) -> list[Path]:
-    """Those that the host obeys, or will run."""
-    installation = [home.PACKAGE, Path(sys.prefix), Path(sys.base_prefix)]
-    return [Path(IGNORE_FILE), *installation, *config.tools, *config.hook_files]
-
-
 def _blobs_in(found: repository.Repository, files: dict[str, bytes]) -> set[str]:
     algorithm = "sha256" if found.text("rev-parse", "--show-object-format") == "sha256" else "sha1"
     names = [
@@ -294,7 +297,7 @@ def _blobs_in(found: repository.Repository, files: dict[str, bytes]) -> set[str]
 
 
 def _is_landmark(path: str) -> bool:
-    return path.rpartition("/")[2] in (".git", *DEPENDENCIES, *finding.NAMES)
+    return path.rpartition("/")[2] in (".git", *DEPENDENCIES, *INSTRUCTION_FILES)
 
 
 def _digest(contents: bytes) -> str:

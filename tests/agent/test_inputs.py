@@ -8,7 +8,8 @@ from unittest import mock
 import pytest
 
 from codeact_cli.agent.attachments import SentFile
-from codeact_cli.agent.user import User
+from codeact_cli.core.questions import User
+from codeact_cli.core.records import Action
 from codeact_cli.sandbox import inputs
 from codeact_cli.session.configuring import config_for
 from codeact_cli.session.runtime import Runtime
@@ -48,9 +49,10 @@ async def test_what_is_too_large_to_keep_still_reaches_the_sandbox(
         sent = await keeper.send_and_keep("stdin", chunks())
         assert await box.prints("wc -c <$CODEACT_STDIN", "bash") == "12"
         assert not await keeper.send_again(sent) and not list(tmp_path.glob("home/inputs/*"))
+        box.sandbox.keep_set_up(keeper.supply)
         await box.sandbox.restart()
-        assert await box.prints("cat $CODEACT_STDIN", "bash") == "123412341234"
-        box.sandbox.inputs.close()
+        assert (await box.prints("cat $CODEACT_STDIN", "bash")).startswith("123412341234\n")
+        keeper.close()
 
 
 @pytest.fixture
@@ -73,9 +75,10 @@ async def test_they_outlast_a_loss_and_a_reset(open_session, model, no_session):
     async with open_session(no_session=no_session) as session:
         model.script += ["ok"]
         await session.ask("go", [SentFile("note.txt", b"pear")], piped=piped(b"plum"))
-        await session._resources.sandbox._disconnect()
-        after_loss = (await session.check(show)).observation.output
-        assert after_loss.startswith("plumpear") and "are back" in after_loss
+        await session.sandbox._disconnect()
+        await session.execute(Action("bash", show))
+        after_loss = session.conversation.entries[-1].message.text
+        assert "plumpear" in after_loss and "are back" in after_loss
         await session.reset()
         assert (await session.check(show)).observation.output == "plumpear"
 

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codeact_cli.agent.json_schema import Schema
+from codeact_cli.agent.json_schema import JsonSchema
 from tests.harness import assert_clear_failure
 from tests.scripted import py
 
 
 def fits(schema, text):
-    return not Schema(json.dumps(schema), "it").read(text)[1]
+    return not JsonSchema(json.dumps(schema), "it").read(text)[1]
 
 
 @given(st.integers(-(10**30), 10**30), st.sampled_from([0.01, 0.05, 0.1, 1e-8]))

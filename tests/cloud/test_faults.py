@@ -13,7 +13,7 @@ from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.variable_store import FOR_REPL, VariableStore
 from codeact_cli.workspace.objects import Objects
 from tests.cloud.conftest import only
-from tests.sandbox.conftest import Box, open_box
+from tests.sandbox.conftest import open_box
 
 
 @pytest.fixture
@@ -122,13 +122,12 @@ async def test_a_full_quota_is_named_and_a_later_try_succeeds(opened, service, m
 
 
 async def test_one_that_is_given_up_as_it_starts_is_removed(service, tmp_path):
-    box = Box(tmp_path, sandbox=service.name, accept_open_network=True)
-    starting = asyncio.create_task(box.sandbox.start())
+    opening = open_box(tmp_path, sandbox=service.name, accept_open_network=True)
+    starting = asyncio.create_task(opening.__aenter__())
     service.delay = 0.2
     await until(lambda: service.machines)
     starting.cancel()
     await asyncio.wait([starting])
-    await box.sandbox.close()
     assert (service.most_at_once, service.machines) == (1, {})
 
 

@@ -1,9 +1,5 @@
-import shutil
-from pathlib import Path
-
 import pytest
 
-import codeact_cli
 from codeact_cli.agent.conversation import Conversation
 from codeact_cli.core.events import Asked, Replied, Retracted, Told
 from codeact_cli.core.records import Usage
@@ -135,14 +131,3 @@ def test_every_example_does_what_it_shows(codeact):
         assert (done.returncode, "╰ ok" in done.stderr) == (0, True)
         for output in turns[1::2]:
             assert codeact.model.last_told() == output.text
-
-
-def test_the_rest_runs_without_the_package_and_its_wiring(codeact, tmp_path):
-    source, package = Path(codeact_cli.__file__).parent, tmp_path / "without/codeact_cli"
-    shutil.copytree(source, package, ignore=shutil.ignore_patterns("coaching", "__pycache__"))
-    (package.parent / "sandbox-image").symlink_to(source.parent / "sandbox-image")
-    lines = (wiring := package / "runtime/turns.py").read_text().splitlines(keepends=True)
-    wiring.write_text("".join(kept := [line for line in lines if "Coach" not in line]))
-    assert len(lines) - len(kept) == 2  # the import, and its use
-    codeact.environment["PYTHONPATH"] = str(package.parent)
-    assert codeact.run(py("final_answer(0)"), flags=COACHED).stdout == "0\n"

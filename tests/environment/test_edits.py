@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from codeact_cli.agent.user import User
+from codeact_cli.core.questions import User
 from codeact_cli.core.records import Action
 from codeact_cli.session.configuring import config_for
 from codeact_cli.session.runtime import Runtime

@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 
 from codeact_cli.core.home import cache_folder
+from codeact_cli.session import runtime
 
 
 @pytest.fixture
@@ -21,3 +22,11 @@ def home(codeact, tmp_path):
 def options(codeact):
     with mock.patch.dict(os.environ, codeact.environment):
         yield {"workspace": codeact.workspace}
+
+
+@pytest.fixture
+def add_feature(monkeypatch):
+    """Adds a class to the features of the sessions that open in this process."""
+    classes = runtime.feature_classes()
+    monkeypatch.setattr(runtime, "feature_classes", lambda: classes)
+    return classes.append

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from codeact_cli.agent.user import User
 from codeact_cli.core.errors import BlockedError
+from codeact_cli.core.questions import User
 from codeact_cli.session.configuring import config_for
 from codeact_cli.session.runtime import Runtime
 from tests.harness import assert_clear_failure, eventually, of_type
@@ -246,7 +246,7 @@ async def test_a_session_starts_anew_on_clear_and_checks_what_is_typed_in_mid_tu
         with pytest.raises(BlockedError):
             await session.aside("another secret")
         await session.compact()
-        assert "Remember." in session.context[-1].message.text
+        assert "Remember." in session.conversation.entries[-1].message.text
         await session.clear()
     assert "a hint" in codeact.model.last_told() and "secret" not in codeact.model.last_told()
     causes = [source or reason for source, reason in hooks.heard("source", "reason")]

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from codeact_cli import Agent
-from codeact_cli.agent.participant import TurnParticipant
-from codeact_cli.agent.user import User
 from codeact_cli.core import events
 from codeact_cli.core.errors import UsageError
+from codeact_cli.core.questions import User
 from codeact_cli.session.configuring import config_for
+from codeact_cli.session.feature import Feature
 from codeact_cli.session.runtime import Runtime
 from tests.scripted import Fail, ScriptedModel, bash, py, text_of
 
@@ -118,28 +118,30 @@ async def test_a_check_needs_no_turn(options):
         assert [(await session.check(c)).failed for c in ("true", "false")] == [False, True]
 
 
-async def test_a_bug_is_told_without_a_key_that_came_from_a_file(codeact, options, tmp_path):
-    class Buggy(TurnParticipant):
+async def test_a_bug_is_told_without_a_key_that_came_from_a_file(options, tmp_path, add_feature):
+    @add_feature
+    class Buggy(Feature):
         async def before_turn(self, asked):
             raise ValueError(key)
 
     (file := tmp_path / "key").write_text(key := "sk-kept-in-a-file")
     config = config_for({**options, "api_key_file": file})
-    async with Runtime().open(config, User(), lambda _: None, [Buggy()]) as session:
+    async with Runtime().open(config, User(), lambda _: None) as session:
         reason = (await session.ask("go")).reason
     assert "ValueError: [key]" in reason
     assert key not in Path(reason.split()[-1]).read_text()
 
 
 async def test_a_bug_ends_the_turn_with_a_result_and_a_log_and_the_session_goes_on(
-    codeact, options
+    codeact, options, add_feature
 ):
-    class Buggy(TurnParticipant):
+    @add_feature
+    class Buggy(Feature):
         async def after_step(self, step):
             raise ZeroDivisionError("oops")
 
     codeact.model.script, seen = [py("kept = 7"), py("final_answer(kept)")], []
-    async with Runtime().open(config_for(options), User(), seen.append, [Buggy()]) as session:
+    async with Runtime().open(config_for(options), User(), seen.append) as session:
         failed = await session.ask("go")
         assert (await session.ask("again")).answer.value == 7
     assert events.Finished(failed) in [each.event for each in seen]

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from codeact_cli.agent.user import User
+from codeact_cli.core.questions import User
 from codeact_cli.session.configuring import config_for
 from codeact_cli.session.runtime import Runtime
 from tests.harness import of_type
@@ -108,7 +108,11 @@ async def test_loaded_skills_outlast_a_summary_and_a_reset(codeact, home, option
     read = bash(f"cat {IN_HOME}/read/SKILL.md")
     codeact.model.script += ["one", read, "two", bash("true"), "three", "A summary.", read, "four"]
     async with Runtime().open(config_for(options), User(), lambda _: None) as session:
-        assert [skill.name for skill in session.skills] == ["invoked", "read", "unused"]
+        assert [each.name for each in session.feature_commands if each.is_users_own] == [
+            "invoked",
+            "read",
+            "unused",
+        ]
         for task in ("first", "/invoked", "third"):
             await session.ask(task)
         await session.compact()

@@ -7,19 +7,19 @@ from codeact_cli.actions.allowlist import Allowlist
 from codeact_cli.config.sections import Config
 from codeact_cli.core.records import Action
 from codeact_cli.sandbox.backends.docker import DockerBackend
+from codeact_cli.sandbox.base import open_base
+from codeact_cli.sandbox.exchange import GitPermission
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.spec import SandboxSpec
 
 
 class Box:
     """A real sandbox, driven without a model."""
 
-    def __init__(self, workspace, ask_to_commit=None, **options):
-        self.workspace = workspace
-        self.config = Config().with_values(**{"workspace": workspace, "memory": 1024**3, **options})
-        self.sandbox = Sandbox(
-            self.config.sandbox, self.config.workspace, lambda _: None, ask_to_commit=ask_to_commit
-        )
+    def __init__(self, sandbox, config):
+        self.sandbox, self.config = sandbox, config
+        self.workspace = config.workspace.workspace
         self.answer = None
 
     async def run(self, language, code, allowlist=None, **options):
@@ -43,15 +43,17 @@ class Box:
 @contextlib.asynccontextmanager
 async def open_box(workspace, *, mirrored=False, **options):
     """`mirrored` has Docker behave as a remote engine does, which cannot mount the workspace."""
-    box = Box(workspace, **options)
+    config = Config().with_values(**{"workspace": workspace, "memory": 1024**3, **options})
+    may_commit = GitPermission()
+    may_commit.is_given = config.workspace.git_commit or config.workspace.git_write
+    spec = SandboxSpec(config.sandbox, config.workspace, git_permission=may_commit)
     remote = mock.patch.object(DockerBackend, "_obstacle_to_mounting", lambda _: "is far away")
-    try:
+    async with contextlib.AsyncExitStack() as cleanup:
         with remote if mirrored else contextlib.nullcontext():
-            await box.sandbox.start()
-        await box.sandbox.ready()
-        yield box
-    finally:
-        await box.sandbox.close()
+            base = await cleanup.enter_async_context(open_base(spec, lambda _: None))
+            sandbox = await cleanup.enter_async_context(Sandbox(spec, base, lambda _: None))
+        await sandbox.ready()
+        yield Box(sandbox, config)
 
 
 @pytest.fixture(scope="module")

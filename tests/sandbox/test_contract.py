@@ -16,7 +16,7 @@ import pytest
 from codeact_cli.config.forms import Port
 from codeact_cli.config.hosts import HostRule
 from codeact_cli.core.records import Action
-from codeact_cli.features.ports.feature import Ports
+from codeact_cli.features.ports.forwarding import Forwarder
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.process import Process, TerminalSize
 from tests.cloud.stand_ins import SERVICES
@@ -115,7 +115,7 @@ async def test_the_users_edit_reaches_an_action_that_is_running(box):
 
 async def test_a_published_port_reaches_a_server(box):
     port = Port(free_port(), free_port())
-    with contextlib.closing(Ports(box.sandbox, lambda _: None)) as ports:
+    with contextlib.closing(Forwarder(box.sandbox)) as ports:
         await ports.publish(port)
         with pytest.raises(ConnectionError):  # nothing listens yet
             await asyncio.to_thread(get, port.outside, "/")
@@ -129,7 +129,7 @@ async def test_a_published_port_reaches_a_server(box):
 
 
 async def test_a_read_only_twin_reads_and_changes_nothing(confined):
-    async with confined.sandbox.read_only_twin({}) as twin:
+    async with confined.sandbox.read_only_twin() as twin:
         action = Action("bash", "cat .env .env.example; touch by-twin")
         seen = await Interpreter(twin, confined.config.sandbox).run(action)
     assert ("hunter2" in seen.output, "shown" in seen.output) == (False, True)

@@ -3,13 +3,17 @@
 import os
 import shutil
 import subprocess
+from unittest import mock
 
 import pytest
 
+from codeact_cli.core.questions import Decision, User
+from codeact_cli.core.records import Action
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.runtime import Runtime
 from codeact_cli.workspace import repository as repositories
 from tests.conftest import skip_unless_in_ci
 from tests.harness import eventually, of_type
-from tests.sandbox.conftest import open_box
 from tests.scripted import bash
 
 # All that undo has to put back.
@@ -180,20 +184,23 @@ def test_without_permission_both_are_told_of_what_lasts(codeact, project):
 
 
 @pytest.mark.parametrize(("answer", "questions"), [("no", 2), ("yes", 2), ("always", 1)])
-async def test_the_user_is_asked_once(any_sandbox, cli, project, monkeypatch, answer, questions):
-    async def ask():
-        asked.append(sh(project, "git rev-list --count HEAD"))
-        return answer
+async def test_the_user_is_asked_once(codeact, project, answer, questions):
+    class Asked(User):
+        async def ask(self, question):
+            asked.append(sh(project, "git rev-list --count HEAD"))
+            return Decision(answer)
 
     asked = []
-    monkeypatch.setenv("CODEACT_HOME", str(cli.home))
     for _ in range(2):
-        async with open_box(project, ask_to_commit=ask) as box:
-            before = len(asked)
-            await box.prints("git status; git log; git branch a; git branch -d a", "bash")
-            assert len(asked) == before
-            for _ in range(2):
-                await box.prints("git commit -qm More --allow-empty", "bash")
+        with mock.patch.dict(os.environ, codeact.environment):
+            config = config_for({"workspace": project})
+            async with Runtime().open(config, Asked(), lambda _: None) as session:
+                before = len(asked)
+                looking = "git status; git log; git branch a; git branch -d a"
+                await session.execute(Action("bash", looking))
+                assert len(asked) == before
+                for _ in range(2):
+                    await session.execute(Action("bash", "git commit -qm More --allow-empty"))
     assert (len(asked), asked[0]) == (questions, "1")
     assert sh(project, "git rev-list --count HEAD") == ("1" if answer == "no" else "5")
 

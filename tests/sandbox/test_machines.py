@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from codeact_cli.config.sections import SandboxConfig
 from codeact_cli.core.errors import NoEngineError
 from codeact_cli.sandbox import bundle
 from codeact_cli.sandbox.backends.bubblewrap import jail
 from codeact_cli.sandbox.backends.docker import DockerBackend
 from codeact_cli.sandbox.backends.docker import engine as engines
 from tests.harness import COMMAND, assert_clear_failure, eventually
-from tests.sandbox.conftest import Box, open_box
+from tests.sandbox.conftest import open_box
 from tests.scripted import bash
 
 
@@ -97,7 +98,7 @@ def test_an_engine_that_sees_other_files_gets_a_copy(cli, engine, bubblewrap, tm
 async def test_an_engine_in_a_virtual_machine_mounts_what_it_shares(claims, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     claims["Name"] = f"not-{socket.gethostname()}"
-    backend = DockerBackend(Box(tmp_path, network="full").config.sandbox, [], lambda _: None)
+    backend = DockerBackend(SandboxConfig(network="full"), [], lambda _: None)
     assert (backend.mounts_workspace, backend.shares_loopback) == (True, False)
 
 

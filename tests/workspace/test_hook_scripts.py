@@ -31,7 +31,7 @@ def test_the_scripts_that_a_command_runs_are_found(tmp_path, command, read_only)
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch(0o755)
     hooks, files, said = load(tmp_path, {"Stop": [{"command": command}]})
-    inside = [str(file) for file in files if not file.is_absolute()]
+    inside = [str(file.relative_to(tmp_path)) for file in files if tmp_path in file.parents]
     assert (len(hooks), inside, said) == (1, read_only, [])
 
 

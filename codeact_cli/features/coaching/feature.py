@@ -2,20 +2,18 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from codeact_cli.agent.participant import Rejection, Step, TurnParticipant
-from codeact_cli.config.sections import AgentConfig
 from codeact_cli.core.events import Asked, Notice, Retracted, Sink
 from codeact_cli.core.records import Answer, Message, Outcome
 from codeact_cli.core.text import shorten
 from codeact_cli.core.threads import in_thread
 from codeact_cli.features.coaching import doubts
 from codeact_cli.features.coaching.task import CoachedTask, examples, remark
-from codeact_cli.model.model import Model
-from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.session.feature import Feature
 
 _SETBACK_SHOWN = 700
 _WORDS_COMPARED = 2000
@@ -38,30 +36,23 @@ class _Setback:
         return len(ends) == 1 and SequenceMatcher(None, ours, theirs).ratio() >= _ALIKE
 
 
-class Coach(TurnParticipant):
+class Coaching(Feature):
     """Under `--coaching auto` it follows the model, which may change between turns."""
 
-    def __init__(
-        self, config: AgentConfig, model: Callable[[], Model], sandbox: Sandbox, emit: Sink
-    ) -> None:
-        self._config = config
-        self._model = model
-        self._sandbox = sandbox
-        self._emit = emit
-        self._turn = TurnParticipant()
+    _turn = TurnParticipant()
 
     def examples(self) -> Sequence[Message]:
-        if not self._is_on or self._config.actions != "code" or self._config.no_python:
+        if not self._is_on or self.config.agent.actions != "code" or self.config.agent.no_python:
             return ()
-        shown = list(examples())[: len(self._config.languages)]  # Python's, and then bash's
+        shown = list(examples())[: len(self.config.agent.languages)]  # Python's, and then bash's
         return [message for example in shown for message in example]
 
     async def before_turn(self, asked: Asked) -> Asked:
         if not self._is_on:
             self._turn = TurnParticipant()
             return asked
-        task = await in_thread(CoachedTask, asked.task, self._sandbox.folder)
-        self._turn = _CoachedTurn(task, self._config.max_steps, self._emit)
+        task = await in_thread(CoachedTask, asked.task, self.session.sandbox.folder)
+        self._turn = _CoachedTurn(task, self.config.agent.max_steps, self.emit)
         return dataclasses.replace(asked, preface="\n\n".join(task.previews.values()))
 
     async def on_answer(self, answer: Answer, step: Step) -> Answer | Rejection:
@@ -72,8 +63,8 @@ class Coach(TurnParticipant):
 
     @property
     def _is_on(self) -> bool:
-        coaching = self._config.coaching
-        return self._model().is_small if coaching == "auto" else coaching == "on"
+        coaching = self.config.agent.coaching
+        return self.context.model().is_small if coaching == "auto" else coaching == "on"
 
 
 class _CoachedTurn(TurnParticipant):

@@ -7,8 +7,8 @@ from pathlib import Path
 from codeact_cli.core import home
 from codeact_cli.workspace import repository
 from codeact_cli.workspace.folder import Folder
+from codeact_cli.workspace.survey import INSTRUCTION_FILES
 
-NAMES = ("AGENTS.md", "CLAUDE.md")
 MAX_CHARACTERS = 32_000  # of each file
 
 
@@ -21,8 +21,8 @@ class Instructions:
 
 def of_user() -> Instructions | None:
     """Beside config.toml. It may be a symlink to the file of another agent."""
-    path = Path(os.path.realpath(home.config_file().with_name(NAMES[0])))
-    return _read(Folder(path.parent), path.name, f"your own {NAMES[0]}")
+    path = Path(os.path.realpath(home.config_file().with_name(INSTRUCTION_FILES[0])))
+    return _read(Folder(path.parent), path.name, f"your own {INSTRUCTION_FILES[0]}")
 
 
 def above(workspace: Path) -> list[Instructions]:
@@ -32,14 +32,18 @@ def above(workspace: Path) -> list[Instructions]:
     top, instructions = Folder(found.top), []
     for folder in reversed([each for each in workspace.parents if each.is_relative_to(found.top)]):
         # Nothing says what is hidden out there, so a symlink may lead only to another text.
-        paths = (path for name in NAMES if os.path.realpath(path := folder / name).endswith(".md"))
+        paths = (
+            path
+            for name in INSTRUCTION_FILES
+            if os.path.realpath(path := folder / name).endswith(".md")
+        )
         read = (_read(top, str(path), os.path.relpath(path, workspace)) for path in paths)
         instructions += [each for each in read if each][:1]
     return instructions
 
 
 def within(workspace: Folder, folder: str = "") -> Instructions | None:
-    paths = (os.path.join(folder, name) for name in NAMES)
+    paths = (os.path.join(folder, name) for name in INSTRUCTION_FILES)
     return next(filter(None, (_read(workspace, path, path) for path in paths)), None)
 
 

@@ -13,8 +13,9 @@ from typing import Any, ClassVar
 
 from codeact_cli.core.text import byte_size, one_line
 from codeact_cli.features.projects.cache import WorkspaceCache, digest
-from codeact_cli.features.projects.steps import Equipment, PreparationError, StepRunner
-from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.features.projects.steps import PreparationError, StepRunner
+from codeact_cli.sandbox.base import SandboxBase
+from codeact_cli.sandbox.spec import SandboxSpec
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.ignore import DEPENDENCIES
 
@@ -161,7 +162,7 @@ class Language(abc.ABC):
         """The packages that its files name, each as a line that starts with the name."""
 
     @abc.abstractmethod
-    def equipment(self, cache: WorkspaceCache, sandbox: Sandbox) -> Equipment:
+    def equipment(self, cache: WorkspaceCache, base: SandboxBase) -> SandboxSpec:
         """What the session's sandbox has from its start, and those that build for it."""
 
     @abc.abstractmethod

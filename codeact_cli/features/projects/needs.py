@@ -1,11 +1,16 @@
-"""Tells the actions that only look at files, and so need not wait for an environment."""
+"""What needs the project's packages: an action, which then waits, or an unprepared project."""
 
 import ast
+import contextlib
 import re
 import shlex
 import sys
 
+from codeact_cli.core.errors import UsageError
 from codeact_cli.core.records import Action
+from codeact_cli.core.text import listed
+from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.workspace.requirements import PROJECT_FILES, package_name, read_requirements
 
 _PUNCTUATION = "();|&\n"
 _PLAIN_COMMANDS = re.compile(
@@ -58,3 +63,21 @@ def _is_plain_python(code: str) -> bool:
             names.append(node.id if isinstance(node, ast.Name) else node.attr)
     is_standard = sys.stdlib_module_names.issuperset(modules)
     return is_standard and not any(map(_RUNS_OTHER_CODE.fullmatch, [*modules, *names]))
+
+
+def advice_for(sandbox: Sandbox) -> str | None:
+    """Return words for the user, if an unprepared project needs what the sandbox lacks."""
+    spec, workspace = sandbox.spec, sandbox.folder.root
+    if spec.options.with_ or spec.options.setup or spec.built:
+        return None
+    present = set(map(package_name, sandbox.image_info.packages))
+    for name in PROJECT_FILES:
+        with contextlib.suppress(UsageError):
+            lines = read_requirements(workspace / name, workspace)
+            # A line with a marker is for some platforms only.
+            needed = [package_name(line) for line in lines if ";" not in line]
+            if missing := [package for package in needed if package and package not in present]:
+                return f"The sandbox lacks {listed(missing, 4)}. To install them: --with {name}"
+    if (workspace / "node_modules").is_dir():
+        return "The sandbox cannot use your node_modules. To make its own: --setup 'npm ci'"
+    return None

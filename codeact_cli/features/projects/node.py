@@ -18,13 +18,12 @@ from codeact_cli.features.projects.steps import (
     OUTPUT,
     TOOL_CACHE,
     TOP,
-    Equipment,
     StepRunner,
-    shown,
     toolchain,
 )
+from codeact_cli.sandbox.base import SandboxBase
 from codeact_cli.sandbox.mounts import WORKSPACE, Mount
-from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.spec import SandboxSpec, mount
 
 _TOOLCHAIN = f"{TOP}/node"
 _KINDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
@@ -64,7 +63,7 @@ class Node(Language):
     def declared(self) -> list[str]:
         return _wanted_by(self._manifests.values())
 
-    def equipment(self, cache: cache.WorkspaceCache, sandbox: Sandbox) -> Equipment:
+    def equipment(self, cache: cache.WorkspaceCache, base: SandboxBase) -> SandboxSpec:
         own = {at: cache.folder(f"node_modules-{_digest(at)}") for at in self._manifests}
         places = {f"{TOP}/node_modules/{_digest(at)}": source for at, source in own.items()}
         places[f"{TOP}/npm"] = cache.folder("node")
@@ -73,8 +72,10 @@ class Node(Language):
         # Node looks here as well, so it does no harm if the folder in the workspace goes.
         places["/node_modules"] = own[self.roots[0]]
         mounts = [Mount(target, source, True) for target, source in places.items()]
-        commands = Equipment(mounts, {"npm_config_update_notifier": "false"})
-        return commands | self._toolchain(sandbox) | Equipment(late_path=["/node_modules/.bin"])
+        commands = SandboxSpec(
+            mounts=tuple(mounts), variables={"npm_config_update_notifier": "false"}
+        )
+        return commands | self._toolchain(base) | SandboxSpec(late_path=("/node_modules/.bin",))
 
     async def prepare(self, jobs: StepRunner) -> None:
         manifests = {at: self._fetchable(at, jobs) for at in self._manifests}
@@ -87,29 +88,29 @@ class Node(Language):
             files[f"{root}/.npmrc"] = "".join(f"{key}={x}\n" for key, x in named.items() if x)
         if any(self.files.exists(f"{root}/pnpm-lock.yaml") for root in self.roots):
             self.problems.append("npm cannot read pnpm-lock.yaml, so versions may differ from it")
-        tools, settings = self._toolchain(jobs.session), jobs.settings.npm
+        tools, settings = self._toolchain(jobs.session.base), jobs.settings.npm
         job = {"files": files, "roots": self.roots, "settings": settings}
 
         async def install(out: Path) -> None:
             # Any package may depend on an address, so npm reaches its registries and nothing else.
             default = await jobs.build_apart("npm_steps.default_registry", {}, tools)
             registries = {"registry": default, **settings}.values()
-            folders = shown(out, OUTPUT, writable=True)
-            folders |= shown(cache.tool_cache("npm"), TOOL_CACHE, writable=True)
+            folders = mount(out, OUTPUT, writable=True)
+            folders |= mount(cache.tool_cache("npm"), TOOL_CACHE, writable=True)
             await jobs.fetch("npm_steps.fetch", job, tools | folders, registries, only_those=True)
 
         modules = await cache.once(cache.digest(job, jobs.image, tools), install)
         folders = {at: f"{TOP}/node_modules/{_digest(at)}" for at in self._manifests}
         build = {"folders": folders, "roots": self.roots}
-        self.problems += await jobs.build("npm_steps.build", build, shown(modules.files, INPUT))
+        self.problems += await jobs.build("npm_steps.build", build, mount(modules.files, INPUT))
 
-    def _toolchain(self, sandbox: Sandbox) -> Equipment:
+    def _toolchain(self, base: SandboxBase) -> SandboxSpec:
         if not (prefix := _installed()):
-            return Equipment()
+            return SandboxSpec()
         parts = ("bin/node", "lib/node_modules/npm", "include/node")
         mounts = [Mount(f"{_TOOLCHAIN}/{part}", prefix / part, False) for part in parts]
         mounts.append(Mount(f"{_TOOLCHAIN}/commands", _commands(), False))
-        return toolchain(mounts, f"{_TOOLCHAIN}/commands", sandbox.recipe)
+        return toolchain(mounts, f"{_TOOLCHAIN}/commands", base.recipe)
 
     def _read(self, folder: str) -> None:
         if folder in self._manifests or not self.files.exists(f"{folder}/package.json"):

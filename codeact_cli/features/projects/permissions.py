@@ -2,18 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from codeact_cli.config.sections import EnvironmentConfig
+from codeact_cli.core.questions import NO, YES, Choice, Question, User
 from codeact_cli.core.text import listed, one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.features.projects.indexes import IndexSettings, host_of, without_login
 from codeact_cli.features.projects.language import Language
 from codeact_cli.features.projects.steps import PreparationError
 from codeact_cli.features.projects.withheld import Withheld, name_in
-from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.base import SandboxBase
 
-Ask = Callable[[Sequence[str]], Awaitable[bool]]
+_CHOICES = (YES, Choice("all", "Allow all in this session", is_lasting=True), NO)
 
 
 def _refusal(packages: Sequence[str]) -> str:
@@ -23,12 +24,13 @@ def _refusal(packages: Sequence[str]) -> str:
 
 class InstallPermissions:
     def __init__(
-        self, config: EnvironmentConfig, sandbox: Sandbox, settings: IndexSettings, ask: Ask
+        self, config: EnvironmentConfig, base: SandboxBase, settings: IndexSettings, user: User
     ) -> None:
         self._installs = config.installs
-        self._sandbox = sandbox
+        self._base = base
         self._settings = settings
-        self._ask = ask
+        self._user = user
+        self._allows_all = False  # The user may say so for the rest of the session.
         self._granted: set[str] = set()
         # Set once something waits for the answer, so that no question lands on a half-typed task.
         self.may_ask = asyncio.Event()
@@ -48,7 +50,7 @@ class InstallPermissions:
             raise PreparationError(_refusal(names))
 
     def withheld(self, language: str) -> Withheld:
-        return Withheld(self._sandbox.folder.root, language)
+        return Withheld(self._base.folder.root, language)
 
     async def reconsider(self, language: Language) -> None:
         """At a launch, ask about the packages that an earlier session was not allowed."""
@@ -92,13 +94,19 @@ class InstallPermissions:
 
     @property
     def _is_free(self) -> bool:
-        is_moot = self._sandbox.backend.has_network  # pip could fetch them by itself
+        is_moot = self._base.backend.has_network  # pip could fetch them by itself
         return self._installs == "allow" or (self._installs == "ask" and is_moot)
 
     async def _allow(self, packages: Sequence[str]) -> bool:
-        if not packages or self._is_free:
+        if not packages or self._is_free or self._allows_all:
             return True
-        return self._installs == "ask" and await self._ask(packages)
+        if self._installs != "ask":
+            return False
+        names = listed(packages, len(packages))
+        question = Question("install", f"Install {names}?", _CHOICES, names, topic="fetch")
+        decision = await self._user.ask(question)
+        self._allows_all = decision.choice == "all"
+        return decision.choice != "no"
 
     async def to_reach(self, addresses: Iterable[str]) -> tuple[list[str], list[str]]:
         """Return those that are allowed, and words on the rest. Each is a host like any other."""
@@ -114,9 +122,9 @@ class InstallPermissions:
         if not (rule := host_of(address)) or not rule.port:
             return "only http and https addresses can be fetched"
         own = {without_login(each).rstrip("/") for each in self._settings.addresses}
-        if address.rstrip("/") in own or self._sandbox.backend.has_network:
+        if address.rstrip("/") in own or self._base.backend.has_network:
             return ""
-        gateway = self._sandbox.gateway
+        gateway = self._base.gateway
         if rule not in gateway.rules:
             await self.may_ask.wait()
         verdict = await gateway.admit(rule.pattern, rule.port)

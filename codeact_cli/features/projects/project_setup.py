@@ -14,28 +14,31 @@ from collections.abc import (
 from typing import Any
 
 from codeact_cli.config.backends import BACKENDS
-from codeact_cli.config.sections import EnvironmentConfig, SandboxConfig, WorkspaceConfig
+from codeact_cli.config.sections import EnvironmentConfig
 from codeact_cli.core.errors import CodeactError
 from codeact_cli.core.events import Notice, Sink, Working
+from codeact_cli.core.questions import User
 from codeact_cli.core.records import Action
 from codeact_cli.core.text import listed, one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.features.projects import cache, edits
 from codeact_cli.features.projects.indexes import IndexSettings, without_login
 from codeact_cli.features.projects.language import Language, ProjectFiles
-from codeact_cli.features.projects.needs import may_need_packages
+from codeact_cli.features.projects.needs import advice_for, may_need_packages
 from codeact_cli.features.projects.node import Node
-from codeact_cli.features.projects.permissions import Ask, InstallPermissions
+from codeact_cli.features.projects.permissions import InstallPermissions
 from codeact_cli.features.projects.python import baking
 from codeact_cli.features.projects.python import project as python
 from codeact_cli.features.projects.python.wheels import address_in
 from codeact_cli.features.projects.record import Record
 from codeact_cli.features.projects.rust import Rust
-from codeact_cli.features.projects.steps import Equipment, PreparationError, StepRunner, scripts
+from codeact_cli.features.projects.steps import PreparationError, StepRunner, scripts
+from codeact_cli.sandbox.base import SandboxBase
 from codeact_cli.sandbox.connection import Call, CallError
-from codeact_cli.sandbox.mounts import WORKSPACE, Additions
-from codeact_cli.sandbox.recipe import advice
+from codeact_cli.sandbox.mounts import WORKSPACE
+from codeact_cli.sandbox.recipe import Layer, toolchain_layer
 from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.spec import SandboxSpec
 from codeact_cli.workspace.folder import Folder
 
 # In this order, since a Python package's build may need the others.
@@ -47,28 +50,25 @@ _log = logging.getLogger(__name__)
 
 class ProjectSetup:
     permissions: InstallPermissions
+    _base: SandboxBase
     _sandbox: Sandbox
 
     def __init__(
-        self,
-        config: EnvironmentConfig,
-        sandbox: SandboxConfig,
-        workspace: WorkspaceConfig,
-        ask: Ask,
-        emit: Sink,
+        self, config: EnvironmentConfig, spec: SandboxSpec, user: User, emit: Sink
     ) -> None:
-        """Blocks. `ask` puts an install to the user. The sandbox is to get `sandbox_config`."""
-        self._config, self._workspace, self._ask, self._emit = config, workspace, ask, emit
+        """The sandbox's image is to get `layers`. This does blocking I/O."""
+        self._config, self._spec, self._user, self._emit = config, spec, user, emit
+        sandbox, workspace = spec.options, spec.workspace
         files = ProjectFiles(Folder(workspace.workspace))
         kinds = LANGUAGES if config.prepare == "auto" else ()
         self._kinds = [kind for kind in kinds if files.roots(kind.manifests)]
-        self.sandbox_config = sandbox
+        self.layers: tuple[Layer, ...] = ()
         if sandbox.sandbox in ("auto", "docker") and not sandbox.image:
-            needed = tuple(name for kind in self._kinds for name in kind.debian_packages())
-            self.sandbox_config = dataclasses.replace(sandbox, debian_packages=needed)
+            needed = [name for kind in self._kinds for name in kind.debian_packages()]
+            self.layers = (toolchain_layer(needed),) if needed else ()
         self._settings = IndexSettings(workspace.workspace)
         self._cache: cache.WorkspaceCache | None = None
-        self._equipment = Equipment()
+        self._equipment = SandboxSpec()
         self._languages: dict[type[Language], Language] = {}
         self._work: asyncio.Task[None] | None = None
         self._handled: dict[type[Language], str] = {}  # the state that each was last tried in
@@ -83,54 +83,43 @@ class ProjectSetup:
         if self._is_in_cloud and python.Python in self._kinds:
             self._bake(files)
 
-    def equip(self, sandbox: Sandbox) -> Additions:
-        """Blocks. The folders are mounted from the start, and filled later."""
-        self._sandbox, config = sandbox, self.sandbox_config
-        self.permissions = InstallPermissions(self._config, sandbox, self._settings, self._ask)
-        if config.setup:
-            self._equipment = Equipment(path=[f"{WORKSPACE}/.venv/bin"])
+    def equip(self, base: SandboxBase) -> SandboxSpec:
+        """Return the mounts for the packages, which are filled later. This does blocking I/O."""
+        self._base, options = base, self._spec.options
+        self.permissions = InstallPermissions(self._config, base, self._settings, self._user)
+        if options.setup:
+            self._equipment = SandboxSpec(path=(f"{WORKSPACE}/.venv/bin",))
         if self._baked:
             self._equipment |= self._baked.equipment
-        if not sandbox.backend.can_mount:
-            self._cannot_prepare(
-                f"the {sandbox.backend.name} back end cannot mount what is fetched"
-            )
-            return self._equipment.additions()
+        if not base.backend.can_mount:
+            self._cannot_prepare(f"the {base.backend.name} back end cannot mount what is fetched")
+            return self._equipment
         try:
             # A session that may not change the workspace may not leave code for one that may.
-            variant = (sandbox.backend.name, config.image, config.setup, config.read_only)
-            own = cache.WorkspaceCache(sandbox.folder.root, *variant)
+            variant = (base.backend.name, options.image, options.setup, options.read_only)
+            own = cache.WorkspaceCache(base.folder.root, *variant)
             self._equipment = python.virtual_environment(own) | self._equipment
         except OSError as error:
             self._cannot_prepare(f"{error.filename} cannot be written")
-            return self._equipment.additions()
+            return self._equipment
         self._cache = own
         for kind in self._kinds:
             try:
                 if language := self._read(kind):
-                    self._equipment |= language.equipment(own, sandbox)
+                    self._equipment |= language.equipment(own, base)
                     self._languages[kind] = self._settled[kind] = language
             except PreparationError as failure:
                 self._report(kind, [f"nothing was prepared, as {failure}"])
-        sandbox.functions[""]["fetch_packages"] = self._serve_install
-        return self._equipment.additions()
+        return self._equipment | SandboxSpec(functions={"fetch_packages": self._serve_install})
 
-    async def start(self, *, resumes: bool) -> None:
-        """Call it once the sandbox has been started."""
-        sandbox = self._sandbox
-        if sandbox.recipe.is_custom:
-            self._emit(sandbox.recipe.record)
-        if left_out := listed(sandbox.recipe.left_out):
-            why = "the project names a source of its own, which pip would ignore"
-            self._emit(Notice(f"--with left out {left_out}: {why}.", "warning"))
+    async def start(self, sandbox: Sandbox, *, resumes: bool) -> None:
+        self._sandbox = sandbox
         # The variables of a session that goes on may need packages that are yet to come back.
         must_wait = resumes and await in_thread(self._lacks_python_packages)
         if self._cache:
             self._work = asyncio.create_task(self._prepare(list(self._languages.values())))
-        if not self._languages:
-            arguments = (self.sandbox_config, sandbox.folder.root, sandbox.facts.packages)
-            if lack := await in_thread(advice, *arguments):
-                self._emit(Notice(lack))
+        if not self._languages and (advice := await in_thread(advice_for, sandbox)):
+            self._emit(Notice(advice))
         if must_wait:
             await self._wait()
 
@@ -171,11 +160,6 @@ class ProjectSetup:
             parts.append(f'`pip install NAME` and install("NAME") add a package{asks}.')
         return parts
 
-    def for_reader(self) -> dict[str, str]:
-        """Return variables with which tests still build where every mount is read-only."""
-        target = f"{self._sandbox.backend.folders.scratch}/cargo-target"
-        return {"CARGO_TARGET_DIR": target} if Rust in self._languages else {}
-
     async def ready_for(self, action: Action) -> list[str]:
         """Wait, if the action may need packages. Return what the model has yet to be told."""
         # The worker can move to another version only while it holds no variables.
@@ -198,11 +182,12 @@ class ProjectSetup:
         except PreparationError as failure:
             self._report(python.Python, [f"nothing was prepared, as {failure}"])
         else:
-            self.sandbox_config = self._baked.applied_to(self.sandbox_config)
+            if not (self._spec.built and self._spec.built.layers):  # Those hold the packages.
+                self.layers += self._baked.layers
             self._report(python.Python, self._baked.problems)
 
     def _read(self, kind: type[Language]) -> Language | None:
-        users = self._sandbox.folder  # which must do until the copy has been filled
+        users = self._base.folder  # This must do until the copy has been filled.
         files = ProjectFiles(self._sandbox.files if self._is_copied else users, users.root)
         roots = files.roots(kind.manifests)
         return kind(files, roots) if roots else None
@@ -244,7 +229,7 @@ class ProjectSetup:
         language = self._languages.get(python.Python)
         if not isinstance(language, python.Python):
             return False
-        return not language.wish.is_met_by(self._sandbox.facts.python)
+        return not language.wish.is_met_by(self._sandbox.image_info.python)
 
     async def _wait(self) -> None:
         assert self._work
@@ -271,8 +256,6 @@ class ProjectSetup:
         assert self._cache
         return StepRunner(
             self._sandbox,
-            self.sandbox_config,
-            self._workspace,
             self._cache,
             self._equipment,
             self._settings,
@@ -362,7 +345,7 @@ class ProjectSetup:
         remedy = "Its dependencies must be in the sandbox already"
         if self._is_in_cloud:
             remedy = "--setup builds its toolchain and dependencies into the image"
-        for kind in () if self._is_in_cloud and self.sandbox_config.setup else self._kinds:
+        for kind in () if self._is_in_cloud and self._spec.options.setup else self._kinds:
             self._report(kind, [f"nothing was prepared, as {cause}. {remedy}"])
 
     def _report(self, kind: type[Language], problems: Sequence[str]) -> None:
@@ -397,7 +380,7 @@ class ProjectSetup:
         except (CodeactError, OSError) as failure:
             refusal = f"Nothing was fetched: {failure}."
             self._emit(Notice(refusal.replace("The user can allow", "Allow"), "warning"))
-            has_network = self._sandbox.backend.has_network or bool(self._sandbox.gateway.rules)
+            has_network = self._sandbox.backend.has_network or bool(self._base.gateway.rules)
             is_private = isinstance(failure, python.PrivatePackageError)
             return {"refusal": refusal, "has_network": has_network and not is_private}
 

@@ -47,11 +47,11 @@ class Record:
     def _key(self, allowed: Iterable[str]) -> str:
         language, jobs = self._language, self._jobs
         files = (language.files.state(), language.files.stamp(language.compiled))
-        sandbox = (jobs.image, language.equipment(jobs.cache, jobs.session), scripts())
+        sandbox = (jobs.image, language.equipment(jobs.cache, jobs.session.base), scripts())
         return digest(files, sandbox, sorted(set(allowed)))
 
     def _circumstances(self) -> str:
         """What was left out is tried again on another day, or with other settings."""
-        hosts = sorted(map(str, self._jobs.session.gateway.rules))
+        hosts = sorted(map(str, self._jobs.session.base.gateway.rules))
         withheld = Withheld(self._jobs.session.folder.root, self._language.name).names()
         return digest(datetime.date.today(), self._jobs.settings.read(), hosts, sorted(withheld))

@@ -18,14 +18,13 @@ from codeact_cli.features.projects.steps import (
     OUTPUT,
     TOOL_CACHE,
     TOP,
-    Equipment,
     PreparationError,
     StepRunner,
-    shown,
     toolchain,
 )
+from codeact_cli.sandbox.base import SandboxBase
 from codeact_cli.sandbox.mounts import Mount
-from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.spec import SandboxSpec, mount
 
 _OWN, _TOOLCHAIN = f"{TOP}/cargo", f"{TOP}/rust"
 _KINDS = (
@@ -69,10 +68,12 @@ class Rust(Language):
     def declared(self) -> list[str]:
         return sorted(self._wanted)
 
-    def equipment(self, cache: cache.WorkspaceCache, sandbox: Sandbox) -> Equipment:
+    def equipment(self, cache: cache.WorkspaceCache, base: SandboxBase) -> SandboxSpec:
         variables = {"CARGO_HOME": f"{_OWN}/home", "CARGO_TARGET_DIR": f"{_OWN}/target"}
-        own = Equipment([Mount(_OWN, cache.folder("cargo"), True)], variables)
-        return own | self._toolchain(sandbox)
+        # Tests still build in a plan or a review, where every mount is read-only.
+        elsewhere = {"CARGO_TARGET_DIR": f"{base.backend.folders.scratch}/cargo-target"}
+        own = SandboxSpec(variables=variables, read_only_variables=elsewhere)
+        return own | mount(cache.folder("cargo"), _OWN, writable=True) | self._toolchain(base)
 
     async def prepare(self, jobs: StepRunner) -> None:
         import tomli_w
@@ -84,17 +85,17 @@ class Rust(Language):
         await jobs.permit_all(self._wanted)
         files = {f"{at}/Cargo.toml": tomli_w.dumps(each) for at, each in self._manifests.items()}
         files |= {f"{root}/Cargo.lock": lock for root, lock in self._locks.items() if lock}
-        settings, tools = jobs.settings.cargo, self._toolchain(jobs.session)
+        settings, tools = jobs.settings.cargo, self._toolchain(jobs.session.base)
         if self._replacement:
             settings = _replacing(settings, self._replacement)
         places = [v for kind in settings.values() for each in kind.values() for v in each.values()]
         job = {"files": files, "roots": self.roots, "config": tomli_w.dumps(settings)}
 
         async def vendor(out: Path) -> Any:
-            folders = shown(out, OUTPUT, writable=True)
-            folders |= shown(cache.tool_cache("cargo"), TOOL_CACHE, writable=True)
+            folders = mount(out, OUTPUT, writable=True)
+            folders |= mount(cache.tool_cache("cargo"), TOOL_CACHE, writable=True)
             for local in filter(None, map(jobs.settings.local_folder, map(str, places))):
-                folders |= shown(local, str(local))
+                folders |= mount(local, str(local))
             return await jobs.fetch("cargo_steps.vendor", job, tools | folders, map(str, places))
 
         crates = await cache.once(cache.digest(job, tools), vendor)
@@ -106,14 +107,12 @@ class Rust(Language):
             source = {"registry": without_login(self._replacement), "replace-with": "codeact"}
             offline["source"][self._replacement_name] = source
         config = tomli_w.dumps(offline)
-        await jobs.build("cargo_steps.set_up", {"config": config, "roots": roots}, Equipment())
+        await jobs.build("cargo_steps.set_up", {"config": config, "roots": roots}, SandboxSpec())
 
-    def _toolchain(self, sandbox: Sandbox) -> Equipment:
+    def _toolchain(self, base: SandboxBase) -> SandboxSpec:
         if folder := _installed(self._channel) or _installed(None):
-            return toolchain(
-                [Mount(_TOOLCHAIN, folder, False)], f"{_TOOLCHAIN}/bin", sandbox.recipe
-            )
-        return Equipment()
+            return toolchain([Mount(_TOOLCHAIN, folder, False)], f"{_TOOLCHAIN}/bin", base.recipe)
+        return SandboxSpec()
 
     def _read(self, folder: str) -> None:
         if folder in self._manifests or not (table := self.files.table(f"{folder}/Cargo.toml")):

@@ -4,6 +4,7 @@ One that fetches has the network and the user's credentials, but neither the pro
 of a package. One that builds has the code, and neither the network nor the credentials.
 """
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -18,32 +19,32 @@ from codeact_cli.config.hosts import HostRule
 from codeact_cli.config.sections import SandboxConfig, WorkspaceConfig
 from codeact_cli.core import home
 from codeact_cli.core.errors import CodeactError
-from codeact_cli.core.records import Action
+from codeact_cli.core.events import Event
 from codeact_cli.core.text import listed, one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.features.projects import cache, indexes
 from codeact_cli.network import policy
 from codeact_cli.network.dialling import resolve
 from codeact_cli.network.gateway import Gateway
-from codeact_cli.sandbox.interpreter import Interpreter
-from codeact_cli.sandbox.mounts import Additions, Mount
+from codeact_cli.sandbox.base import base_beside, open_base
+from codeact_cli.sandbox.mounts import Mount
+from codeact_cli.sandbox.process import ProcessOutput
 from codeact_cli.sandbox.recipe import Recipe
 from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.spec import SandboxSpec, mount
 
 # As sandboxes see them. scripts/job.py names them too.
 TOP = "/opt/project"
 SCRIPTS, DOWNLOADS = f"{TOP}/codeact_scripts", f"{TOP}/downloads"
 INPUT, OUTPUT, SCRATCH, TOOL_CACHE = (f"{TOP}/{name}" for name in ("in", "out", "tmp", "cache"))
 TIME_LIMIT = 1200
-_RESULT = "\ncodeact-result "
-# With the image's own Python, which works whatever has become of the project's.
-_COMMAND = """cd {top}
+# A step runs on the image's own Python, which works whatever has become of the project's.
+_WITH_IMAGES_PYTHON = f"""
 for python in $(type -ap python3 python); do
-  [[ $python == {top}/* || $python == /workspace/* ]] || break
+  [[ $python == {TOP}/* || $python == /workspace/* ]] || break
 done
-"$python" -E -s -B -u -m codeact_scripts.{script} {step} <<'END'
-{job}
-END"""
+cd {TOP} && exec "$python" -E -s -B -u -m "$@"
+"""
 _UV = f"""#!/usr/bin/env python3
 import sys
 sys.path.append("{TOP}")
@@ -57,35 +58,11 @@ class PreparationError(CodeactError):
     """Never fatal: it is reported, and the session goes on."""
 
 
-@dataclass(frozen=True)
-class Equipment:
-    mounts: Sequence[Mount] = ()
-    variables: Mapping[str, str] = field(default_factory=dict)
-    path: Sequence[str] = ()  # goes before the image's own folders
-    late_path: Sequence[str] = ()  # goes after them
-
-    def __or__(self, other: "Equipment") -> "Equipment":
-        return Equipment(
-            [*self.mounts, *other.mounts],
-            {**self.variables, **other.variables},
-            [*self.path, *other.path],
-            [*self.late_path, *other.late_path],
-        )
-
-    def additions(self) -> Additions:
-        path = ":".join([*self.path, "$PATH", *self.late_path])
-        return Additions(self.mounts, {**self.variables, "PATH": path})
-
-
-def toolchain(mounts: Sequence[Mount], programs: str, recipe: Recipe) -> Equipment:
-    """The user's own, unless the image that they chose or set up has one."""
+def toolchain(mounts: Sequence[Mount], programs: str, recipe: Recipe) -> SandboxSpec:
+    """The user's own toolchain comes first, unless the image that they chose may have one."""
     if recipe.is_users_own:
-        return Equipment(mounts, late_path=[programs])
-    return Equipment(mounts, path=[programs])
-
-
-def shown(folder: Path, at: str, *, writable: bool = False) -> Equipment:
-    return Equipment([Mount(at, folder, writable)])
+        return SandboxSpec(mounts=tuple(mounts), late_path=(programs,))
+    return SandboxSpec(mounts=tuple(mounts), path=(programs,))
 
 
 @functools.cache
@@ -107,10 +84,8 @@ class StepRunner:
     """All that a language has to work with."""
 
     session: Sandbox
-    config: SandboxConfig
-    workspace: WorkspaceConfig
     cache: cache.WorkspaceCache
-    equipment: Equipment  # the session's
+    equipment: SandboxSpec  # the session's
     settings: indexes.IndexSettings
     on_progress: Callable[[str], None]
     # Returns those of the packages that may be fetched. One whose new version was refused is
@@ -130,110 +105,111 @@ class StepRunner:
         self,
         step: str,
         job: Mapping[str, Any],
-        equipment: Equipment,
+        equipment: SandboxSpec,
         addresses: Iterable[str],
         *,
         only_those: bool = False,
     ) -> Any:
         """It reaches `addresses` and, for the tool's own default index, the web's usual ports."""
         named = {rule for url in (*addresses, *self.allowed) if (rule := indexes.host_of(url))}
-        gateway = _Gateway(named | self.session.gateway.rules, reaches_web=not only_those)
+        gateway = _Gateway(named | self.session.base.gateway.rules, reaches_web=not only_those)
         job = {**job, "certificates": await in_thread(self.settings.certificates)}
         return await self._run(step, job, equipment, gateway, sees_project=False)
 
-    async def build(self, step: str, job: Mapping[str, Any], equipment: Equipment) -> Any:
+    async def build(self, step: str, job: Mapping[str, Any], equipment: SandboxSpec) -> Any:
         """Offline, with the session's environment and a read-only view of the project."""
         return await self._run(step, job, self.equipment | equipment, _Gateway(), sees_project=True)
 
-    async def build_apart(self, step: str, job: Mapping[str, Any], equipment: Equipment) -> Any:
+    async def build_apart(self, step: str, job: Mapping[str, Any], equipment: SandboxSpec) -> Any:
         """Offline, and out of the project's reach, so that the result can be shared."""
         return await self._run(step, job, equipment, _Gateway(), sees_project=False)
 
     async def in_session(self, step: str, job: Mapping[str, Any]) -> Any:
         """For a step that needs no protection, and should not wait for a sandbox to start."""
-        interpreter = Interpreter(self.session, self._confined(), "preparing")
-        try:
-            return await self._outcome(interpreter, step, job)
-        finally:
-            await interpreter.discard()
+        return await self._result_in(self.session, step, job)
 
-    def _confined(self) -> SandboxConfig:
-        """The session's image, and none of its permissions."""
-        return SandboxConfig(
+    def _confined(self, workspace: WorkspaceConfig) -> SandboxSpec:
+        """Return a spec with the session's image, and none of its permissions."""
+        session = self.session.spec.options
+        options = SandboxConfig(
             sandbox=self.session.backend.name,
-            image=self.config.image,
-            setup=self.config.setup,
-            built=self.session.recipe.record,
-            memory=self.config.memory,
-            cpus=self.config.cpus,
+            image=session.image,
+            setup=session.setup,
+            memory=session.memory,
+            cpus=session.cpus,
             read_only=True,
-            timeout=TIME_LIMIT,
-            max_output=1_000_000,
         )
+        return SandboxSpec(options, workspace, built=self.session.base.recipe.record)
 
     async def _run(
         self,
         step: str,
         job: Mapping[str, Any],
-        equipment: Equipment,
+        equipment: SandboxSpec,
         gateway: "_Gateway",
         sees_project: bool,
     ) -> Any:
-        async with cache.scratch() as scratch:
+        async with cache.scratch() as scratch, contextlib.AsyncExitStack() as cleanup:
             for name in ("tmp", "empty"):
                 (scratch / name).mkdir()
-            equipment |= shown(scripts(), SCRIPTS) | shown(scratch / "tmp", SCRATCH, writable=True)
+            own = self.session.spec.workspace
             workspace = WorkspaceConfig(workspace=scratch / "empty", no_outer_git=True)
             if sees_project:
-                workspace = dataclasses.replace(self.workspace, unhide=(), git_write=False)
-            config = self._confined()
+                workspace = dataclasses.replace(own, unhide=(), git_write=False)
+            spec = self._confined(workspace) | equipment | mount(scripts(), SCRIPTS)
+            spec |= mount(scratch / "tmp", SCRATCH, writable=True)
             # The session's copy will do, unless it shows files that are usually hidden.
-            beside = self.session if sees_project and not self.workspace.unhide else None
-            sandbox = Sandbox(
-                config,
-                workspace,
-                lambda _: None,
-                gateway,
-                lambda _: equipment.additions(),
-                beside=beside,
-            )
+            if sees_project and not own.unhide:
+                base = await base_beside(self.session.base, spec, _ignore, gateway)
+            else:
+                base = await cleanup.enter_async_context(open_base(spec, _ignore, gateway))
+            sandbox = await cleanup.enter_async_context(Sandbox(spec, base, _ignore))
             try:
-                await sandbox.start()
-                return await self._outcome(Interpreter(sandbox, config), step, job)
+                return await self._result_in(sandbox, step, job)
             except PreparationError as failure:
                 if gateway.refused and gateway.rules:
                     refused = gateway.refused[0]
                     remedy = f"it needs {refused}, which --allow-host {refused} allows"
                     raise PreparationError(f"{remedy} ({failure})") from None
                 raise
-            finally:
-                await sandbox.close()
 
-    async def _outcome(self, interpreter: Interpreter, step: str, job: Mapping[str, Any]) -> Any:
+    async def _result_in(self, sandbox: Sandbox, step: str, job: Mapping[str, Any]) -> Any:
         script, _, function = step.partition(".")
-        command = _COMMAND.format(top=TOP, script=script, step=function, job=json.dumps(job))
-        seen = await interpreter.run(Action("bash", command), on_output=self._on_output)
-        output, found, result = self.settings.redact(seen.output).rpartition(_RESULT)
-        _log.debug("%s took %.1f s:\n%s", step, seen.seconds, (output or result)[-4000:])
+        status, result, progress = await sandbox.run(
+            ["bash", "-c", _WITH_IMAGES_PYTHON, "step", f"codeact_scripts.{script}", function],
+            json.dumps(job).encode(),
+            timeout=TIME_LIMIT,
+            on_output=self._on_output,
+        )
+        progress = self.settings.redact(progress)
+        _log.debug("%s ended with status %s:\n%s", step, status, progress[-4000:])
+        if status is None:
+            raise PreparationError(f"a step was stopped at the limit of {TIME_LIMIT} s")
         try:
-            outcome = json.loads(result.partition("\n")[0]) if found else {"error": result[-400:]}
+            outcome = (
+                json.loads(self.settings.redact(result)) if result else {"error": progress[-400:]}
+            )
             if "error" in outcome:
                 raise PreparationError(one_line(str(outcome["error"]), 700).rstrip("."))
             return outcome["value"]
         except (ValueError, TypeError, KeyError):
             raise PreparationError("a step gave a result that cannot be read") from None
 
-    def _on_output(self, text: str) -> None:
-        lines = text.partition(_RESULT.strip())[0].strip().splitlines()
-        if lines and re.search(r"\w", lines[-1]):
+    def _on_output(self, output: ProcessOutput) -> None:
+        lines = output.data.decode(errors="replace").strip().splitlines()
+        if output.is_stderr and lines and re.search(r"\w", lines[-1]):
             self.on_progress(one_line(self.settings.redact(lines[-1]), 100))
+
+
+def _ignore(_: Event) -> None:
+    """A step's sandbox has nothing to tell the user."""
 
 
 class _Gateway(Gateway):
     """Asks nobody. Without arguments, it lets nothing out."""
 
     def __init__(self, rules: Iterable[HostRule] = (), *, reaches_web: bool = False) -> None:
-        super().__init__((), lambda _: None)
+        super().__init__((), _ignore)
         self.rules = set(rules)
         self.refused: list[HostRule] = []
         self._reaches_web = reaches_web

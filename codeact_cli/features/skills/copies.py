@@ -1,13 +1,12 @@
 """Lets a sandbox read skills and import their Python.
 
 Those from outside the workspace are copied in, which works with every back end and leaves their
-secrets behind. That waits until code first needs one, so that it costs the start nothing.
+secrets behind. The copying goes on while the model writes its first reply.
 """
 
 import asyncio
 import contextlib
 import os
-import re
 import stat
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,32 +27,27 @@ from codeact_cli.workspace.survey import IGNORE_FILE
 
 MAX_COPIED = 64 * 1024**2  # of each skill
 _LEFT_OUT = (*DEPENDENCIES, ".git", "__pycache__", "venv")
-_IMPORT = re.compile(r"\b(?:from|import) +(\w+(?: *, *\w+)*)")
 
 
-class _File(NamedTuple):
+class _SkillFile(NamedTuple):
     entry: TreeEntry
     data: bytes = b""
 
 
-class SkillFolders:
-    _backend: Backend
-
-    def __init__(self, workspace: Path, emit: Sink) -> None:
+class SkillCopies:
+    def __init__(
+        self, skills: Sequence[Skill], workspace: Path, backend: Backend, emit: Sink
+    ) -> None:
+        self._skills = list(skills)  # The one that was last named comes first.
         self._workspace = workspace
+        self._backend = backend
         self._emit = emit
-        self._skills: list[Skill] = []  # the one that was last named comes first
-        self._is_needed = False
-        # For each guest that has the copies, the order of imports that it was last given.
+        # For each guest that has the copies, this holds the order of imports that it was given.
         self._given: weakref.WeakKeyDictionary[Link, list[str]] = weakref.WeakKeyDictionary()
         self._one_at_a_time = asyncio.Lock()
 
-    def offer(self, skills: Sequence[Skill], backend: Backend) -> None:
-        self._skills, self._backend = list(skills), backend
-        self._given.clear()
-
     def path_of(self, skill: Skill) -> str:
-        """As the sandbox sees it. A skill's text may well name ~/.claude/skills/NAME."""
+        """Return its path in the sandbox. A skill's text may well name ~/.claude/skills/NAME."""
         folders = self._backend.folders
         if not self._backend.confines:
             return str(skill.folder)
@@ -61,19 +55,16 @@ class SkillFolders:
             return f"{folders.workspace}/{skill.folder.relative_to(self._workspace)}"
         return f"{folders.scratch}/home/{skill.place}"
 
-    def need(self, *named: Skill) -> None:
-        """From now on they are supplied. Of two modules with one name, that of `named` wins."""
-        self._is_needed = True
+    def prefer(self, *named: Skill) -> None:
+        """From now on, of two modules with one name, the one in these skills is imported."""
         self._skills.sort(key=lambda skill: skill not in named)
 
-    async def supply(self, link: Link, code: str = "") -> None:
-        """Do so if this code, or any before it, may use a skill."""
+    def prefer_those_named_in(self, code: str) -> None:
+        self.prefer(*(skill for skill in self._skills if _is_named(skill, code)))
+
+    async def supply(self, link: Link) -> None:
+        """Give a guest the copies and the order of imports, unless it has them."""
         if not self._skills:
-            return
-        imported = set(re.findall(r"\w+", " ".join(_IMPORT.findall(code))))
-        if "skill" in code.lower() or any(skill.modules & imported for skill in self._skills):
-            self.need(*(skill for skill in self._skills if _is_named(skill, code)))
-        if not self._is_needed:
             return
         async with self._one_at_a_time:
             try:
@@ -109,24 +100,24 @@ class SkillFolders:
         outside = [skill for skill in self._skills if skill.within.root != self._workspace]
         return outside if self._backend.confines else []
 
-    def _files_of(self, skill: Skill) -> Iterator[_File]:
-        """Blocks. Symlinks are copied as they are, so that none brings in a file from elsewhere."""
+    def _files_of(self, skill: Skill) -> Iterator[_SkillFile]:
+        """Symlinks stay symlinks, so that none brings in a file. This does blocking I/O."""
         target, room, too_large = self.path_of(skill), MAX_COPIED, []
-        yield _File(TreeEntry(target, stat.S_IFDIR | 0o755))
+        yield _SkillFile(TreeEntry(target, stat.S_IFDIR | 0o755))
         with contextlib.suppress(OSError):  # it has been removed
             for path, entry, parent in _shareable(Folder(skill.folder)):
                 status = entry.stat(follow_symlinks=False)
                 if entry.is_symlink():
                     to = os.readlink(entry.name, dir_fd=parent)
-                    yield _File(TreeEntry(f"{target}/{path}", status.st_mode, to))
+                    yield _SkillFile(TreeEntry(f"{target}/{path}", status.st_mode, to))
                 elif status.st_size > room:
                     too_large.append(path)
                 elif entry.is_file():
                     room -= status.st_size
                     with contextlib.suppress(OSError), open_regular(parent, entry.name) as file:
-                        yield _File(TreeEntry(f"{target}/{path}", status.st_mode), file.read())
+                        yield _SkillFile(TreeEntry(f"{target}/{path}", status.st_mode), file.read())
                 elif entry.is_dir():
-                    yield _File(TreeEntry(f"{target}/{path}", status.st_mode))
+                    yield _SkillFile(TreeEntry(f"{target}/{path}", status.st_mode))
         if too_large:
             limit = f"The sandbox gets {byte_size(MAX_COPIED)} of the skill {skill.name}"
             self._emit(Notice(f"{limit}, and lacks {listed(too_large, 3)}.", "warning"))
@@ -137,7 +128,7 @@ def _is_named(skill: Skill, code: str) -> bool:
 
 
 def _shareable(folder: Folder) -> Iterator[Found]:
-    """Without what would be hidden in a workspace."""
+    """Walk the folder, without what would be hidden in a workspace."""
     is_listed = read_patterns(folder, IGNORE_FILE) or (lambda _: None)
 
     def is_shared(path: str) -> bool:

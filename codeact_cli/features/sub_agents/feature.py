@@ -1,23 +1,28 @@
-"""`llm()` and `agent()`: code hands work to the model."""
+"""Offers `llm()` and `agent()`, within limits that a session shares with all its sub-agents."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterator
 from typing import Any
 
-from codeact_cli.agent import prompts
-from codeact_cli.agent.limits import Budget
-from codeact_cli.agent.reading import whole_text
 from codeact_cli.agent.tool import Tool
-from codeact_cli.config.sections import AgentConfig
-from codeact_cli.core.events import Sink
+from codeact_cli.core.events import Asked
 from codeact_cli.core.records import Message, Result
-from codeact_cli.model.model import Model
 from codeact_cli.portable import exact_json
 from codeact_cli.portable.jsonable import jsonable
+from codeact_cli.session.context import SessionContext
+from codeact_cli.session.feature import Feature
 
+MAX_DEPTH = 2
 _CALLS_AT_ONCE = 16
 _TRIES_FOR_A_SCHEMA = 3
+_INTRODUCTION = (
+    "llm(prompt) returns a model's reply (with schema=JSON_SCHEMA, a checked value), and "
+    "agent(task) a sub-agent's answer. Call them from threads to map over more text than you can "
+    "read."
+)
+_WITH_SCHEMA = "{prompt}\n\nReply with JSON alone, valid against this JSON Schema:\n{schema}"
+_ABOUT_AGENT = "Have a fresh agent do a task on the same files, and return its answer."
 _ABOUT_LLM = "Return a model's reply to this text alone or, given a JSON Schema, a value that fits."
 _LLM_PARAMETERS = {
     "type": "object",
@@ -26,33 +31,33 @@ _LLM_PARAMETERS = {
 }
 
 
-class Delegation:
-    """One serves a session and all its sub-agents, so that its limits hold for them together."""
-
-    def __init__(
-        self, config: AgentConfig, model: Callable[[], Model], budget: Budget, emit: Sink
-    ) -> None:
-        self._config = config
-        self._model = model
-        self._budget = budget
-        self._emit = emit
-        self._calls: Counter[str] = Counter()
+class SubAgents(Feature):
+    def __init__(self, context: SessionContext) -> None:
+        super().__init__(context)
+        self._calls: Counter[str] = Counter()  # in this turn of the main agent
         self._at_once = asyncio.Semaphore(_CALLS_AT_ONCE)
 
-    def start_turn(self) -> None:
-        self._calls.clear()
-
-    def tools(self, ask_sub_agent: Callable[[str], Awaitable[Result]]) -> list[Tool]:
+    def tools(self) -> list[Tool]:
         """These have no timeout, since the session's own limits bound them."""
+        return [
+            Tool("llm", _ABOUT_LLM, _LLM_PARAMETERS, self._llm, is_listed=False),
+            Tool.of_text("agent", "task", _ABOUT_AGENT, self._agent, is_listed=False),
+        ]
 
-        async def delegate(task: str) -> Any:
-            self._count("agent", self._config.max_agents, "--max-agents")
-            return _answer_of(await ask_sub_agent(task))
+    def system_prompt(self) -> Iterator[str]:
+        if self.session.tools and not self.config.agent.no_python:
+            yield _INTRODUCTION
 
-        llm = Tool("llm", _ABOUT_LLM, _LLM_PARAMETERS, self._llm)
-        about = "Have a fresh agent do a task on the same files, and return its answer."
-        agent = Tool.of_text("agent", "task", about, delegate)
-        return [llm, agent]
+    async def before_turn(self, asked: Asked) -> Asked:
+        if not self.session.depth:
+            self._calls.clear()
+        return asked
+
+    async def _agent(self, task: str) -> Any:
+        self._count("agent", self.config.agent.max_agents, "--max-agents")
+        if self.session.depth >= MAX_DEPTH:
+            raise RuntimeError(f"sub-agents may be nested {MAX_DEPTH} deep. Do this one yourself")
+        return _answer_of(await self.session.ask_sub_agent(task))
 
     async def _llm(self, arguments: dict[str, Any]) -> Any:
         prompt, schema = arguments.pop("prompt"), arguments.pop("schema", None)
@@ -63,22 +68,24 @@ class Delegation:
         return await self._ask_for_value(prompt, exact_json.dumps(jsonable(schema)))
 
     async def _ask_for_value(self, prompt: str, schema_text: str) -> Any:
-        from codeact_cli.agent.json_schema import Schema  # jsonschema is slow to import
+        from codeact_cli.agent.json_schema import JsonSchema  # jsonschema is slow to import.
 
-        schema = Schema(schema_text, "The schema")
-        asked = [Message("user", prompts.remark("llm_schema", prompt=prompt, schema=schema.text))]
+        schema = JsonSchema(schema_text, "The schema")
+        asked = [Message("user", _WITH_SCHEMA.format(prompt=prompt, schema=schema.text))]
         for _ in range(_TRIES_FOR_A_SCHEMA):
             value, errors = schema.read(reply := await self._ask(asked))
             if not errors:
                 return value
-            mismatch = prompts.remark("schema_mismatch", errors=errors)
-            asked += [Message("assistant", reply), Message("user", mismatch)]
+            asked += [Message("assistant", reply), Message("user", schema.mismatch(errors))]
         raise ValueError(f"{_TRIES_FOR_A_SCHEMA} replies did not match the schema. {errors}")
 
     async def _ask(self, messages: list[Message]) -> str:
-        self._count("llm", self._config.max_llm_calls, "--max-llm-calls")
+        from codeact_cli.agent.reading import whole_text  # It would delay the sandbox's start.
+
+        context = self.context
+        self._count("llm", self.config.agent.max_llm_calls, "--max-llm-calls")
         async with self._at_once:
-            return await whole_text(self._model(), messages, self._budget, self._emit)
+            return await whole_text(context.model(), messages, context.budget, context.emit)
 
     def _count(self, name: str, most: int, flag: str) -> None:
         if self._calls[name] >= most:

@@ -6,10 +6,10 @@ import json
 import os
 import re
 import shlex
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from codeact_cli.config.mcp import ServerConfig
 from codeact_cli.config.sections import ToolsConfig
 from codeact_cli.config.sources import read_user_file
 from codeact_cli.core import home
@@ -18,20 +18,6 @@ from codeact_cli.core.text import one_line
 from codeact_cli.workspace.host_scripts import SCRIPT_ENDING, dangers, find_scripts
 
 _REFERENCE = re.compile(r"\$\{(?:input:([^}]+)|(env:)?(\w+|/)(?::-([^}]*))?)\}")
-
-
-@dataclass(frozen=True)
-class ServerConfig:
-    name: str
-    command: str = ""
-    args: list[str] = field(default_factory=list)
-    env: dict[str, str] = field(default_factory=dict)
-    cwd: str | None = None
-    url: str = ""
-    headers: dict[str, str] = field(default_factory=dict)
-    is_sse: bool = False
-    lacks: str = ""  # why it cannot be started
-    files: tuple[Path, ...] = ()  # what it reads and runs as it starts, as far as its entry shows
 
 
 def read_servers(config: ToolsConfig) -> list[ServerConfig]:

@@ -18,9 +18,9 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from codeact_cli.agent.tool import Tool, python_name, schemas_in
+from codeact_cli.config.mcp import ServerConfig
 from codeact_cli.core.events import Sink
 from codeact_cli.core.text import one_line
-from codeact_cli.features.tools.mcp_config import ServerConfig
 from codeact_cli.features.tools.mcp_sign_in import browser_auth
 from codeact_cli.portable import exact_json
 from codeact_cli.portable.jsonable import jsonable

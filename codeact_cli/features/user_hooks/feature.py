@@ -1,109 +1,102 @@
 """Tells the user's hooks what happens in a session, and does as they answer."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import dataclasses
 import datetime
-import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from codeact_cli.agent.conversation import Entry
-from codeact_cli.agent.participant import Rejection, Rewrite, Step, TurnParticipant, with_demand
-from codeact_cli.agent.prompts import remark
+from codeact_cli.agent.participant import Rejection, Rewrite, Step, ask_to_run, with_demand
 from codeact_cli.core.errors import BlockedError, SandboxError
-from codeact_cli.core.events import Asked, Notice, Sink, Told, Working
+from codeact_cli.core.events import Asked, Notice, Told, Working
 from codeact_cli.core.records import Action, Answer, Observation, Outcome
-from codeact_cli.core.text import one_line, printable, shorten
-from codeact_cli.features.user_hooks.reading import GEMINIS_TOOLS, HookCommand
-from codeact_cli.features.user_hooks.running import Ending, run_in_sandbox, run_on_host
+from codeact_cli.core.text import one_line
+from codeact_cli.features.user_hooks.guarding import guarded_hooks
+from codeact_cli.features.user_hooks.reading import GEMINIS_TOOLS, HookCommand, load_hooks
+from codeact_cli.features.user_hooks.running import run_in_sandbox, run_on_host
+from codeact_cli.features.user_hooks.verdicts import (
+    Verdict,
+    cause_of,
+    contexts_of,
+    objections_of,
+    verdict_of,
+)
+from codeact_cli.sandbox.process import ProcessResult
+from codeact_cli.sandbox.spec import SandboxSpec
 from codeact_cli.session.context import SessionContext
+from codeact_cli.session.feature import Feature
 from codeact_cli.workspace.changes import net
 
-MAX_TOLD = 10_000  # characters from each hook
+if TYPE_CHECKING:
+    from codeact_cli.agent.conversation import Entry
+
 MAX_FILES = 100  # of one action, that hooks hear of one by one
 _PATIENCE = 1.0  # seconds before a hook is shown as running
-_TIME_TO_FINISH = 5  # for hooks in the background, as the session ends
-_PRINT_CONTEXT = ("SessionStart", "UserPromptSubmit")  # whose plain output is for the model
+_BLOCKED = "The user's {hook} blocked this, so it was not run: {reason}"
+_OBJECTS = "The user's {hook} says: {reason}"
+_WITHHOLDS = "This ran, but the user's {hook} withholds its output: {reason}"
+_TOO_EARLY = "Your answer was not taken. First deal with what the hook said."
 
 
-@dataclass(frozen=True)
-class _Verdict:
-    hook: HookCommand
-    objection: str = ""
-    context: str = ""  # for the model
-    message: str = ""  # for the user
-    stop_reason: str = ""
-    asks_user: bool = False
-    new_codes: tuple[str, ...] = ()  # Python's is given under two names, and either may be changed
+class UserHooks(Feature):
+    """The hooks that match run one after another, and one that fails only earns a warning."""
 
-
-class UserHooks(TurnParticipant):
-    """Those that match run one after another, and one that fails only earns a warning."""
-
-    def __init__(
-        self,
-        resources: SessionContext,
-        recording: Callable[[], contextlib.AbstractAsyncContextManager[None]],
-        is_main: bool,
-        emit: Sink,
-    ) -> None:
-        """`recording` wraps work whose changes to files belong to the turn."""
-        self._resources = resources
-        self._commands = resources.hook_commands
-        self._recording = recording
-        self._is_main = is_main
-        self._emit = emit
+    def __init__(self, context: SessionContext) -> None:
+        super().__init__(context)
+        self._commands: Sequence[HookCommand] = ()
         self._untold: list[str] = []  # what the hooks gave as the session started
         self._prompt = ""
         self._has_sent_back = False  # in this turn
-        self._screened: list[_Verdict] = []  # on the output of the action in hand
-        self._last_objections: list[_Verdict] = []  # to the last action
+        self._screened: list[Verdict] = []  # on the output of the action in hand
+        self._last_objections: list[Verdict] = []  # to the last action
         self._changes_heard = 0
-        self._background: set[asyncio.Task[_Verdict]] = set()
+        self._background: set[asyncio.Task[Verdict]] = set()
 
-    async def start(self, source: str) -> None:
-        if self._is_main:
-            verdicts = await self._fire("SessionStart", source, {"source": source})
-            self._untold += _contexts(verdicts)
+    def equip(self, spec: SandboxSpec) -> SandboxSpec:
+        root = self.config.workspace.workspace
+        self._commands, files = guarded_hooks(self.config.hooks, root, self.emit)
+        return spec | SandboxSpec(guarded=files)
 
-    async def end(self, reason: str) -> None:
-        self._untold = []
-        if self._is_main:
-            await self._fire("SessionEnd", reason, {"reason": reason})
+    async def open(self) -> None:
+        """A server or a batch refuses a wrong file here, before it opens any session."""
+        if not self._commands:
+            load_hooks(self.config.hooks)
 
-    async def submit(self, prompt: str) -> list[str]:
-        """Offer words of the user's. Return what the hooks add. Raises BlockedError."""
-        verdicts = await self._fire("UserPromptSubmit", "", {"prompt": prompt})
+    async def start(self) -> None:
+        self.cleanup.push_async_callback(self._fire_end, "exit")
+        await self._fire_start("resume" if self.context.is_resumed else "startup")
+
+    async def on_clear(self) -> None:
+        await self._fire_end("clear")
+        await self._fire_start("clear")
+
+    def for_sub_agent(self) -> UserHooks:
+        fresh = UserHooks(self.context)
+        fresh._commands = self._commands
+        return fresh
+
+    async def admit(self, words: str) -> str:
+        if not self._is_main:
+            return ""
+        verdicts = await self._fire("UserPromptSubmit", "", {"prompt": words})
         for verdict in verdicts:
             if reason := verdict.objection or verdict.stop_reason:
                 raise BlockedError(f"The {verdict.hook} dropped the prompt: {reason}")
-        return list(_contexts(verdicts))
+        return "\n\n".join(contexts_of(verdicts))
 
-    async def admit(self, asked: Asked) -> Asked:
-        """Before the turn, so that a task that is dropped leaves no trace. Raises BlockedError."""
+    async def before_turn(self, asked: Asked) -> Asked:
         self._prompt, self._has_sent_back = asked.task, False
-        if not self._is_main:
-            return asked
-        contexts = await self.submit(asked.task)
-        contexts, self._untold = [*self._untold, *contexts], []
-        return with_demand(asked, "\n\n".join(contexts))
-
-    async def admits_interjection(self, text: str) -> bool:
-        try:
-            for context in await self.submit(text):
-                self._emit(Told(context))
-        except BlockedError as error:
-            self._warn(str(error))
-            return False
-        return True
+        untold, self._untold = self._untold, []
+        return with_demand(asked, "\n\n".join(untold))
 
     async def before_action(self, action: Action) -> Action | Rewrite | Rejection:
         tool = _tool_of(action)
         verdicts = await self._fire("PreToolUse", tool, _about(action), action.code)
         self._heed(verdicts)
-        if objections := _objections(verdicts, "hook_blocked"):
+        if objections := objections_of(verdicts, _BLOCKED):
             return Rejection(objections)
         codes = [
             code for each in verdicts for code in each.new_codes if code and code != action.code
@@ -111,13 +104,12 @@ class UserHooks(TurnParticipant):
         action = dataclasses.replace(action, code=codes[-1]) if codes else action
         allowed: Action | Rewrite = Rewrite(action) if codes else action
         asking = [verdict for verdict in verdicts if verdict.asks_user]
-        if asking and not self._resources.needs_approval():  # or it is asked anyway
-            approved = await self._resources.user.approve(action)
-            if isinstance(approved, str):
-                reason = f"{asking[0].message} {approved}".strip()
-                return Rejection(remark("refused", reason=reason).strip())
+        if asking and not self.context.approves_each_action:  # Otherwise the user is asked anyway.
+            approved = await ask_to_run(action, self.user, why=asking[0].message)
+            if isinstance(approved, Rejection):
+                return approved
             allowed = allowed if approved == action else approved
-        self._changed_files()  # which are somebody else's work
+        self._changed_files()  # What has changed up to now is not this action's work.
         return allowed
 
     def screens_output(self, action: Action) -> bool:
@@ -129,7 +121,7 @@ class UserHooks(TurnParticipant):
         self._screened = await self._fire(
             "PostToolUse", _tool_of(action), facts, action.code, screens
         )
-        objections = _objections(self._screened, "hook_withholds")
+        objections = objections_of(self._screened, _WITHHOLDS)
         return Rejection(objections) if objections else None
 
     async def after_action(self, outcome: Outcome) -> None:
@@ -147,44 +139,57 @@ class UserHooks(TurnParticipant):
         for tool, path in files[:MAX_FILES]:
             verdicts += await self._fire("PostToolUse", tool, {}, path)
         self._last_objections = [each for each in (*screened, *verdicts) if each.objection]
-        if objections := _objections(verdicts, "hook_objects"):
-            self._emit(Told(objections))
+        if objections := objections_of(verdicts, _OBJECTS):
+            self.emit(Told(objections))
             self._warn(one_line(objections, 300))
         self._heed([*screened, *verdicts])
 
     async def on_answer(self, answer: Answer, step: Step) -> Answer | Rejection:
         if step.actions and self._last_objections:
-            return Rejection(remark("hook_before_answer"), _cause(self._last_objections))
+            return Rejection(_TOO_EARLY, cause_of(self._last_objections))
         event = "Stop" if self._is_main else "SubagentStop"
         if not any(hook.event == event for hook in self._commands):
             return answer
         facts = {"stop_hook_active": self._has_sent_back, "prompt": self._prompt}
         facts |= dict.fromkeys(["last_assistant_message", "prompt_response"], answer.text)
-        async with self._recording():
+        async with self.session.recording():
             verdicts = await self._fire(event, "", facts)
-        objections = _objections(verdicts, "hook_objects")
+        objections = objections_of(verdicts, _OBJECTS)
         if not objections or any(verdict.stop_reason for verdict in verdicts):
             return answer
         self._has_sent_back = True
-        return Rejection(objections, _cause(verdicts))
+        return Rejection(objections, cause_of(verdicts))
 
     async def after_compaction(self, before: Sequence[Entry]) -> None:
-        await self.start("compact")
+        await self._fire_start("compact")
         while self._untold:
-            self._emit(Told(self._untold.pop(0)))
+            self.emit(Told(self._untold.pop(0)))
 
-    def _heed(self, verdicts: Sequence[_Verdict]) -> None:
-        for context in _contexts(verdicts):
-            self._emit(Told(context))
+    @property
+    def _is_main(self) -> bool:
+        return not self.session.depth
+
+    async def _fire_start(self, source: str) -> None:
+        if self._is_main:
+            verdicts = await self._fire("SessionStart", source, {"source": source})
+            self._untold += contexts_of(verdicts)
+
+    async def _fire_end(self, reason: str) -> None:
+        self._untold = []
+        await self._fire("SessionEnd", reason, {"reason": reason})
+
+    def _heed(self, verdicts: Sequence[Verdict]) -> None:
+        for context in contexts_of(verdicts):
+            self.emit(Told(context))
         for verdict in verdicts:
             if verdict.stop_reason:
                 raise BlockedError(f"The {verdict.hook} ended the turn: {verdict.stop_reason}")
 
     def _changed_files(self) -> list[tuple[str, str]]:
-        """Since the last call, each with the tool that another agent would have used for it."""
+        """Return the files changed since the last call, with another agent's tool for each."""
         if not (self._is_main and any(hook.watches_files for hook in self._commands)):
-            return []  # what a sub-agent changes, the action that called it has changed
-        changes = self._resources.sandbox.exchange.copy.journal.changes[self._changes_heard :]
+            return []  # A sub-agent's changes count for the action that called it.
+        changes = self.session.sandbox.exchange.copy.journal.changes[self._changes_heard :]
         self._changes_heard += len(changes)
         return [
             ("Edit" if change.old else "Write", change.path)
@@ -199,7 +204,7 @@ class UserHooks(TurnParticipant):
         facts: Mapping[str, Any],
         text: str = "",
         among: Sequence[HookCommand] | None = None,
-    ) -> list[_Verdict]:
+    ) -> list[Verdict]:
         """`subject` is for the matcher. `text` is the action's code, or the changed file's path."""
         verdicts = []
         for hook in self._commands if among is None else among:
@@ -218,14 +223,15 @@ class UserHooks(TurnParticipant):
     def _payload(
         self, hook: HookCommand, subject: str, facts: Mapping[str, Any], text: str
     ) -> dict[str, Any]:
-        resources, sandbox = self._resources, self._resources.sandbox
+        context, sandbox = self.context, self.session.sandbox
+        transcript = str(context.log.stored.log) if context.log and not hook.in_sandbox else ""
         root = sandbox.backend.folders.workspace if hook.in_sandbox else str(sandbox.folder.root)
         payload = {
-            "session_id": resources.id,
-            "transcript_path": "" if hook.in_sandbox else str(resources.transcript or ""),
+            "session_id": context.id,
+            "transcript_path": transcript,
             "cwd": root,
             "hook_event_name": hook.written_event,
-            "model": resources.model().name,
+            "model": context.model().name,
             "timestamp": datetime.datetime.now(datetime.UTC).isoformat(),
             **facts,
         }
@@ -239,106 +245,42 @@ class UserHooks(TurnParticipant):
             payload["tool_response"] = {"filePath": path, "success": True}
         return payload
 
-    async def _run(self, hook: HookCommand, payload: Mapping[str, Any]) -> _Verdict:
+    async def _run(self, hook: HookCommand, payload: Mapping[str, Any]) -> Verdict:
         showing = asyncio.get_running_loop().call_later(
-            _PATIENCE, self._emit, Working(f"Running the {hook}")
+            _PATIENCE, self.emit, Working(f"Running the {hook}")
         )
         if hook.in_background:
             showing.cancel()
         try:
             ending = await self._ending_of(hook, payload)
         except (OSError, SandboxError) as error:
-            ending = Ending(1, "", str(error))
+            ending = ProcessResult(1, "", str(error))
         finally:
             showing.cancel()
-        verdict = _verdict_of(hook, ending)
+        verdict = verdict_of(hook, ending)
         if verdict.message:
-            self._emit(Notice(verdict.message, "info" if ending.status == 0 else "warning"))
+            self.emit(Notice(verdict.message, "info" if ending.status == 0 else "warning"))
         return verdict
 
-    async def _ending_of(self, hook: HookCommand, payload: Mapping[str, Any]) -> Ending:
-        resources, sandbox = self._resources, self._resources.sandbox
+    async def _ending_of(self, hook: HookCommand, payload: Mapping[str, Any]) -> ProcessResult:
+        sandbox = self.session.sandbox
         if not hook.in_sandbox:
             async with self._claiming(hook):
                 return await run_on_host(hook, payload, sandbox.folder.root)
-        await sandbox.ready()
-        if problems := await resources.environment.ready_for(Action("bash", hook.command)):
-            self._emit(Told(remark("environment", problems="\n".join(problems))))
-        return await run_in_sandbox(hook, payload, sandbox, resources.config.sandbox)
+        await self.session.runner.prepare_for(Action("bash", hook.command))
+        return await run_in_sandbox(hook, payload, sandbox)
 
     def _claiming(self, hook: HookCommand) -> contextlib.AbstractAsyncContextManager[None]:
         """What a formatter makes of the model's files is undone with them."""
         if hook.in_background or not (hook.event.startswith("Post") or hook.event.endswith("Stop")):
             return contextlib.nullcontext()
-        exchange = self._resources.sandbox.exchange
+        exchange = self.session.sandbox.exchange
         journal = exchange.copy.journal
         written = set() if journal.holds_back else {change.path for change in journal.changes}
         return exchange.claiming(written.__contains__)
 
     def _warn(self, text: str) -> None:
-        self._emit(Notice(text, "warning"))
-
-
-def _verdict_of(hook: HookCommand, ending: Ending) -> _Verdict:
-    status, stdout, stderr = ending
-    if status is None:
-        return _Verdict(hook, message=f"The {hook} was stopped after {hook.seconds:g} s.")
-    can_object = not (hook.in_background or hook.event.startswith("Session"))
-    if status == 2 and can_object:
-        return _Verdict(hook, objection=_text(stderr) or _text(stdout) or "It gave no reason.")
-    if status:
-        said = one_line((stderr.strip() or stdout.strip()).rpartition("\n")[2], 300)
-        failed = f"The {hook} failed with status {status}"
-        return _Verdict(hook, message=f"{failed}: {said}" if said else f"{failed}.")
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(answer := json.loads(stdout), dict):
-            return _verdict_in(answer, hook)
-    return _Verdict(hook, context=_text(stdout) if hook.event in _PRINT_CONTEXT else "")
-
-
-def _verdict_in(answer: dict[str, Any], hook: HookCommand) -> _Verdict:
-    def table(within: dict[str, Any], key: str) -> dict[str, Any]:
-        return value if isinstance(value := within.get(key), dict) else {}
-
-    own = table(answer, "hookSpecificOutput")
-    decisions = [own.get("permissionDecision"), answer.get("decision")]
-    reason = _text(own.get("permissionDecisionReason") or answer.get("reason"))
-    objects, asks = "deny" in decisions or "block" in decisions, "ask" in decisions
-    changed = table(own, "updatedInput") or table(own, "tool_input")
-    stops = answer.get("continue") is False
-    return _Verdict(
-        hook,
-        objection=(reason or "It gave no reason.") if objects else "",
-        context=_text(own.get("additionalContext")),
-        message=_text(answer.get("systemMessage")) or (reason if asks else ""),
-        stop_reason=(_text(answer.get("stopReason")) or reason or "No reason.") if stops else "",
-        asks_user=asks,
-        new_codes=tuple(
-            code for code in map(changed.get, ("command", "code")) if type(code) is str
-        ),
-    )
-
-
-def _text(value: object) -> str:
-    return shorten(printable(value).strip(), MAX_TOLD) if isinstance(value, str) else ""
-
-
-def _contexts(verdicts: Sequence[_Verdict]) -> Iterator[str]:
-    said = dict.fromkeys(verdict.context for verdict in verdicts if verdict.context)
-    return (remark("hook_adds", text=text) for text in said)
-
-
-def _objections(verdicts: Sequence[_Verdict], form: str) -> str:
-    said = (
-        remark(form, hook=each.hook, reason=each.objection) for each in verdicts if each.objection
-    )
-    return shorten("\n".join(dict.fromkeys(said)), 2 * MAX_TOLD)
-
-
-def _cause(verdicts: Sequence[_Verdict]) -> str:
-    first = next(verdict for verdict in verdicts if verdict.objection)
-    said = one_line(first.objection, 200).rstrip(".")
-    return f"The {first.hook} refuses: {said}. Correct it if it is wrong."
+        self.emit(Notice(text, "warning"))
 
 
 def _tool_of(action: Action) -> str:
@@ -355,6 +297,6 @@ def _about_outcome(outcome: Outcome) -> dict[str, Any]:
 
 
 def _response(seen: Observation) -> dict[str, Any]:
-    """With the fields that Claude Code's hooks read, and those that Gemini's do."""
+    """This has the fields that Claude Code's hooks read, and those that Gemini's do."""
     output = dict.fromkeys(["stdout", "llmContent"], seen.output)
     return {"status": seen.status, "stderr": "", "interrupted": seen.status == "timeout", **output}

@@ -3,21 +3,19 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from codeact_cli.config.sections import HooksConfig
-from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Notice, Sink
 from codeact_cli.core.text import listed, one_line
 from codeact_cli.features.user_hooks.reading import HookCommand, load_hooks
-from codeact_cli.workspace.host_scripts import dangers, find_scripts, may_be_redirected
+from codeact_cli.workspace.host_scripts import dangers, find_scripts, refuse_redirection
 
 
 class Guarded(NamedTuple):
     hooks: list[HookCommand]  # those that can run
-    files: tuple[Path, ...]  # to make read-only; see `as_protected`
+    files: tuple[Path, ...]  # those that they run or obey, which no sandbox may change
 
 
 def guarded_hooks(config: HooksConfig, root: Path, emit: Sink) -> Guarded:
@@ -40,21 +38,7 @@ def guarded_hooks(config: HooksConfig, root: Path, emit: Sink) -> Guarded:
     if idle:
         causes = (f"{listed(list(events))} ({problem})" for problem, events in idle.items())
         emit(Notice(f"Some hooks will not run: {'; '.join(causes)}.", "warning"))
-    return Guarded(hooks, as_protected(files, root))
-
-
-def refuse_redirection(files: Iterable[Path], root: Path) -> None:
-    for file in files:
-        if may_be_redirected(file, root):
-            raise UsageError(
-                f"{file} is behind a symlink, which could be replaced. Name its target."
-            )
-
-
-def as_protected(files: Iterable[Path], root: Path) -> tuple[Path, ...]:
-    """Those in the workspace are given from there, so that a copy of it has them too."""
-    real = (Path(os.path.realpath(file)) for file in files)
-    return tuple(path.relative_to(root) if root in path.parents else path for path in real)
+    return Guarded(hooks, tuple(root / file for file in files))
 
 
 def _start_of(file: Path, config: HooksConfig, root: Path, script: str) -> Path:
@@ -76,8 +60,9 @@ def _absent(scripts: list[Path], root: Path) -> str:
 
 
 def _own_folder(script: Path, root: Path) -> Path | None:
-    """From which it may import. Not one that the model works in, but one such as .claude/hooks."""
+    """Return the folder from which a script may import, unless the model works in that folder."""
     folder = Path(os.path.realpath(script)).parent
     if not folder.is_relative_to(root):
         return folder
-    return folder if folder != root and folder.relative_to(root).parts[0][0] == "." else None
+    is_in_a_dot_folder = folder != root and folder.relative_to(root).parts[0].startswith(".")
+    return folder if is_in_a_dot_folder else None

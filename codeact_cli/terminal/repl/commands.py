@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from codeact_cli.config.forms import MODULE, PORT
+from codeact_cli.config.forms import MODULE
 from codeact_cli.config.sections import EFFORTS
 from codeact_cli.core.errors import PartialError, UsageError
 from codeact_cli.core.records import Action
 from codeact_cli.core.text import byte_size, one_line
 from codeact_cli.core.threads import in_thread
+from codeact_cli.session.command import Table, Task
 from codeact_cli.terminal.diff_view import coloured
 from codeact_cli.terminal.layout import Verbatim, columns, spending
 from codeact_cli.terminal.repl import choosing
@@ -64,10 +65,17 @@ async def dispatch(repl: ReplContext, name: str, argument: str) -> None:
         if found.argument[:1].isalpha() and not argument:
             raise UsageError(f"Write it as: {name} {found.argument}")
         await found.handler(repl, argument)
-    elif any(name == f"/{skill.name}" for skill in (await repl.session()).skills):
-        await repl.ask(f"{name} {argument}".strip())
-    else:
+        return
+    offered = {f"/{each.name}": each for each in (await repl.session()).feature_commands}
+    if name not in offered:
         raise UsageError(f"There is no command or skill {name}. /help and /skills list them.")
+    match await offered[name](argument):
+        case str(text):
+            repl.transcript.say(text, "dim")
+        case Table(rows):
+            repl.transcript.draw(columns(list(rows)))
+        case Task(text):
+            await repl.ask(text)
 
 
 @command("/help", runs_in_turn=True)
@@ -83,46 +91,16 @@ async def _python(repl: ReplContext, code: str) -> None:
     await (await repl.session()).execute(Action("python", code))
 
 
-@command("/install", "PACKAGE...")
-async def _install(repl: ReplContext, packages: str) -> None:
-    """Install Python packages for this workspace. Variables are kept."""
-    await (await repl.session()).install([word.strip("'\"") for word in packages.split()])
-
-
-@command("/plan", "[TASK]")
-async def _plan(repl: ReplContext, task: str) -> None:
-    """Agree on a plan first, for this task or the next."""
-    repl.plan_next = True
-    if task:
-        await repl.ask(task)
-    else:
-        repl.transcript.say("The next task starts with a plan.", "dim")
-
-
 @command("/btw", "QUESTION", runs_in_turn=True)
 async def _aside(repl: ReplContext, question: str) -> None:
     """Ask on the side, even during a turn. Nothing runs, and it is not kept."""
     repl.transcript.draw_aside(question, await (await repl.session()).aside(question))
 
 
-@command("/review", "[FOCUS]")
-async def _review(repl: ReplContext, focus: str) -> None:
-    """Have a fresh agent, which cannot write, review the uncommitted changes."""
-    await (await repl.session()).review(focus)
-
-
-@command("/skills")
-async def _skills(repl: ReplContext, _: str) -> None:
-    """List the skills, each of which is a command too."""
-    skills = (await repl.session()).skills
-    rows = [(f"/{s.name} {s.argument_hint}", one_line(s.description, 200)) for s in skills]
-    repl.transcript.draw(columns(rows) if rows else Text("There are no skills.", "dim"))
-
-
 @command("/vars")
 async def _variables(repl: ReplContext, _: str) -> None:
     """List Python's variables."""
-    variables = await (await repl.session()).variables()
+    variables = await (await repl.session()).interpreter.variables()
     rows: list[tuple[str, ...]] = [(v.name, v.kind, byte_size(v.size)) for v in variables]
     repl.transcript.draw(columns(rows) if rows else Text("There are no variables.", "dim"))
 
@@ -139,7 +117,7 @@ async def _last(repl: ReplContext, back: str) -> None:
 @command("/history")
 async def _history(repl: ReplContext, _: str) -> None:
     """Outline the conversation as the model has it."""
-    entries = (await repl.session()).context
+    entries = (await repl.session()).conversation.entries
     rows: list[tuple[str, ...]] = [(e.kind, one_line(e.message.text, 200)) for e in entries]
     repl.transcript.draw(columns(rows) if rows else Text("Nothing has been said yet.", "dim"))
 
@@ -193,18 +171,8 @@ async def _allow_import(repl: ReplContext, name: str) -> None:
         MODULE.parse(name)
     except ValueError:
         raise UsageError(f"/allow-import takes {MODULE.expected}.") from None
-    (await repl.session()).allow_import(name)
+    (await repl.session()).runner.allow_import(name)
     repl.transcript.say(f"The model may now import {name}.", "dim")
-
-
-@command("/publish", "PORT")
-async def _publish(repl: ReplContext, text: str) -> None:
-    """Let this machine reach a server in the sandbox."""
-    try:
-        port = PORT.parse(text)
-    except ValueError:
-        raise UsageError(f"/publish takes {PORT.expected}.") from None
-    await (await repl.session()).publish(port)
 
 
 @command("/clear")

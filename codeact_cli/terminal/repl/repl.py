@@ -143,8 +143,8 @@ class Repl:
 
     def _summaries(self) -> dict[str, str]:
         own = {name: found.summary for name, found in commands.COMMANDS.items()}
-        skills = self._context.started.skills if self._context.started else ()
-        return own | {f"/{s.name}": s.description for s in skills if f"/{s.name}" not in own}
+        skills = self._context.started.feature_commands if self._context.started else ()
+        return own | {f"/{s.name}": s.summary for s in skills if f"/{s.name}" not in own}
 
     def _choices(self, command: str) -> Iterable[str]:
         found = commands.COMMANDS.get(command)

@@ -8,13 +8,13 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from codeact_cli.agent.user import User
 from codeact_cli.config.models import overlaid
 from codeact_cli.config.sections import Config
 from codeact_cli.core.bus import for_user
 from codeact_cli.core.debug import explained
 from codeact_cli.core.errors import CodeactError, UsageError
 from codeact_cli.core.events import Asked, Event, Finished, Notice, Typed
+from codeact_cli.core.questions import User
 from codeact_cli.core.threads import in_thread
 from codeact_cli.session.configuring import config_for
 from codeact_cli.store import store
@@ -49,7 +49,6 @@ class ReplContext:
         self.keyboard = keyboard
         self.transcript = transcript
         self.started: Session | None = None
-        self.plan_next = False
         self.is_past_stopping = False  # whether the line in hand must now run to its end
         self._flags = flags
         self._screen = screen
@@ -79,10 +78,10 @@ class ReplContext:
         session = await self.session()
         mentioned = await in_thread(mentioned_files, task, self.config.workspace.workspace)
         paths = [*self._unattached, *mentioned]
-        plan, self.plan_next, self._unattached = self.plan_next, False, []
+        self._unattached = []
         for path in paths:
             self.transcript.say(f"Attaching {path.name}.", "dim")
-        await session.ask(task, paths, quote=True, plan=plan)
+        await session.ask(task, paths, quote=True)
 
     async def use_model(self, name: str) -> None:
         if self.started:

@@ -1,15 +1,15 @@
 """For a cloud sandbox, which can mount nothing: the project's packages are built into its image."""
 
-import dataclasses
 import os
 
-from codeact_cli.config.sections import SandboxConfig
 from codeact_cli.features.projects.indexes import IndexSettings, without_login
 from codeact_cli.features.projects.language import ProjectFiles, reading
 from codeact_cli.features.projects.python.declarations import MANIFESTS, Declarations
 from codeact_cli.features.projects.python.wheels import only_plain
-from codeact_cli.features.projects.steps import Equipment, PreparationError
+from codeact_cli.features.projects.steps import PreparationError
 from codeact_cli.sandbox.mounts import WORKSPACE
+from codeact_cli.sandbox.recipe import best_effort_pip_layer
+from codeact_cli.sandbox.spec import SandboxSpec
 from codeact_cli.workspace.requirements import package_name
 
 ADVICE = (
@@ -39,14 +39,11 @@ class ImagePackages:
         self.problems += [f"{without_login(x)} is outside the workspace" for x in declared.outside]
         local = {*declared.names, *elsewhere}
         wanted = [line for line in declared.requirements if package_name(line) not in local]
-        self._packages = tuple(only_plain(wanted, self.problems))
-        self._pins = tuple(only_plain(pins))
+        packages = only_plain(wanted, self.problems)
+        self.layers = (best_effort_pip_layer(packages, only_plain(pins)),) if packages else ()
         folders = [
             os.path.normpath(f"{WORKSPACE}/{folder}/{inner}")
             for folder in dict.fromkeys([*roots, *declared.projects])
             for inner in ("src", ".")
         ]
-        self.equipment = Equipment(variables={"PYTHONPATH": ":".join(folders)})
-
-    def applied_to(self, config: SandboxConfig) -> SandboxConfig:
-        return dataclasses.replace(config, project_packages=self._packages, pins=self._pins)
+        self.equipment = SandboxSpec(variables={"PYTHONPATH": ":".join(folders)})

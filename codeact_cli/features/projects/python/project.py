@@ -25,14 +25,13 @@ from codeact_cli.features.projects.steps import (
     DOWNLOADS,
     SCRIPTS,
     TOP,
-    Equipment,
     PreparationError,
     StepRunner,
     scripts,
-    shown,
 )
+from codeact_cli.sandbox.base import SandboxBase
 from codeact_cli.sandbox.connection import ImageInfo
-from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.spec import SandboxSpec, mount
 from codeact_cli.workspace.folder import Folder, walk
 from codeact_cli.workspace.requirements import extras_in, package_name
 
@@ -45,7 +44,7 @@ class PrivatePackageError(PreparationError):
     """What is missing must not be looked for in the public index either."""
 
 
-def virtual_environment(cache: WorkspaceCache) -> Equipment:
+def virtual_environment(cache: WorkspaceCache) -> SandboxSpec:
     """Every workspace has one, so that what is installed in mid-session lasts."""
     variables = {
         "VIRTUAL_ENV": VENV,
@@ -55,10 +54,10 @@ def virtual_environment(cache: WorkspaceCache) -> Equipment:
         "UV_LINK_MODE": "copy",
     }
     return (
-        Equipment((), variables, [f"{SCRIPTS}/bin", f"{VENV}/bin"])
-        | shown(scripts(), SCRIPTS)
-        | shown(cache.folder("python"), f"{TOP}/python", writable=True)
-        | shown(cache.folder("downloads/wheels").parent, DOWNLOADS)
+        SandboxSpec(variables=variables, path=(f"{SCRIPTS}/bin", f"{VENV}/bin"))
+        | mount(scripts(), SCRIPTS)
+        | mount(cache.folder("python"), f"{TOP}/python", writable=True)
+        | mount(cache.folder("downloads/wheels").parent, DOWNLOADS)
     )
 
 
@@ -96,11 +95,11 @@ class Python(Language):
         """Reading it parses the locks, which blocks."""
         return only_plain([*self._declared.constraints, *self._declared.locked()])
 
-    def equipment(self, cache: WorkspaceCache, sandbox: Sandbox) -> Equipment:
-        facts = ImageInfo.recall(sandbox.backend.fingerprint)
-        known = sys.version if sandbox.backend.name == "bubblewrap" else facts and facts.python
-        if sandbox.recipe.is_custom or (known and self.wish.is_met_by(known)):
-            return Equipment()
+    def equipment(self, cache: WorkspaceCache, base: SandboxBase) -> SandboxSpec:
+        facts = ImageInfo.recall(base.backend.fingerprint)
+        known = sys.version if base.backend.name == "bubblewrap" else facts and facts.python
+        if base.recipe.is_custom or (known and self.wish.is_met_by(known)):
+            return SandboxSpec()
         return self.wish.equipment()
 
     async def prepare(self, jobs: StepRunner) -> None:
@@ -124,7 +123,7 @@ class Python(Language):
                 lines += [x for x in _needed_by(found, extras_in(line)) if x not in lines]
 
         # What --with put in the image shows through, and so wins.
-        excluded = sorted({*declared.names, *built, *jobs.session.recipe.packages})
+        excluded = sorted({*declared.names, *built, *jobs.session.base.recipe.packages})
         lines = [line for line in lines if package_name(line) not in excluded]
         lines += ["pip", "pytest"] if house.python else []  # the image's are for another version
         requirements = only_plain(await self._by_name(house, lines), self.problems)
@@ -137,14 +136,14 @@ class Python(Language):
         self.problems += got.problems
         # An earlier preparation may have installed another package under one of these names.
         tied = declared.origins.tied(map(package_name, requirements))
-        removed = [*jobs.session.recipe.packages, *(x for x in tied if x not in excluded)]
+        removed = [*jobs.session.base.recipe.packages, *(x for x in tied if x not in excluded)]
         job = {"pins": got.pins, "removed": removed, "roots": self.roots}
         await jobs.build(
-            "wheel_building.install", job, await house.with_uv() if got.pins else Equipment()
+            "wheel_building.install", job, await house.with_uv() if got.pins else SandboxSpec()
         )
 
     async def wheelhouse(self, jobs: StepRunner) -> Wheelhouse:
-        declared, own = self._declared, jobs.session.facts.python
+        declared, own = self._declared, jobs.session.image_info.python
         await in_thread(lambda: self._pins)
         pages = [each for each in declared.pages if each in jobs.allowed]
         house = Wheelhouse(jobs, origins=declared.origins, pages=pages)
@@ -154,7 +153,7 @@ class Python(Language):
         house.given = {os.path.basename(path): data for path, data in wheels.items() if data}
         if not self.wish.is_met_by(own):
             try:
-                if jobs.session.recipe.is_custom:
+                if jobs.session.base.recipe.is_custom:
                     raise PreparationError("--image, --with and --setup keep their own")
                 house.python, house.tools = await self.wish.obtain(jobs)
             except PreparationError as failure:

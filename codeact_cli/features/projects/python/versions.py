@@ -11,12 +11,11 @@ from codeact_cli.core.threads import in_thread
 from codeact_cli.features.projects import cache
 from codeact_cli.features.projects.steps import (
     DOWNLOADS,
-    Equipment,
     PreparationError,
     StepRunner,
-    shown,
 )
 from codeact_cli.sandbox.mounts import Mount
+from codeact_cli.sandbox.spec import SandboxSpec, mount
 
 _MINORS = range(9, 30)  # the worker needs 3.9
 _DOWNLOADED = f"{DOWNLOADS}/python"
@@ -50,14 +49,14 @@ class PythonRequirement:
                 found[int(match[1]), int(match[2])] = folder.resolve()
         return found[max(found)] if found and sys.platform == "linux" else None
 
-    def equipment(self) -> Equipment:
+    def equipment(self) -> SandboxSpec:
         """At its own path, which is compiled into it."""
         if not (prefix := self.installed()):
-            return Equipment()
+            return SandboxSpec()
         parts = [prefix / name for name in ("bin", "lib", "include") if (prefix / name).is_dir()]
-        return Equipment([Mount(str(part), part, False) for part in parts])
+        return SandboxSpec(mounts=tuple(Mount(str(part), part, False) for part in parts))
 
-    async def obtain(self, jobs: StepRunner) -> tuple[str, Equipment]:
+    async def obtain(self, jobs: StepRunner) -> tuple[str, SandboxSpec]:
         """The user's own if it runs in the sandbox, or else one that uv downloads."""
         minors = [minor for minor in self._minors if minor in _MINORS] or [0]
         request = f">=3.{max(minors[0], _MINORS[0])},<3.{minors[-1] + 1}"
@@ -71,12 +70,12 @@ class PythonRequirement:
 
         async def download(out: Path) -> Any:
             job = {"request": request, "settings": settings, "folder": _DOWNLOADED}
-            folders = shown(out, _DOWNLOADED, writable=True)
+            folders = mount(out, _DOWNLOADED, writable=True)
             return await jobs.fetch("wheel_fetching.interpreter", job, folders, settings.values())
 
         python = await cache.once(cache.digest(request, settings, jobs.image), download)
         await in_thread(cache.link_tree, python.files, jobs.cache.folder("downloads") / "python")
-        job, tools = {**job, "candidate": python.result}, shown(python.files, _DOWNLOADED)
+        job, tools = {**job, "candidate": python.result}, mount(python.files, _DOWNLOADED)
         if not (found := await jobs.build_apart("venv_making.find_python", job, tools)):
             raise PreparationError("the one that uv downloaded does not run in the sandbox")
         return str(found), tools

@@ -18,11 +18,10 @@ from codeact_cli.features.projects.steps import (
     INPUT,
     OUTPUT,
     TOOL_CACHE,
-    Equipment,
     PreparationError,
     StepRunner,
-    shown,
 )
+from codeact_cli.sandbox.spec import SandboxSpec, mount
 from codeact_cli.workspace.requirements import package_name
 
 _MAX_ROUNDS = 40
@@ -69,7 +68,7 @@ class Resolution(NamedTuple):
 class Wheelhouse:
     jobs: StepRunner
     python: str | None = None  # in the sandbox, if it is not the image's own
-    tools: Equipment = field(default_factory=Equipment)  # that Python
+    tools: SandboxSpec = field(default_factory=SandboxSpec)  # that Python
     origins: Origins = field(default_factory=Origins)
     pages: Sequence[str] = ()  # the project's, which the user has allowed
     no_index: bool = False
@@ -87,7 +86,7 @@ class Wheelhouse:
         async def download(out: Path) -> Any:
             job = {"address": match[2]}
             return await self._fetch(
-                "wheel_fetching.archive", job, shown(out, OUTPUT, writable=True)
+                "wheel_fetching.archive", job, mount(out, OUTPUT, writable=True)
             )
 
         source = await cache.once(cache.digest(match[2]), download)
@@ -145,7 +144,7 @@ class Wheelhouse:
         unbuildable: dict[str, str] = {}
         for _ in range(_MAX_ROUNDS):
             job = {**dataclasses.asdict(order), "unbuildable": list(unbuildable)}
-            found = await self._fetch("wheel_fetching.resolve", job, shown(out, INPUT))
+            found = await self._fetch("wheel_fetching.resolve", job, mount(out, INPUT))
             for source in found["sources"]:
                 try:
                     built = await self._build(cache.tool_cache("uv"), source, source["file"], depth)
@@ -169,7 +168,7 @@ class Wheelhouse:
             async with cache.scratch() as inputs:
                 await in_thread(cache.link_file, folder, source["file"], inputs)
                 (wheels := inputs / "wheels").mkdir()
-                folders = shown(inputs, INPUT) | shown(out, OUTPUT, writable=True)
+                folders = mount(inputs, INPUT) | mount(out, OUTPUT, writable=True)
                 needs: list[str] = []
                 for _ in range(_MAX_DEPTH):
                     job = {**source, "python": self.python}
@@ -188,15 +187,15 @@ class Wheelhouse:
         """All that a project can sway is in it, so that none gets what another has shaped."""
         return cache.digest(subject, self._indexes(), self.given, self.python, self.jobs.image)
 
-    async def with_uv(self) -> Equipment:
+    async def with_uv(self) -> SandboxSpec:
         """An image of the user's own may lack uv, which pip then fetches."""
-        if "uv" in self.jobs.session.facts.packages:
+        if "uv" in self.jobs.session.image_info.packages:
             return self.tools
 
         async def download(out: Path) -> Any:
             job, folders = (
                 {"indexes": self._indexes(own_only=True)},
-                shown(out, OUTPUT, writable=True),
+                mount(out, OUTPUT, writable=True),
             )
             return await self.jobs.fetch(
                 "wheel_fetching.uv_itself", job, folders, self._addresses()
@@ -206,12 +205,12 @@ class Wheelhouse:
         await in_thread(
             cache.link_file, uv.files, "bin/uv", self.jobs.cache.folder("downloads/bin")
         )
-        return self.tools | shown(self.jobs.cache.folder("downloads/bin"), f"{DOWNLOADS}/bin")
+        return self.tools | mount(self.jobs.cache.folder("downloads/bin"), f"{DOWNLOADS}/bin")
 
-    async def _fetch(self, step: str, job: dict[str, Any], folders: Equipment) -> Any:
-        folders |= await self.with_uv() | shown(cache.tool_cache("uv"), TOOL_CACHE, writable=True)
+    async def _fetch(self, step: str, job: dict[str, Any], folders: SandboxSpec) -> Any:
+        folders |= await self.with_uv() | mount(cache.tool_cache("uv"), TOOL_CACHE, writable=True)
         for local in filter(None, map(self.jobs.settings.local_folder, self._addresses())):
-            folders |= shown(local, str(local))
+            folders |= mount(local, str(local))
         job = {**job, "python": self.python, "indexes": self._indexes()}
         return await self.jobs.fetch(step, job, folders, self._addresses())
 

@@ -1,6 +1,7 @@
 """What the steps of a preparation share.
 
-A step gets its job as JSON on stdin, prints its progress, and ends with a line of result.
+A step gets its job as JSON on stdin, and gives its result as JSON on stdout. All that it prints,
+and all that its programs print, goes to stderr.
 """
 
 from __future__ import annotations
@@ -67,6 +68,8 @@ def find_uv() -> str:
 
 def serve(steps: Mapping[str, Callable[[Job], object]]) -> None:
     job = json.load(sys.stdin)
+    result = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     if SCRATCH.is_dir():
         os.environ.update(TMPDIR=str(SCRATCH), UV_CACHE_DIR=str(SCRATCH / "uv"))
     os.environ.update(UV_NO_CONFIG="1", UV_PYTHON_DOWNLOADS="never", UV_NO_WRAP="1")
@@ -78,4 +81,5 @@ def serve(steps: Mapping[str, Callable[[Job], object]]) -> None:
         outcome = {"value": steps[sys.argv[1]](job)}
     except (StepError, OSError) as error:
         outcome = {"error": str(error)}
-    sys.stdout.write(f"\ncodeact-result {json.dumps(outcome)}\n")
+    with result:
+        json.dump(outcome, result)

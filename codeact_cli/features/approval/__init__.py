@@ -1,0 +1,1 @@
+"""`--approve always`: the user runs, edits or refuses each action."""

@@ -1,0 +1,1 @@
+"""`--check`: a command must succeed in the sandbox before an answer counts."""

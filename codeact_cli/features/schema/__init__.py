@@ -1,0 +1,1 @@
+"""`--schema`: an answer must be JSON of a given shape."""
