@@ -16,8 +16,7 @@ from codeact_cli.acp.outbox import Outbox, Update
 from codeact_cli.core.records import Action, Observation
 from codeact_cli.core.text import one_line, shorten
 from codeact_cli.export.markdown import fenced, inert
-from codeact_cli.store.migrations import read_changes
-from codeact_cli.workspace.changes import Change, Version, as_files, describe, net
+from codeact_cli.workspace.changes import Change, Version, as_files, describe, net, read_changes
 from codeact_cli.workspace.diffs import text_lines
 from codeact_cli.workspace.objects import Objects
 

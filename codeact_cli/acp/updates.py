@@ -37,7 +37,6 @@ class UpdateWriter:
         self._proposed: ActionCall | None = None
         self._running: ActionCall | None = None
         self._progress: str | None = None  # the id of the call that shows it
-        self._changes: list[str] = []
 
     @contextlib.contextmanager
     def speaking(self) -> Iterator[None]:
@@ -138,11 +137,8 @@ class UpdateWriter:
             case events.Observed(observation=seen), ActionCall() as call:
                 call.end(seen)
                 self._running = self._last_chunk = None
-            case events.Changed(name, _, is_whole), _:
-                self._changes += [name] if name else []
-                if is_whole and (names := self._changes):
-                    self._changes = []
-                    self._outbox.put_when_read(functools.partial(self._edits, names))
+            case events.Changed(name), _:
+                self._outbox.put_when_read(functools.partial(self._edits, [name]))
 
     def _start(self, action: Action) -> None:
         call, self._proposed = self._proposed, None

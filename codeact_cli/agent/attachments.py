@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -46,6 +46,7 @@ class Attachment:
     text: str
     image: str | None = None
     input: Input | None = None
+    workspace_file: str = ""  # its path, if it lies in the workspace
 
 
 def too_large(name: object) -> UsageError:
@@ -98,7 +99,9 @@ class Attacher:
         images = tuple(each.image for each in attached if each.image)
         inputs = tuple(each.input for each in attached if each.input)
         self._given |= {each.name: each for each in inputs}
-        return Asked(task, "\n\n".join(each.text for each in attached), images, inputs=inputs)
+        inside = tuple(each.workspace_file for each in attached if each.workspace_file)
+        words = "\n\n".join(each.text for each in attached)
+        return Asked(task, words, images, inputs=inputs, workspace_files=inside)
 
     async def resume(self, happened: Iterable[Event], emit: Sink) -> None:
         """Put back what the turns that stand were given, at a start or after an undo or a redo."""
@@ -126,7 +129,7 @@ class Attacher:
         while name in self._names:
             name = f"{len(self._names)}/{name}"
         self._names.add(name)
-        kept = None
+        kept, inside = None, ""
         if isinstance(path, SentFile):
             kept = await self._inputs.send_and_keep(name, sample.of(path.chunks()))
             shown = f"{kept.path}{path.origin and f', from {path.origin},'}"
@@ -135,7 +138,7 @@ class Attacher:
                 chunks = sample.of(chunks_of(file))
                 if path.is_relative_to(self._workspace) and ".." not in path.parts:
                     await self._inputs.send(name, chunks)
-                    shown = str(path.relative_to(self._workspace))  # the one to edit
+                    shown = inside = str(path.relative_to(self._workspace))  # the one to edit
                 else:
                     origin = str(path) if path.is_file() else ""  # a pipe cannot be read again
                     kept = await self._inputs.send_and_keep(name, chunks, origin)
@@ -143,8 +146,9 @@ class Attacher:
         label = f"The attached file {shown}"
         if quote and sample.size <= _QUOTED_WHOLE and not binary_kind(name, sample.start):
             text = sample.start.decode(text_encoding(sample.start), "backslashreplace")
-            return Attachment(f"{label} holds:\n{text.removeprefix(_BYTE_ORDER_MARK)}", input=kept)
-        return self._describe(label, sample, kept)
+            quoted = f"{label} holds:\n{text.removeprefix(_BYTE_ORDER_MARK)}"
+            return Attachment(quoted, input=kept, workspace_file=inside)
+        return replace(self._describe(label, sample, kept), workspace_file=inside)
 
     def _describe(self, label: str, sample: "_Sample", kept: Input | None) -> Attachment:
         if (kind := image_format(sample.start)) and sample.size <= MAX_IMAGE:

@@ -51,7 +51,7 @@ def own_fields(task: BatchTask) -> Line:
 
 
 def still_true(results: dict[str, Line], fingerprints: dict[str, str]) -> dict[str, Line]:
-    """Without those whose task has changed. Results of version 0.1.0 have no means to tell."""
+    """Leave out the results whose task has changed. One without a fingerprint cannot tell."""
     return {
         id: line
         for id, line in results.items()

@@ -60,6 +60,7 @@ class Asked(Event):
     preface: str = ""  # a weak model heeds most what it read last, so this goes before the task
     time: int = 0  # in nanoseconds since 1970, here and below
     inputs: tuple[Input, ...] = ()
+    workspace_files: tuple[str, ...] = ()  # the attached files that lie in the workspace
 
 
 @dataclass(frozen=True)
@@ -166,9 +167,7 @@ class Finished(Event):
 class Checkpointed(Event):
     """The turn's first action is about to run. Here and below, a text names a stored object."""
 
-    snapshot: str = ""  # only in version 0.1.0: the workspace at the start of the turn
     time: int = 0
-    outside: str = ""  # only in version 0.1.0: what others had changed since the last action
 
 
 @dataclass(frozen=True)
@@ -177,7 +176,6 @@ class Changed(Event):
 
     changes: str
     time: int = 0
-    is_whole: bool = True  # in version 0.1.0, false while the action was still running
 
 
 @dataclass(frozen=True)
@@ -193,17 +191,6 @@ class GitWithheld(Event):
     """All that the sandbox has done in git without leave. The session's next sandbox has it too."""
 
     changes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Committed(Event):
-    """Only in version 0.1.0: the action moved a branch, or a detached HEAD."""
-
-    ref: str
-    old: str  # empty if the branch had none
-    new: str
-    first: str  # the oldest commit that it made, if it made any
-    titles: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -235,8 +222,6 @@ class Saved(Event):
 class Copied(Event):
     """The session's changes wait for an apply. From here on, only these and later ones do."""
 
-    snapshot: str = ""  # only in version 0.1.0: its folder, as it was when last applied
-    protected: tuple[str, ...] = ()  # only from version 0.1.0: paths that are never applied
     waiting: str = ""
     waiting_in_git: tuple[str, ...] = ()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from codeact_cli.actions.parser import ReplyLine, read_reply
 from codeact_cli.core import events
-from codeact_cli.core.records import STDIN, Action, Answer, Input, Observation
+from codeact_cli.core.records import Action, Answer, Input, Observation
 from codeact_cli.store.store import StoredSession
 
 
@@ -80,7 +80,7 @@ def _parts_of(happened: Iterable[events.Event]) -> Iterator[Part]:
     for event in happened:
         match event:
             case events.Asked(text):
-                yield UserMessage(text, _inputs(event), _workspace_files(event))
+                yield UserMessage(text, event.inputs, event.workspace_files)
             case events.Told(text, True):
                 yield UserMessage(text)
             case events.Replied(text=text):
@@ -95,19 +95,6 @@ def _parts_of(happened: Iterable[events.Event]) -> Iterator[Part]:
                 yield TurnEnd(result.reason or "Interrupted.")
             case events.Finished(result) if result.answer and action:
                 yield TurnEnd(result.answer.text, result.answer)
-
-
-def _inputs(asked: events.Asked) -> tuple[Input, ...]:
-    """Sessions of version 0.1.0 mention piped data only in their words to the model."""
-    piped = re.search(r"(?m)^The piped input, in \$CODEACT_STDIN = (\S+)", asked.attachments)
-    return asked.inputs or ((Input(STDIN, piped[1]),) if piped else ())
-
-
-def _workspace_files(asked: events.Asked) -> tuple[str, ...]:
-    """The log names these only in its words to the model."""
-    endings = r" \([\d,]+ bytes| is empty\.$| is .*of [\d,]+ bytes\.$| holds:$"
-    paths = re.findall(rf"(?m)^The attached file ([^/\n].*?)(?:{endings})", asked.attachments)
-    return tuple(path for path in paths if ".." not in Path(path).parts)
 
 
 def _without_actions(reply: str) -> list[ReplyLine]:

@@ -147,7 +147,7 @@ def _committed(
 ) -> set[tuple[str, str | None]]:
     given = [*ends, *(f"^{id_}" for id_ in known)]
     commits = source.git("rev-list", *options, "--stdin", given="\n".join([*given, ""]).encode())
-    return _differences(source, "-c", "--root", "--no-commit-id", "--stdin", given=commits)
+    return changed_entries(source, "-c", "--root", "--no-commit-id", "--stdin", given=commits)
 
 
 def _following_head(source: Repository, base: State, mine: State, paths: set[str]) -> set[str]:
@@ -155,11 +155,11 @@ def _following_head(source: Repository, base: State, mine: State, paths: set[str
     if not paths:
         return set()
     trees = (state.tip(each) or state.empty("tree", base["format"]) for each in (base, mine))
-    changed = _differences(source, *trees)
+    changed = changed_entries(source, *trees)
     return {path for path in paths if (path, mine.get(f"index/{path}")) in changed}
 
 
-def _differences(
+def changed_entries(
     source: Repository, *arguments: str, given: bytes = b""
 ) -> set[tuple[str, str | None]]:
     """Each changed path, with the entry that the index would have for it afterwards."""

@@ -166,7 +166,7 @@ class Model:
         """Takes out of the history whatever this provider would refuse, or should not see."""
         # Calls are refused in a request that offers no tools; and to edit them voids reasoning.
         drops_calls = not offers_tools and any(message.calls for message in messages)
-        signers = () if drops_calls else ("", self._provider.signer)  # format 1 names no signer
+        signers = () if drops_calls else (self._provider.signer,)
         prepared = []
         for message in messages:
             if message.thoughts and message.thoughts.signer not in signers:

@@ -34,7 +34,6 @@ TYPES: dict[str, type[events.Event]] = {
     "changed": events.Changed,
     "git_changed": events.GitChanged,
     "git_withheld": events.GitWithheld,
-    "committed": events.Committed,
     "set_aside": events.SetAside,
     "moving": events.Moving,
     "saved": events.Saved,

@@ -19,11 +19,7 @@ class TurnRecord:
     state: str | None = None
     changes: list[events.Changed] = field(default_factory=list)
     git_changes: list[events.GitChanged] = field(default_factory=list)
-    checkpoint: str | None = None  # None if its changes were not recorded at all
-    # These three come only from version 0.1.0, which found an action's changes afterwards.
-    since_checkpoint: list[str] = field(default_factory=list)
-    commits: list[events.Committed] = field(default_factory=list)
-    is_unrecorded: bool = False
+    is_recorded: bool = False  # whether its changes to files were logged
     started: int = 0
     last_move: events.Undone | events.Redone | None = None
     origin: str = ""  # in a fork, the session that it was inherited from
@@ -158,18 +154,13 @@ class History:
 
     def _apply_to_files(self, event: events.Event, turn: TurnRecord) -> None:
         match event:
-            case events.Checkpointed(snapshot, time, outside):
-                turn.checkpoint, turn.started = snapshot, turn.started or time
-                turn.since_checkpoint += [outside] if outside else []
-                self.kept += [events.SetAside(outside, time)] if outside else []
-                turn.acted, turn.is_unrecorded = True, bool(snapshot)
+            case events.Checkpointed(time):
+                turn.started = turn.started or time
+                turn.acted = turn.is_recorded = True
             case events.Changed():
-                turn.is_unrecorded = not event.is_whole
                 self._add_changes(event)
             case events.GitChanged():
                 self._add_git_change(event)
-            case events.Committed():
-                turn.commits.append(event)
             case events.Moving():
                 self.kept.append(event)
                 self.unfinished_move = event
@@ -186,14 +177,11 @@ class History:
 
     def _add_changes(self, event: events.Changed) -> None:
         """What a background job writes between turns belongs to the latest turn that stands."""
-        if not event.changes:
-            return
         self.waiting += [event.changes] if self.copied else []
         if not self.in_files:
             self.kept.append(events.SetAside(event.changes, event.time))
             return
         self.in_files[-1].changes.append(event)
-        self.in_files[-1].since_checkpoint.append(event.changes)
 
     def _add_git_change(self, event: events.GitChanged) -> None:
         self.withheld_in_git = ()

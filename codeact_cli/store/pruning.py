@@ -13,10 +13,10 @@ from pathlib import Path
 from codeact_cli.core import events, home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.git.repository_change import RepositoryChange
-from codeact_cli.store import store
+from codeact_cli.store import migrations, store
 from codeact_cli.store.history import History
 from codeact_cli.store.store import StoredSession
-from codeact_cli.workspace.changes import from_rows
+from codeact_cli.workspace.changes import read_changes
 from codeact_cli.workspace.objects import Objects
 
 TURNS_KEPT = 50
@@ -68,8 +68,8 @@ def _prune_workspace(shared: Path, sessions: list[StoredSession]) -> None:
 def _wanted_by(stored: StoredSession, objects: Objects) -> Iterator[str]:
     history = stored.history()
     yield from _with_contents(objects, "state", history.state)  # resuming never expires
-    if history.copied:
-        yield from _with_contents(objects, "snapshot", history.copied.snapshot)
+    if old := stored.as_old():
+        yield from migrations.objects_needed(old, _is_recent(stored.log))
     for name in history.waiting:
         yield from _with_contents(objects, "changes", name)
     for name in (*dict(history.waiting_in_git), *history.withheld_in_git):
@@ -84,13 +84,10 @@ def _wanted_for_undo(history: History, objects: Objects) -> Iterator[str]:
     stacks = (history.every_turn, history.turns, history.in_files)
     for turn in {*(turn for stack in stacks for turn in stack[-TURNS_KEPT:]), *history.undone}:
         yield from _with_contents(objects, "state", turn.state)
-        own = [changed.changes for changed in turn.changes]
-        for changes in turn.since_checkpoint if turn.is_unrecorded else own:
-            yield from _with_contents(objects, "changes", changes)
+        for each in turn.changes:
+            yield from _with_contents(objects, "changes", each.changes)
         for changed in turn.git_changes:
             yield from _with_contents(objects, "git", changed.change)
-        if turn.is_unrecorded:
-            yield from _with_contents(objects, "snapshot", turn.checkpoint)
     for kept in history.kept:
         if isinstance(kept, events.Moving):
             yield from _with_contents(objects, "changes", kept.plan)
@@ -103,13 +100,11 @@ def _with_contents(objects: Objects, kind: str, digest: str | None) -> list[str]
         return []
     if kind == "git":
         return [digest, *RepositoryChange.load(digest, objects).contents()]
-    value = objects.read_json(digest)
     if kind == "state":
-        pieces = (group.get("chunks") or [group["digest"]] for group in value["groups"])
+        groups = objects.read_json(digest)["groups"]
+        pieces = (group.get("chunks") or [group["digest"]] for group in groups)
         return [digest, *itertools.chain.from_iterable(pieces)]
-    if kind == "snapshot":
-        return [digest, *(entry[1] for entry in value["entries"].values())]
-    changes = from_rows(value["steps"] if isinstance(value, dict) else value)
+    changes = read_changes([digest], objects)
     return [digest, *(version.content for change in changes for version in change.versions)]
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from codeact_cli.core import events, home
 from codeact_cli.core.errors import UsageError
-from codeact_cli.store import codec
+from codeact_cli.store import codec, migrations
 from codeact_cli.store.history import History
 from codeact_cli.store.log import Log
 from codeact_cli.store.store import FORMAT, StoredSession
@@ -24,12 +24,15 @@ def new_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
 
 
+def _ignore(event: events.Event) -> None:
+    pass
+
+
 class SessionLog:
     def __init__(self, stored: StoredSession, notify: events.Sink) -> None:
         self.stored = stored
         self.history = History()
         self.objects = stored.objects()
-        self.last_alive = 0.0
         self._notify = notify
         self._log: Log | None = None
         self._held: list[dict[str, Any]] = []
@@ -47,7 +50,7 @@ class SessionLog:
     @classmethod
     def write_whole(cls, stored: StoredSession, every: Iterable[events.Event]) -> None:
         """Make a session of these events, in one write. Raises OSError."""
-        session = cls.create(stored.id, stored.origin or stored.workspace, lambda _: None)
+        session = cls.create(stored.id, stored.origin or stored.workspace, _ignore)
         session._held += map(codec.encode, every)
         with contextlib.closing(session):
             session._write()
@@ -57,7 +60,13 @@ class SessionLog:
     def reopen(cls, stored: StoredSession, notify: events.Sink) -> "SessionLog":
         stored.check_format()
         session = cls(stored, notify)
-        session._open_or_explain()
+        log = session._open_or_explain()
+        if old := stored.as_old():
+            try:
+                migrations.upgrade_files(old, log, notify)
+            except BaseException:
+                session.close()
+                raise
         damaged = 0
         for event in stored.read():
             damaged += event is None
@@ -68,25 +77,26 @@ class SessionLog:
         return session
 
     @classmethod
-    def read_only(cls, stored: StoredSession) -> "SessionLog":
-        """As it is now, though another process may be writing it."""
-        session = cls(stored, lambda _: None)
+    def read_only(cls, stored: StoredSession, notify: events.Sink = _ignore) -> "SessionLog":
+        """Return it as it is now, though another process may be writing it."""
+        if (old := stored.as_old()) and migrations.needs_opening(old):
+            cls.reopen(stored, notify).close()
+        session = cls(stored, _ignore)
         session.history = stored.history()
         return session
 
     @classmethod
     def check_free(cls, stored: StoredSession) -> None:
         """Raise what reopening it would, if it is in use."""
-        with contextlib.closing(cls(stored, lambda _: None)) as session:
+        with contextlib.closing(cls(stored, _ignore)) as session:
             session._open_or_explain()
 
     @classmethod
     def remove(cls, stored: StoredSession) -> None:
-        session = cls(stored, lambda _: None)
+        session = cls(stored, _ignore)
         session._open_or_explain()
         with contextlib.closing(session):
             remove_tree(stored.folder)
-            stored.running.unlink(missing_ok=True)
 
     def record(self, event: events.Event) -> None:
         if isinstance(event, events.Transient):
@@ -114,7 +124,6 @@ class SessionLog:
             for folder in (self.stored.folder, self.objects.folder):
                 home.private_folder(folder)
             self._log = self._cleanup.enter_context(contextlib.closing(Log(self.stored.log)))
-            self.last_alive = self._log.last_alive
             # Pruning takes this lock for itself, so it never runs beside a session.
             shared = os.open(self.stored.shared, os.O_RDONLY)
             self._cleanup.callback(os.close, shared)
@@ -146,9 +155,9 @@ class SessionLog:
             log.append(*records)
             self._is_behind = False
 
-    def _open_or_explain(self) -> None:
+    def _open_or_explain(self) -> Log:
         try:
-            self.open()
+            return self.open()
         except BlockingIOError:
             raise UsageError(
                 f"Session {self.stored.id} is in use by another codeact. End that one first."

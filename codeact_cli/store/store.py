@@ -5,21 +5,22 @@ import dataclasses
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from codeact_cli.config.sections import StoreConfig
 from codeact_cli.core import events, home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.records import Action
 from codeact_cli.core.text import listed
-from codeact_cli.store import codec
+from codeact_cli.store import codec, migrations
 from codeact_cli.store.history import History
 from codeact_cli.store.log import read_records
 from codeact_cli.workspace.objects import Objects
 
-FORMAT = 1
+FORMAT = 2
 _MOVED_TO = "moved-to"
 # Undoing a turn does not take these back, even if they came during it.
 _OUTLAST_UNDO = (events.SessionStarted, events.Briefed, events.Cleared)
@@ -49,11 +50,6 @@ class StoredSession:
         return self.folder / "inputs"
 
     @property
-    def copy(self) -> Path:
-        """Where version 0.1.0 kept the folder of --copy."""
-        return self.folder / "copy"
-
-    @property
     def moved_to(self) -> Path:
         """A file that names the workspace's new place, if it has moved."""
         return self.folder / _MOVED_TO
@@ -65,17 +61,18 @@ class StoredSession:
         return home.data_folder() / "workspaces" / name
 
     @property
-    def running(self) -> Path:
-        """The file that version 0.1.0 left if it was killed during a turn."""
-        return home.data_folder() / "running" / self.id
-
-    @property
     def may_have_moved(self) -> bool:
         """A move that was told before can be corrected."""
         return bool(self.origin) or not self.workspace.is_dir()
 
     def objects(self) -> Objects:
         return Objects(self.shared / "objects")
+
+    def as_old(self) -> migrations.OldSession | None:
+        """Return it as the migrations see it, or None if it needs none."""
+        if self.format >= FORMAT:
+            return None
+        return migrations.OldSession(self.log, self.workspace, self.objects())
 
     def check_format(self) -> None:
         if self.format > FORMAT:
@@ -85,19 +82,16 @@ class StoredSession:
             )
 
     def read(self) -> Iterator[events.Event | None]:
-        """None stands for a damaged line."""
+        """Yield its events in today's form. None stands for a damaged line."""
         self.check_format()
-        for record in itertools.islice(read_records(self.log), 1, None):
-            try:
-                yield codec.decode(record, self.images)
-            except ValueError:
-                yield None
+        old = self.as_old()
+        return self._decoded(migrations.upgraded_records(old) if old else self._records())
 
     def title(self) -> str:
         """Its first task."""
         if self.format > FORMAT:
             return "(written by a newer codeact)"
-        for event in self.read():
+        for event in self._decoded(self._records()):  # migrating would read the whole log
             match event:
                 case events.Asked(title) | events.Typed(action=Action(code=title)):
                     return title
@@ -123,6 +117,16 @@ class StoredSession:
             replay.apply(event)
             if replay.stretch in standing or isinstance(event, _OUTLAST_UNDO):
                 yield event
+
+    def _records(self) -> Iterator[Any]:
+        return itertools.islice(read_records(self.log), 1, None)
+
+    def _decoded(self, records: Iterable[Any]) -> Iterator[events.Event | None]:
+        for record in records:
+            try:
+                yield codec.decode(record, self.images)
+            except ValueError:
+                yield None
 
 
 def sessions_folder() -> Path:
@@ -173,11 +177,10 @@ def with_id(id: str) -> StoredSession | None:
     return _read_header(sessions_folder() / id / "log.jsonl") if is_name else None
 
 
-def marked_as_running(workspace: Path) -> Iterator[str]:
-    for mark in (home.data_folder() / "running").glob("*"):
-        stored = _read_header(sessions_folder() / mark.name / "log.jsonl")
-        if stored and stored.workspace == workspace:
-            yield stored.id
+def to_migrate_first(workspace: Path) -> list[str]:
+    """Return the ids of the sessions to open before another one changes the workspace."""
+    sessions = map(with_id, migrations.urgent_sessions())
+    return [stored.id for stored in sessions if stored and stored.workspace == workspace]
 
 
 def follow_move(moved: StoredSession, place: Path) -> StoredSession:

@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator
 from codeact_cli.core import events
 from codeact_cli.core.text import counted
 from codeact_cli.store.history import History
-from codeact_cli.store.migrations import read_changes
 from codeact_cli.store.store import StoredSession
 from codeact_cli.terminal.layout import minute
 from codeact_cli.terminal.screen import StreamScreen
 from codeact_cli.terminal.transcript import ConversationTranscript
-from codeact_cli.workspace.changes import as_files, describe
+from codeact_cli.workspace.changes import as_files, describe, read_changes
 from codeact_cli.workspace.diffs import previews
 
 _TURNS_RECALLED = 3
@@ -83,7 +82,7 @@ def _as_it_happened(
                 yield from (events.ReplyStarted(step, not calls), events.TextDelta(step, text))
             case events.Observed(observation=seen):
                 yield events.Printed(seen.output.removesuffix(seen.note))
-            case events.Changed(name) if name:
+            case events.Changed(name):
                 with contextlib.suppress(OSError):  # pruned
                     changes = read_changes([name], stored.objects())
                     if not is_undone:

@@ -14,7 +14,7 @@ from codeact_cli.store.history import History
 from codeact_cli.store.store import FORMAT, StoredSession
 from codeact_cli.undo.timeline import for_reading
 from codeact_cli.workspace.change_plan import read_plan
-from codeact_cli.workspace.changes import Change, Version, from_rows
+from codeact_cli.workspace.changes import Change, Version, read_changes
 from codeact_cli.workspace.objects import Objects
 
 SHORTEST_ID = 4
@@ -69,13 +69,13 @@ def _records(history: History, objects: Objects) -> Iterator[tuple[str, int, str
     for turn in history.every_turn:
         for changed in turn.changes:
             with contextlib.suppress(FileNotFoundError):  # pruned
-                changes = from_rows(objects.read_json(changed.changes))
+                changes = read_changes([changed.changes], objects)
                 title = f"“{one_line(turn.title, 40)}”"
-                yield changed.changes, changed.time or turn.time, title, changes
+                yield changed.changes, changed.time, title, changes
     for kept in history.kept:
         with contextlib.suppress(FileNotFoundError):
             if isinstance(kept, events.Moving):
                 yield kept.plan, kept.time, kept.kind, read_plan(kept.plan, objects).steps
             else:
-                changes = from_rows(objects.read_json(kept.changes))
+                changes = read_changes([kept.changes], objects)
                 yield kept.changes, kept.time, "being set aside", changes

@@ -9,7 +9,7 @@ from codeact_cli.core import events, home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.store.history import History
 from codeact_cli.store.session_log import SessionLog, new_id
-from codeact_cli.store.store import StoredSession
+from codeact_cli.store.store import FORMAT, StoredSession
 from codeact_cli.undo.undoing import numbered
 from codeact_cli.undo.waiting import waiting_files
 from codeact_cli.undo.working_copy import as_waiting
@@ -18,7 +18,6 @@ from codeact_cli.workspace.copying import remove_tree
 # Were the fork to inherit these, two sessions could each undo the same change.
 _ABOUT_FILES = (
     *(events.Checkpointed, events.Changed, events.GitChanged, events.GitWithheld),
-    events.Committed,
     *(events.SetAside, events.Copied, events.Moving, events.Undone, events.Redone),
 )
 
@@ -30,7 +29,7 @@ def fork(original: StoredSession, number: int | None = None) -> StoredSession:
         raise UsageError("The session has no turn yet, so there is nothing to fork.")
     last = history.turns[-1] if number is None else numbered(original, history, number)
     inherited = _inherited(original, history, history.turns.index(last) + 1)
-    forked = dataclasses.replace(original, id=new_id())
+    forked = dataclasses.replace(original, id=new_id(), format=FORMAT)
     try:
         home.private_folder(forked.folder)
         for folder in filter(Path.is_dir, (original.images, original.inputs)):

@@ -27,7 +27,7 @@ def past_turns(log: SessionLog) -> list[PastTurn]:
     standing, files = log.stored.standing_events(log.history), _files_by_turn(log, turns[0])
     openings = (event for event in standing if isinstance(event, events.Asked | events.Typed))
     return [
-        PastTurn(number, opening, opening.time or turn.started, files[turn])
+        PastTurn(number, opening, opening.time, files[turn])
         for number, (turn, opening) in enumerate(zip(turns, openings, strict=False), 1)
     ]
 

@@ -12,11 +12,11 @@ from codeact_cli.git.repository_change import RepositoryChange
 from codeact_cli.private_copy.journal import Journal
 from codeact_cli.private_copy.outward import stranded
 from codeact_cli.private_copy.slots import Slot
-from codeact_cli.store import migrations, store
+from codeact_cli.store import store
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.undo.waiting import waiting_files, waiting_in_git
 from codeact_cli.workspace import writing
-from codeact_cli.workspace.changes import Change
+from codeact_cli.workspace.changes import Change, read_changes
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.objects import Objects
 
@@ -70,15 +70,8 @@ class SessionJournal(Journal):
         self._log.flush()
 
 
-def was_cut_off(log: SessionLog) -> bool:
-    """Whether `recover` may have work to do."""
-    is_unrecorded = any(turn.is_unrecorded for turn in log.history.turns[-1:])
-    return is_unrecorded or log.stored.id in Slot.sessions_at(log.stored.workspace)
-
-
 def recover(log: SessionLog, notify: events.Sink) -> None:
     """Keep what the session's last sandbox wrote and could not hand over. Blocks."""
-    migrations.upgrade(log, notify)
     for slot in Slot.abandoned(log.stored.workspace, log.stored.id):
         _remove_unfinished(log)
         try:
@@ -95,7 +88,7 @@ def recover(log: SessionLog, notify: events.Sink) -> None:
 
 def recover_others(own: store.StoredSession, notify: events.Sink) -> None:
     """Do so for the workspace's other sessions that were killed. Blocks."""
-    ids = {*Slot.sessions_at(own.workspace), *store.marked_as_running(own.workspace)} - {own.id}
+    ids = {*Slot.sessions_at(own.workspace), *store.to_migrate_first(own.workspace)} - {own.id}
     for id in ids:
         if not (stored := store.with_id(id)):  # it had no turn, or has been removed
             for slot in Slot.abandoned(own.workspace, id):
@@ -113,7 +106,7 @@ def _remove_unfinished(log: SessionLog) -> None:
     folder = Folder(log.stored.workspace)
     latest = [changed.changes for turn in log.history.in_files[-1:] for changed in turn.changes]
     with contextlib.suppress(FileNotFoundError):  # pruned
-        for change in migrations.read_changes(latest[-1:], log.objects):
+        for change in read_changes(latest[-1:], log.objects):
             above, name = os.path.split(change.path)
             with contextlib.suppress(OSError), folder.directory(above) as parent:
                 writing.remove_unfinished(parent, name)

@@ -7,12 +7,13 @@ from pathlib import Path
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import events
 from codeact_cli.core.errors import UsageError
+from codeact_cli.private_copy.slots import Slot
 from codeact_cli.store import store
 from codeact_cli.store.history import TurnRecord
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import StoredSession
 from codeact_cli.undo import undoing
-from codeact_cli.undo.session_journal import recover, was_cut_off
+from codeact_cli.undo.session_journal import recover
 from codeact_cli.undo.undoing import changes_of
 from codeact_cli.workspace.changes import net
 
@@ -91,8 +92,14 @@ def opened(stored: StoredSession, notify: events.Sink) -> Iterator[tuple[Session
 
 def for_reading(stored: StoredSession, notify: events.Sink) -> SessionLog:
     """It may be open elsewhere. If it was killed instead, its last changes are rescued first."""
-    log = SessionLog.read_only(stored)
-    if was_cut_off(log):
+    stored.check_format()
+    try:
+        log = SessionLog.read_only(stored, notify)
+    except UsageError as error:  # one session that cannot be migrated must not stop every undo
+        notify(events.Notice(str(error), "warning"))
+        log = SessionLog(stored, notify)
+        log.history = stored.history()
+    if stored.id in Slot.sessions_at(stored.workspace):
         with contextlib.suppress(UsageError), opened(stored, notify) as (log, _):
             pass
     return log
@@ -129,7 +136,7 @@ def _changed_files(turn: TurnRecord, log: SessionLog) -> bool:
     moves = (kept for kept in log.history.kept if isinstance(kept, events.Moving))
     if any(move.kind == "discard" and move.time > turn.time for move in moves):
         return False
-    if turn.is_unrecorded or turn.commits or turn.git_changes:
+    if turn.git_changes:
         return True
     try:
         return bool(net(changes_of(turn, log.objects)))

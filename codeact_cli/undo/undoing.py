@@ -10,13 +10,11 @@ from codeact_cli.core.errors import ClashError, CodeactError, PartialError, Usag
 from codeact_cli.core.text import counted, listed, one_line
 from codeact_cli.git.repository_change import RepositoryChange, carry_over, obstacle
 from codeact_cli.store.history import History, TurnRecord
-from codeact_cli.store.migrations import read_changes
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import StoredSession
-from codeact_cli.undo.commits import move_commits
 from codeact_cli.undo.waiting import waiting_files
 from codeact_cli.workspace.change_plan import HOLDS_OTHERS, Plan, inspect, plan, read_plan
-from codeact_cli.workspace.changes import Change, as_files, describe
+from codeact_cli.workspace.changes import Change, as_files, describe, read_changes
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.objects import Objects, sync_files
 from codeact_cli.workspace.repository import GitError
@@ -70,7 +68,7 @@ def redo(log: SessionLog, emit: events.Sink) -> None:
     """Bring back all that the last undo or rewind took."""
     when = log.history.undone_at
     missed = _move_turn(log, emit, "redo", "all", time.time_ns())
-    while when and log.history.undone_at == when:
+    while log.history.undone_at == when:
         missed += _move_turn(log, emit, "redo", "all", time.time_ns())
     require_whole("redo", missed)
 
@@ -103,12 +101,12 @@ def left_by_moves(log: SessionLog) -> list[str]:
 
 def only_copies(stored: StoredSession) -> list[str]:
     """The paths of the files that its undos replaced or removed, and that have not come back."""
-    log = SessionLog.read_only(stored)
+    objects = stored.objects()
     replaced: set[tuple[str, str]] = set()  # each path with a content that it had
-    for move in log.history.kept:
-        if not (isinstance(move, events.Moving) and log.objects.has(move.plan)):
+    for move in stored.history().kept:
+        if not (isinstance(move, events.Moving) and objects.has(move.plan)):
             continue
-        steps = read_plan(move.plan, log.objects).steps
+        steps = read_plan(move.plan, objects).steps
         if move.kind == "undo":
             replaced |= {(s.path, s.old.content) for s in steps if s.old and s.old.is_file}
         returned = {step.new.content for step in steps if step.new}
@@ -116,7 +114,7 @@ def only_copies(stored: StoredSession) -> list[str]:
 
     def is_only_copy(path: str, content: str) -> bool:
         current, _ = inspect(Folder(stored.workspace), path)
-        return log.objects.has(content) and not (current and current.content == content)
+        return objects.has(content) and not (current and current.content == content)
 
     return sorted({path for path, content in replaced if is_only_copy(path, content)})
 
@@ -167,7 +165,7 @@ def _move_turn(
         emit(events.Notice("The workspace follows at the next apply."))
     if turn.origin and turn.acted and not forwards:
         emit(_inherited(turn))
-    if reach.files and (turn.is_unrecorded or (turn.acted and turn.checkpoint is None)):
+    if reach.files and turn.acted and not turn.is_recorded:
         emit(events.Notice("Not all its changes to files were recorded.", "warning"))
         missed.append("the changes that were not recorded")
     return missed
@@ -189,7 +187,7 @@ def _move_files_and_git(
     in_git = still_to_make(in_git, log) if log.history.unfinished_move else in_git
     going = [os.path.normpath(f"{change.top}/.git") for change in in_git if change.removes]
     name, done = move_files(log, kind, changes, emit, part, going)
-    left = move_commits(workspace, turn.commits, forwards, emit)
+    left = []
     for change in in_git:
         what = change.describe()
         if not log.history.copied:  # or else this too waits for an apply

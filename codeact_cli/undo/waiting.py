@@ -1,18 +1,14 @@
 """`--copy`: the changes that the session has made, and that the user's folder has not got yet."""
 
 from codeact_cli.git.repository_change import RepositoryChange
-from codeact_cli.store import migrations
 from codeact_cli.store.session_log import SessionLog
-from codeact_cli.workspace.changes import Change, by_path, from_rows
+from codeact_cli.workspace.changes import Change, by_path, read_changes
 
 
 def waiting_files(log: SessionLog) -> list[Change]:
     """A path has several only if somebody else edited it between two of them. Blocks."""
-    if (copied := log.history.copied) and copied.snapshot:
-        return migrations.waiting_in_folder(log, copied)
-    lists = map(log.objects.read_json, log.history.waiting)
-    rows = (row for each in lists for row in (each["steps"] if isinstance(each, dict) else each))
-    return [change for chain in by_path(from_rows(rows)).values() for change in chain]
+    changes = read_changes(log.history.waiting, log.objects)
+    return [change for chain in by_path(changes).values() for change in chain]
 
 
 def waiting_in_git(log: SessionLog) -> list[RepositoryChange]:

@@ -7,6 +7,7 @@ from codeact_cli.core import events
 from codeact_cli.core.errors import ClashError, UsageError
 from codeact_cli.core.text import listed
 from codeact_cli.git.repository_change import carry_over, obstacle
+from codeact_cli.store.migrations import UpgradeError
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import StoredSession
 from codeact_cli.undo.session_journal import SessionJournal
@@ -26,12 +27,11 @@ from codeact_cli.workspace.changes import (
     as_files,
     by_path,
     describe,
-    from_rows,
     net,
+    read_changes,
     run_unasked,
 )
 from codeact_cli.workspace.diffs import diffed, unified
-from codeact_cli.workspace.folder import is_within
 
 Extent = Literal["last_turn", "last_turn_with_changes", "session"]
 
@@ -39,11 +39,9 @@ Extent = Literal["last_turn", "last_turn_with_changes", "session"]
 def apply(log: SessionLog, emit: events.Sink) -> None:
     """Like the others here, it blocks."""
     assert log.history.copied
-    guarded, workspace = log.history.copied.protected, log.stored.workspace
+    workspace = log.stored.workspace
     with finishing("apply"):
         waiting, in_git = waiting_files(log), waiting_in_git(log)
-        refused = {c.path: "it is protected" for c in waiting if is_within(c.path, guarded)}
-        allowed = [change for change in waiting if change.path not in refused]
         in_git = still_to_make(in_git, log) if log.history.unfinished_move else in_git
         if reason := obstacle(in_git, workspace, log.objects):
             raise ClashError(
@@ -51,7 +49,7 @@ def apply(log: SessionLog, emit: events.Sink) -> None:
                 "and apply again, or take only the files with `codeact diff | git apply`."
             )
         try:
-            name, done = _apply_files(log, allowed, emit)
+            name, done = _apply_files(log, waiting, emit)
             for change in in_git:
                 carry_over(change, workspace, log.objects)
                 emit(events.Notice(f"Applied {change.describe()}."))
@@ -63,7 +61,6 @@ def apply(log: SessionLog, emit: events.Sink) -> None:
                 "paths as they are in the copy or as they were before, and apply again."
                 + (f" `{command}` writes out the copy's versions." if command else "")
             ) from None
-        done.left.update(refused)
         missed = set(done.missed)
         _leave_waiting(log, [change for change in waiting if change.path in missed], emit)
     report("Applied the copy", name, done, emit)
@@ -110,7 +107,7 @@ def as_waiting(log: SessionLog, changes: list[Change], keeps_git: bool) -> event
     in_git = [change.store(log.objects) for change in waiting_in_git(log)] if keeps_git else []
     name = log.objects.add_json(changes)
     log.objects.sync()
-    return events.Copied("", log.history.copied.protected, name, tuple(in_git))
+    return events.Copied(name, tuple(in_git))
 
 
 def session_diff(log: SessionLog, extent: Extent) -> Iterator[str]:
@@ -125,7 +122,7 @@ def session_changes(log: SessionLog, extent: Extent) -> list[Change]:
     history, objects = log.history, log.objects
     if extent == "session":
         inherited = history.forked and history.forked.unapplied
-        every = from_rows(objects.read_json(inherited)) if inherited else []
+        every = read_changes([inherited], objects) if inherited else []
         every += [change for turn in history.in_files for change in changes_of(turn, objects)]
         return [change for chain in by_path(every).values() for change in chain]
     if history.copied:
@@ -140,6 +137,8 @@ def unapplied(stored: StoredSession) -> str:
     try:
         log = SessionLog.read_only(stored)
         files, in_git = describe(as_files(waiting_files(log))), waiting_in_git(log)
+    except UpgradeError:
+        return f"whatever is in {stored.folder}"
     except (OSError, UsageError):
-        return f"whatever is in {stored.copy}" if stored.copy.is_dir() else ""
+        return ""
     return "; and ".join(filter(None, [files, *(change.describe() for change in in_git)]))

@@ -121,10 +121,6 @@ class _Planner:
     def plan(self, chains: dict[str, list[Change]]) -> Plan:
         self._left = {path: NO_COPY for path in chains if chains[path][0].zone == "mount"}
         current = {path: self._inspect(path) for path in chains if path not in self._left}
-        for path in current.keys() & self._overlay.keys():
-            # Version 0.1.0 logged no digest of a large file. Only its session changes what waits.
-            if (old := chains[path][0].old) and not old.is_stored and (now := current[path]):
-                self._digests[old.content] = now.content
         for path, version in current.items():
             self._follow(chains[path], version)
         self._spare_what_is_in_use()

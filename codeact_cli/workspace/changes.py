@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from codeact_cli.core.records import FileChange
 from codeact_cli.core.text import counted, listed
+from codeact_cli.workspace.objects import Objects
 
 NOT_STORED = "\0"  # starts the content of what was too large to keep, unreadable, or not looked at
 # Where a change happened: in a folder that git ignores, or in a mount.
@@ -88,6 +89,14 @@ def from_rows(rows: Iterable[Sequence[Any]]) -> list[Change]:
         Change(path, old and Version(*old), new and Version(*new), *rest)
         for path, old, new, *rest in rows
     ]
+
+
+def read_changes(names: Iterable[str], objects: Objects) -> list[Change]:
+    """Return the changes of stored lists and plans. Raises FileNotFoundError if one is pruned."""
+    changes = []
+    for stored in map(objects.read_json, names):
+        changes += from_rows(stored["steps"] if isinstance(stored, dict) else stored)
+    return changes
 
 
 def by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:

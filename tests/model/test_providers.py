@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from codeact_cli.core.errors import ModelError
-from codeact_cli.core.records import Message, Thoughts
 from codeact_cli.model import catalog
 from codeact_cli.model.provider import Tokens
 from codeact_cli.model.providers import PROVIDERS
@@ -39,18 +38,6 @@ async def test_claudes_thinking_keeps_its_place(client_of, model, thinks_last):
 async def test_thinking_that_nothing_follows_is_left_out(client_of, model):
     request = await replayed(client_of(CLAUDE), model, Say("Look.", "Hm.", thinks_last=True))
     assert "Hm." not in json.dumps(request)
-
-
-async def test_thoughts_of_format_1_still_go_back(client_of, model):
-    model.fallback = Say("Hi", "Hm.")
-    signed = (await client_of(CLAUDE).ask()).thoughts.signed_blocks
-    history = [*HELLO, Message("assistant", "Hi", Thoughts("Hm.", signed)), Message("user", "So?")]
-    for name in (CLAUDE, "deepseek/deepseek-v4-pro", CHAT, RESPONSES, OLLAMA):
-        await client_of(name).ask(history)
-    _, claude, deepseek, *others = model.requests
-    assert claude["messages"][1]["content"][0] == signed[0]
-    assert deepseek["messages"][2]["reasoning_content"] == "Hm."
-    assert "Hm." not in json.dumps(others)
 
 
 async def test_claudes_cache_is_marked_only_where_the_talk_goes_on(client_of, model):

@@ -1,29 +1,47 @@
-"""Sessions that version 0.1.0 really stored. Each sample has its data folder and its workspace."""
+"""Sessions that earlier versions really stored. Each sample has its data folder and its workspace.
 
+Those of format-1.tar.xz are from before the first release.
+"""
+
+import json
 import os
 import resource
 import shutil
 import tarfile
 import time
-from unittest import mock
+from pathlib import Path
 
 import pytest
 
-from codeact_cli.store import pruning
+from codeact_cli import export
+from codeact_cli.core import events
+from codeact_cli.store import migrations, pruning, store
+from codeact_cli.store.session_log import SessionLog
+from codeact_cli.undo import backups
+from codeact_cli.undo.forking import fork
+from codeact_cli.undo.working_copy import session_diff
 from tests.harness import assert_clear_failure
 from tests.sandbox.test_git import sh
 from tests.scripted import bash, py
-from tests.store.test_format import SAMPLES
 
+SAMPLES = Path(__file__).parent / "samples"
 LARGE = "y\n" * 150_000
 
 
+def every_sample():
+    for path in sorted(SAMPLES.glob("*.tar.xz")):
+        with tarfile.open(path) as archive:
+            names = [name for name in archive.getnames() if "/" not in name]
+        yield from (f"{path.name.removesuffix('.tar.xz')}/{name}" for name in names)
+
+
 @pytest.fixture
-def sample(cli, tmp_path):
+def sample(cli, tmp_path, monkeypatch):
     """Unpacks one where `cli` works, prunes it, and returns the ids of its sessions."""
 
-    def unpack(name):
-        with tarfile.open(SAMPLES / "version-0.1.0.tar.xz") as archive:
+    def unpack(name, knows_its_place=True):
+        version, _, name = name.rpartition("/")
+        with tarfile.open(SAMPLES / f"{version or 'version-0.1.0'}.tar.xz") as archive:
             wanted = (member for member in archive if member.name.startswith(f"{name}/"))
             archive.extractall(tmp_path / "samples", wanted, filter="tar")
         for folder in (cli.home, cli.workspace):
@@ -31,13 +49,110 @@ def sample(cli, tmp_path):
             (tmp_path / "samples" / name / folder.name).rename(folder)
         sessions = sorted((cli.home / "sessions").iterdir())
         for session in sessions:
-            (session / "moved-to").write_text(str(cli.workspace.resolve()))
+            if knows_its_place:
+                (session / "moved-to").write_text(str(cli.workspace.resolve()))
             (session / "log.jsonl").touch()  # a killed turn's writes must not be later than this
-        with mock.patch.dict(os.environ, CODEACT_HOME=str(cli.home)):
-            pruning.prune()
+        monkeypatch.setenv("CODEACT_HOME", str(cli.home))
+        pruning.prune()
         return [session.name for session in sessions]
 
     return unpack
+
+
+@pytest.mark.parametrize("migration", migrations.MIGRATIONS, ids=lambda m: m.upgrade.__name__)
+def test_each_migration_changes_its_sample(migration, sample, monkeypatch):
+    stored = store.find(sample(migration.sample)[0])
+
+    def opened_with(chosen):
+        monkeypatch.setattr(migrations, "MIGRATIONS", chosen)
+        SessionLog.reopen(stored, lambda _: None).close()
+        return list(stored.read())
+
+    every = migrations.MIGRATIONS
+    assert opened_with([each for each in every if each != migration]) != opened_with(every)
+    assert not migrations.needs_opening(stored.as_old())
+
+
+@pytest.mark.parametrize("name", list(every_sample()))
+def test_every_sample_opens_whole_and_its_log_only_grows(name, sample):
+    for stored in map(store.find, sample(name)):
+        written, when = stored.log.read_bytes(), stored.log.stat().st_mtime
+        log = SessionLog.read_only(stored)
+        happened = list(stored.read())
+        assert None not in happened and log.history.turns
+        assert stored.log.read_bytes().startswith(written)
+        assert stored.log.stat().st_mtime == pytest.approx(when, rel=0, abs=0.001)
+
+        diff, kept = list(session_diff(log, "session")), backups.shelved_by([stored])
+        pruning.prune()
+        assert list(stored.read()) == happened
+        assert (list(session_diff(log, "session")), len(backups.shelved_by([stored]))) == (
+            diff,
+            len(kept),
+        )
+        for kind in ("md", "html", "ipynb", "py"):
+            assert stored.title().encode() in export.render(stored, kind)
+        forked = fork(stored)
+        assert forked.as_old() is None and forked.history().state == log.history.state
+
+
+def test_damaged_lines_are_passed_over(sample):
+    stored = store.find(*sample("plain"))
+    whole = list(stored.read())
+    damaged = [[1], {"type": "committed"}, {"type": "changed", "is_whole": True}, {"plan": 1}]
+    with stored.log.open("a") as log:
+        log.writelines(f"{json.dumps(record)}\n" for record in damaged)
+    assert list(stored.read()) == whole + [None] * len(damaged)
+
+
+def test_the_first_conversations_variables_and_functions_come_back(codeact, sample):
+    sample("format-1/undone")
+    done = codeact.run(py("final_answer(area(side))"), flags=["-c"])
+    assert (done.stdout, "Damaged" in done.stderr) == ("9\n", False)
+    assert "Measure the square" in codeact.model.everything_told()
+
+
+def test_the_first_turns_are_undone_in_a_new_place_and_a_copy_is_applied(cli, sample):
+    *_, killed = sample("format-1/three_sessions", knows_its_place=False)
+    SessionLog.read_only(store.find(killed))  # which must not take its files for removed
+    assert succeed(cli, f"undo {killed} -C .") == {"a": "1", "data/rows": "rows"}
+    assert succeed(cli, "undo", "apply") == {"a": "0", "b": "copied", "data/rows": "rows"}
+
+
+def test_the_first_reasoning_goes_back_to_its_model_and_piped_data_is_replaced(codeact, sample):
+    stored = store.find(*sample("format-1/piped"))
+    (reply,) = (event for event in stored.read() if isinstance(event, events.Replied))
+    assert reply.thoughts.signer == "openai/scripted"
+    assert "-42\n+10\n" in codeact("sessions", "replay", input="5\n").stdout
+
+
+def test_an_attached_file_is_replaced_and_the_users_edit_is_kept_apart(codeact, sample, tmp_path):
+    """The turn edited a, and multiplied rates.txt. Between its actions, the user edited mine."""
+    (session,) = sample("edited_meanwhile")
+    (tmp_path / "other.txt").write_text("5")
+    assert "-6\n+15\n" in codeact("sessions", "replay", "-f", tmp_path / "other.txt").stdout
+    assert succeed(codeact, "undo") == {"a": "0", "mine": "second", "rates.txt": "2"}
+    (kept,) = (each for each in backups.shelved_by([store.find(session)]) if "mine" in each.files)
+    assert succeed(codeact, f"recover {kept.id} -o back")["back/mine"] == "first"
+
+
+def test_what_a_copy_has_at_a_protected_path_is_never_applied(cli, sample):
+    """Both turns wrote a and .env, which the user has too. The second was undone."""
+    sample("protected")
+    assert "protected, so they will not be applied: .env" in cli("diff").stderr
+    assert ".env" in cli("recover").stdout
+    (cli.workspace / ".env").unlink()
+    assert succeed(cli, "apply", "redo", "apply", "undo --to 1", "redo", "apply") == {"a": "2"}
+    assert not (cli.workspace / ".env").exists()
+
+
+def test_a_commit_is_taken_back_on_a_branch_that_is_no_longer_checked_out(cli, sample):
+    sample("plain")
+    sh(cli.workspace, "git checkout -q --detach")
+    succeed(cli, "undo")
+    assert sh(cli.workspace, "git log --format=%s main; git diff --cached") == "start"
+    sh(cli.workspace, "git checkout -qf main; git reflog expire --expire=now --all; git prune")
+    assert "Left 1 commit on main" in cli("redo").stdout
 
 
 def texts(cli):

@@ -95,7 +95,7 @@ def test_a_torn_line_is_dropped_and_a_newer_format_is_refused(codeact):
     log.write_bytes(log.read_bytes() + b'{"type": "asked", "ta')
     assert codeact.run("two", flags=["-c"]).stdout == "two\n"
     assert all(map(json.loads, log.read_text().splitlines()))
-    log.write_text(log.read_text().replace('"format": 1', '"format": 99'))
+    log.write_text(log.read_text().replace('"format": 2', '"format": 99'))
     assert_clear_failure(codeact.run(flags=["-c"]), 2, "newer codeact", "Upgrade")
 
 

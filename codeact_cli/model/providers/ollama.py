@@ -123,7 +123,7 @@ def _encode_messages(request: Request) -> Iterator[Json]:
     for message in request.messages:
         asked = message if message.calls else asked
         fields = {
-            "thinking": message.thoughts and message.thoughts.signer and message.thoughts.text,
+            "thinking": message.thoughts and message.thoughts.text,
             "images": [request.images[path].data for path in message.images],
             "tool_calls": [
                 {"id": c.id, "function": {"name": c.name, "arguments": json.loads(c.arguments)}}
