@@ -210,7 +210,7 @@ def recover(
     from codeact_cli.terminal import sessions
 
     if kept is None:
-        sessions.list_shelved(_workspace(context, workspace).workspace)
+        sessions.list_backups(_workspace(context, workspace).workspace)
     else:
         sessions.recover(kept, output)
 

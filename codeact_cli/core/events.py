@@ -31,7 +31,7 @@ class Transient(Event):
 
 Sink = Callable[[Event], None]
 Origin = Literal["model", "user", "check"]  # who wrote an action
-MoveKind = Literal["undo", "redo", "apply", "discard"]
+PlanKind = Literal["undo", "redo", "apply", "discard"]
 Part = Literal["all", "files", "conversation"]  # of a turn; its variables go with its conversation
 
 
@@ -202,11 +202,11 @@ class SetAside(Event):
 
 
 @dataclass(frozen=True)
-class Moving(Event):
+class PlanStarted(Event):
     """Files are about to be changed by this plan, whose versions are all stored."""
 
     plan: str
-    kind: MoveKind
+    kind: PlanKind
     time: int
     part: Part = "all"
 

@@ -15,8 +15,8 @@ from typing import Literal
 
 from codeact_cli.core.text import one_line
 from codeact_cli.git import files, repository_change, rules, state
+from codeact_cli.git.private_repository import PrivateRepository, Watch
 from codeact_cli.git.repository_change import RepositoryChange
-from codeact_cli.git.repository_pair import RepositoryPair, Watch
 from codeact_cli.git.shadow import Shadow
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.repository import GitError, Repository, at, nearest
@@ -47,7 +47,7 @@ class PrivateRepositories:
         self._is_absent = is_absent
         self._root = outer.top if outer else workspace  # what `tree` is a copy of
         self._tops: set[str] = set()  # the user's, as a RepositoryChange names them
-        self._pairs: dict[str, RepositoryPair] = {}
+        self._by_top: dict[str, PrivateRepository] = {}
         self._mounted: dict[Path, str] = {}
         self._troubles: dict[tuple[str, str], str] = {}  # by top and step
         self._news: list[str] = []
@@ -73,38 +73,38 @@ class PrivateRepositories:
     def bring_in(self, tops: Collection[str], *, absent_changed: bool = False) -> None:
         """Bring in what the user has done, around what the sandbox has not handed over."""
         self._note(tops)
-        for top, pair in list(self._pairs.items()):
-            if pair.user and not os.path.lexists(pair.user.top / ".git"):
+        for top, private in list(self._by_top.items()):
+            if private.user and not os.path.lexists(private.user.top / ".git"):
                 self._drop(top)
-            elif not pair.is_new and pair.shadow.is_orphaned:
+            elif not private.is_new and private.shadow.is_orphaned:
                 self._news.append(
-                    f"The sandbox cannot remove or replace the user's {pair.name}, "
+                    f"The sandbox cannot remove or replace the user's {private.name}, "
                     "so it has been put back as the user has it."
                 )
                 self._drop(top)
-        for top in sorted(self._tops | self._pairs.keys()):
+        for top in sorted(self._tops | self._by_top.keys()):
             with self._remarking(top, "could not be brought into the sandbox"):
-                if top not in self._pairs:
+                if top not in self._by_top:
                     self._start(top)
-                elif not self._pairs[top].shadow.is_orphaned:
-                    self._pairs[top].bring_in(absent_changed)
+                elif not self._by_top[top].shadow.is_orphaned:
+                    self._by_top[top].bring_in(absent_changed)
         self._is_in_order = True
 
     @property
     def is_quiet(self) -> bool:
         """Whether it is certain that no known repository has changed, on either side."""
-        return self._is_in_order and all(pair.is_quiet for pair in self._pairs.values())
+        return self._is_in_order and all(private.is_quiet for private in self._by_top.values())
 
     @property
     def user_is_quiet(self) -> bool:
         """The same, for the user's side alone."""
-        return all(pair.user_is_quiet for pair in list(self._pairs.values()))
+        return all(private.user_is_quiet for private in list(self._by_top.values()))
 
     def take(self, tops_in_copy: Collection[str], objects: Objects) -> list[RepositoryChange]:
         """What the sandbox has done since it was last settled."""
         found: list[RepositoryChange] = []
         shown = (top or "." for top in tops_in_copy if not (top and self._is_absent(top)))
-        for top in sorted({*shown, *self._pairs}):
+        for top in sorted({*shown, *self._by_top}):
             with self._remarking(top, _NOT_UPDATED):
                 found += self._take(top, objects)
         return found
@@ -115,14 +115,14 @@ class PrivateRepositories:
             if change.removes:
                 self._forget(change.top)
                 self._is_in_order = False  # the sandbox may have made another in its place
-            elif pair := self._pairs.get(change.top):
-                pair.settle(change, self._user(change.top) if change.creates else None)
+            elif private := self._by_top.get(change.top):
+                private.settle(change, self._user(change.top) if change.creates else None)
 
     def remarks(self) -> list[str]:
         """Sentences for the model and the user. Each is given once for as long as it holds."""
         holding = [*self._news, *self._troubles.values()]
-        for pair in self._pairs.values():
-            holding += (remark for remarks in pair.remarks.values() for remark in remarks)
+        for private in self._by_top.values():
+            holding += (remark for remarks in private.remarks.values() for remark in remarks)
         new = [remark for remark in dict.fromkeys(holding) if remark not in self._given]
         self._news, self._given = [], set(holding)
         return new
@@ -135,7 +135,7 @@ class PrivateRepositories:
     def reset(self, waiting: Sequence[RepositoryChange], objects: Objects) -> None:
         """Start again from the user's repositories, and make the waiting changes in them."""
         self._troubles.clear()
-        self._note({*self._tops, *self._pairs, *(change.top for change in waiting)})
+        self._note({*self._tops, *self._by_top, *(change.top for change in waiting)})
         for top in sorted(self._tops):
             with self._remarking(top, "could not be brought into the sandbox"):
                 self._drop(top)
@@ -151,15 +151,15 @@ class PrivateRepositories:
                 if change.removes:
                     self._drop(change.top)
                     continue
-                if change.creates and change.top not in self._pairs:
+                if change.creates and change.top not in self._by_top:
                     self._add(change.top, self._in_tree(change.top))
-                if pair := self._pairs.get(change.top):
-                    pair.replay(change, objects, is_taken=is_taken)
+                if private := self._by_top.get(change.top):
+                    private.replay(change, objects, is_taken=is_taken)
         self.bring_in(self._tops)
 
     def close(self) -> None:
-        for pair in self._pairs.values():
-            pair.close()
+        for private in self._by_top.values():
+            private.close()
 
     @contextlib.contextmanager
     def _remarking(self, top: str, outcome: str) -> Iterator[None]:
@@ -214,16 +214,16 @@ class PrivateRepositories:
         except BaseException:
             self._drop(top)
             raise
-        if len(self._pairs) > _MOST_WATCHED:
-            for scanner in self._pairs[top].scanners:
+        if len(self._by_top) > _MOST_WATCHED:
+            for scanner in self._by_top[top].scanners:
                 scanner.close()  # it then looks at all of its files each time
 
-    def _add(self, top: str, git_dir: str) -> RepositoryPair:
+    def _add(self, top: str, git_dir: str) -> PrivateRepository:
         with files.made_folder(self._tree, git_dir):
             self._own.mkdir(parents=True, exist_ok=True)
         shadow = Shadow(self._tree, git_dir, Path(tempfile.mkdtemp(dir=self._own)))
-        self._pairs[top] = RepositoryPair(top, shadow, self._guard(top), self._git_write)
-        return self._pairs[top]
+        self._by_top[top] = PrivateRepository(top, shadow, self._guard(top), self._git_write)
+        return self._by_top[top]
 
     def _guard(self, top: str) -> rules.Guard:
         if not top.startswith("../") and top != "..":
@@ -240,18 +240,18 @@ class PrivateRepositories:
         files.remove_tree(self._tree, self._in_tree(top))
 
     def _forget(self, top: str) -> None:
-        if pair := self._pairs.pop(top, None):
-            pair.close()
-            shutil.rmtree(pair.shadow.repository.git_dir)
+        if private := self._by_top.pop(top, None):
+            private.close()
+            shutil.rmtree(private.shadow.repository.git_dir)
 
     def _take(self, top: str, objects: Objects) -> list[RepositoryChange]:
-        pair = self._pairs.get(top)
-        if pair and not pair.shadow.is_orphaned:
-            return pair.take(objects)
-        if pair and not pair.is_new:
+        private = self._by_top.get(top)
+        if private and not private.shadow.is_orphaned:
+            return private.take(objects)
+        if private and not private.is_new:
             self._is_in_order = False  # `bring_in` puts it back
             raise GitError("the sandbox has removed or replaced its own, which is never passed on")
-        if pair and (removal := pair.removal(objects)):
+        if private and (removal := private.removal(objects)):
             return [removal]
         self._forget(top)
         if not (git_dir := self._git_dir(top)):

@@ -48,7 +48,7 @@ class Shadow:
         self._folder = folder
         self._agreed: dict[str, str] = {}  # the files that both have, by the shadow's names
         self._unread: set[str] = set()
-        self._lent: set[str] = set()
+        self._copied_objects: set[str] = set()
         self._lfs: dict[str, str] = {}
         for name in ("refs", "objects/info"):
             (folder / name).mkdir(parents=True)
@@ -70,9 +70,9 @@ class Shadow:
 
     def set_up_as_found(self, borrowed: Path | None) -> None:
         """For a repository that the sandbox made. Its files show its kind."""
-        names = [path for path in self.scanner.stamps if _OBJECT.fullmatch(path)]
+        names = [path for path in self.scanner.stats if _OBJECT.fullmatch(path)]
         format_ = "sha256" if any(re.search("[0-9a-f]{62}", name) for name in names) else "sha1"
-        self.set_up(format_, borrowed, is_reftable="reftable" in self.scanner.stamps)
+        self.set_up(format_, borrowed, is_reftable="reftable" in self.scanner.stats)
 
     def fill(self, user: Repository | None, wanted: State) -> State:
         """Start with the user's index and the bulk of `wanted`. Returns what it has of that."""
@@ -122,16 +122,16 @@ class Shadow:
     def put(self, name: str, file: str | None) -> None:
         files.write(self._tree, f"{self.git_dir}/{name}", file)
 
-    def lend(self, source: Path, name: str) -> None:
+    def copy_objects(self, source: Path, name: str) -> None:
         """Copy a folder of objects into the private repository's folder of that name."""
         for path, entry, _ in walk(Folder(source), lambda _: True) if source.is_dir() else ():
             target = f"{name}/{path}"
             is_object = _OBJECT.fullmatch(target.replace(".promisor", ".pack"))
-            is_there = target in self.scanner.stamps or target in self._lent
+            is_there = target in self.scanner.stats or target in self._copied_objects
             if (is_object or _LFS_OBJECT.fullmatch(target)) and entry.is_file() and not is_there:
                 with Folder(source).open_exactly(path) as file:
                     files.put(self._tree, f"{self.git_dir}/{target}", file)
-                self._lent.add(target)
+                self._copied_objects.add(target)
 
     def pull(self, before_news: Callable[[], None]) -> bool:
         """Copy over what the sandbox has written. Returns whether any of it was news."""
@@ -139,7 +139,7 @@ class Shadow:
             self._unread |= self.scanner.look()
         is_news = any(_LOCK.fullmatch(path) for path in self._unread)
         # What is gone goes first, as a file may take a folder's place.
-        for path in sorted(self._unread, key=lambda path: path in self.scanner.stamps):
+        for path in sorted(self._unread, key=lambda path: path in self.scanner.stats):
             if _OBJECT.fullmatch(path):
                 is_news |= self._pull_object(path)
             elif not path.endswith(".lock") and path != _THEIR_SETTINGS:
@@ -149,7 +149,7 @@ class Shadow:
 
     @property
     def lock(self) -> str | None:
-        return next(filter(_LOCK.fullmatch, self.scanner.stamps), None)
+        return next(filter(_LOCK.fullmatch, self.scanner.stats), None)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -163,7 +163,7 @@ class Shadow:
 
     def store_lfs(self, user: Repository | None, objects: Objects) -> dict[str, str]:
         """Keep the LFS files that the user lacks, and return their stored names by path."""
-        found = filter(_LFS_OBJECT.fullmatch, self.scanner.stamps)
+        found = filter(_LFS_OBJECT.fullmatch, self.scanner.stats)
         new = [path for path in found if not (user and (user.common / path).exists())]
         for path in set(new) - self._lfs.keys():
             with Folder(self._tree).open_exactly(f"{self.git_dir}/{path}") as file:
@@ -182,8 +182,13 @@ class Shadow:
 
     def _pull_object(self, path: str) -> bool:
         """None is ever removed here, so that what the sandbox prunes can still be brought back."""
-        stamp = self.scanner.stamps.get(path)
-        if not stamp or is_folder(stamp) or path in self._lent or (self._folder / path).exists():
+        file_stat = self.scanner.stats.get(path)
+        if (
+            not file_stat
+            or is_folder(file_stat)
+            or path in self._copied_objects
+            or (self._folder / path).exists()
+        ):
             return False
         with (
             contextlib.suppress(FileNotFoundError),  # it has just been packed
@@ -207,6 +212,6 @@ class Shadow:
         self._agreed.pop(name, None)
         if file:
             self._agreed[name] = file
-        if file and name == "index" and (stamp := self.scanner.stamps.get(path)):
-            os.utime(self._folder / name, ns=(0, stamp[WRITTEN]))
+        if file and name == "index" and (file_stat := self.scanner.stats.get(path)):
+            os.utime(self._folder / name, ns=(0, file_stat[WRITTEN]))
         return True

@@ -52,9 +52,9 @@ class Mirror:
         self._last_sent, self._changed = {*self._changed, *request.again, *unconfirmed}, set()
         if self._last_sent:
             await asyncio.sleep(_TICK)
-        stamps = self._scanner.stamps
-        for path in in_order(self._last_sent, stamps):
-            mode = stamps[path][MODE] if path in stamps else 0
+        stats = self._scanner.stats
+        for path in in_order(self._last_sent, stats):
+            mode = stats[path][MODE] if path in stats else 0
             if stat.S_ISREG(mode):
                 await self._send_file(path, mode, request.largest, channel)
                 continue
@@ -86,7 +86,7 @@ class Mirror:
 
     def _look(self) -> None:
         for path in filter(self._is_mirrored, self._scanner.look(also=self._mapped())):
-            state = self._state(path) if path in self._scanner.stamps else ()
+            state = self._state(path) if path in self._scanner.stats else ()
             if state != self._agreed.get(path, ()):
                 self._agreed[path] = state
                 self._changed.add(path)

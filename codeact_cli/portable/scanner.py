@@ -15,8 +15,8 @@ from codeact_cli.portable.watcher import Watcher
 
 # A mode, a size, the times of the last write and of the last change, and an inode. It is a plain
 # tuple because a scan makes one for each file. A folder's has only the mode and the inode.
-Stamp = tuple[int, int, int, int, int]
-Stamps = dict[str, Stamp]  # by path; "" is the root, and is never among them
+FileStat = tuple[int, int, int, int, int]
+FileStats = dict[str, FileStat]  # by path; "" is the root, and is never among them
 MODE, SIZE, WRITTEN, INODE = 0, 1, 2, 4
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 DEEPEST = 200
@@ -27,10 +27,10 @@ class FolderScanner:
     """It knows files, folders and symlinks. One thread at a time may use it."""
 
     def __init__(
-        self, root: str, should_enter: Callable[[str], bool], known: Stamps | None = None
+        self, root: str, should_enter: Callable[[str], bool], known: FileStats | None = None
     ) -> None:
         """The first look is at everything, and gives what differs from `known`."""
-        self.stamps: Stamps = known or {}
+        self.stats: FileStats = known or {}
         self.watcher = Watcher(root)
         self._root = root
         self._should_enter = should_enter
@@ -42,31 +42,31 @@ class FolderScanner:
         return self._has_looked and self.watcher.is_quiet
 
     def look(self, *, everywhere: bool = False, also: Collection[str] = ()) -> set[str]:
-        """Bring `stamps` up to date, and return the paths that may have changed."""
+        """Bring `stats` up to date, and return the paths that may have changed."""
         heard = self.watcher.take()
         named = {*also, *(heard or ())}
         # The kernel tells of only one of a file's names.
         everywhere |= heard is None or not self._has_looked or any(map(self._is_linked, named))
-        found: Stamps = {}
+        found: FileStats = {}
         if everywhere:
             root = os.open(self._root, DIRECTORY)
             try:
                 self._list(root, "", found)
             finally:
                 os.close(root)
-            gone = self.stamps.keys() - found.keys()
+            gone = self.stats.keys() - found.keys()
         else:
             tops = [path for path in named if self._is_top(path, named)]
             for path in tops:
                 self._visit(path, found)
             gone = set(self._known_from(tops)) - found.keys()
-        known = self.stamps
-        changed = {path for path, stamp in found.items() if known.get(path) != stamp}
+        known = self.stats
+        changed = {path for path, file_stat in found.items() if known.get(path) != file_stat}
         for path in gone:
             del known[path]
         known.update(found)
         self._has_looked = True
-        # A write through a memory map can leave the stamp as it was.
+        # A write through a memory map can leave the size and the times as they were.
         written = {path for path in named if path in found and not is_folder(found[path])}
         return gone | changed | written
 
@@ -82,19 +82,17 @@ class FolderScanner:
     def _is_top(self, path: str, among: Collection[str]) -> bool:
         """Whether a look has to start at this path, as none from further up will reach it."""
         return all(
-            folder not in among
-            and is_folder(self.stamps.get(folder))
-            and self._should_enter(folder)
+            folder not in among and is_folder(self.stats.get(folder)) and self._should_enter(folder)
             for folder in folders_above(path)
         )
 
     def _known_from(self, tops: Iterable[str]) -> list[str]:
-        known = [path for path in tops if path in self.stamps]
-        if folders := {path for path in known if is_folder(self.stamps[path])}:
-            known += (path for path in self.stamps if not folders.isdisjoint(folders_above(path)))
+        known = [path for path in tops if path in self.stats]
+        if folders := {path for path in known if is_folder(self.stats[path])}:
+            known += (path for path in self.stats if not folders.isdisjoint(folders_above(path)))
         return known
 
-    def _visit(self, path: str, found: Stamps) -> None:
+    def _visit(self, path: str, found: FileStats) -> None:
         *folders, name = path.split("/")
         with contextlib.ExitStack() as opened:
             try:
@@ -112,7 +110,7 @@ class FolderScanner:
             except OSError:
                 return  # it is gone
 
-    def _list(self, directory: int, folder: str, found: Stamps) -> None:
+    def _list(self, directory: int, folder: str, found: FileStats) -> None:
         self.watcher.add(folder)
         prefix = f"{folder}/" if folder else ""
         for name in os.listdir(directory):
@@ -125,11 +123,11 @@ class FolderScanner:
                 continue  # it has just gone, or been replaced
 
     def _note(
-        self, parent: int, name: str, path: str, status: os.stat_result, found: Stamps
+        self, parent: int, name: str, path: str, status: os.stat_result, found: FileStats
     ) -> None:
         mode = status.st_mode
         if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-            found[path] = stamp_of(status)
+            found[path] = file_stat_of(status)
         elif stat.S_ISDIR(mode):
             found[path] = mode, 0, 0, 0, status.st_ino
             if path.count("/") < DEEPEST and self._should_enter(path):
@@ -139,17 +137,17 @@ class FolderScanner:
                 finally:
                     os.close(directory)
 
-    def _pass_over(self, path: str, found: Stamps) -> None:
+    def _pass_over(self, path: str, found: FileStats) -> None:
         """What cannot be read is taken to be as it was."""
         for known in self._known_from([path]):
-            found.setdefault(known, self.stamps[known])
+            found.setdefault(known, self.stats[known])
 
 
-def stamp_of(status: os.stat_result) -> Stamp:
-    """Return a stamp that changes whenever the file does.
+def file_stat_of(status: os.stat_result) -> FileStat:
+    """Return a value that changes whenever the file does.
 
     A second write within one tick of the clock would not show, so a file that was written so
-    lately gets a stamp that no later one equals.
+    lately gets a value that no later one equals.
     """
     written, now = status.st_mtime_ns, time.time_ns()
     is_fresh = abs(now - written) < (_FINE_TICK if written % 10**9 else _COARSE_TICK)
@@ -157,8 +155,8 @@ def stamp_of(status: os.stat_result) -> Stamp:
     return status.st_mode, status.st_size, written, changed, status.st_ino
 
 
-def is_folder(stamp: Stamp | None) -> bool:
-    return stamp is not None and stat.S_ISDIR(stamp[0])
+def is_folder(file_stat: FileStat | None) -> bool:
+    return file_stat is not None and stat.S_ISDIR(file_stat[0])
 
 
 def folders_above(path: str) -> Iterator[str]:

@@ -15,13 +15,13 @@ from codeact_cli.core.text import byte_size, listed, one_line
 from codeact_cli.git.private import InPlace, PrivateRepositories
 from codeact_cli.git.repository_change import RepositoryChange, carry_over, obstacle
 from codeact_cli.portable.scanner import INODE, is_folder
-from codeact_cli.private_copy import slots
-from codeact_cli.private_copy.claims import made_in_place, only_named
+from codeact_cli.private_copy import copy_folders
+from codeact_cli.private_copy.copy_folders import CopyFolder
+from codeact_cli.private_copy.host_changes import made_in_place, only_named
 from codeact_cli.private_copy.inward import bring_in
 from codeact_cli.private_copy.journal import Journal
 from codeact_cli.private_copy.outward import bring_out
-from codeact_cli.private_copy.pair import Access, FolderPair, settled
-from codeact_cli.private_copy.slots import Slot
+from codeact_cli.private_copy.synced_folders import Access, SyncedFolders, settled
 from codeact_cli.workspace import repository
 from codeact_cli.workspace.copying import remove_tree
 from codeact_cli.workspace.folder import is_within
@@ -38,31 +38,33 @@ _LOW_SPACE = 1024**3
 class PrivateCopy:
     """Its methods block, and one thread at a time may call them."""
 
-    pair: FolderPair
+    folders: SyncedFolders
 
     def __init__(
         self, config: WorkspaceConfig, journal: Journal, guarded: Iterable[Path] = ()
     ) -> None:
         self._config = config
         self.journal = journal
-        self._slot = Slot.take(config.workspace, journal.session)
+        self._copy_folder = CopyFolder.take(config.workspace, journal.session)
         self._closing = contextlib.ExitStack()
-        self._table = self._slot.read_table()
+        self._manifest = self._copy_folder.read_manifest()
         self._objects = journal.objects or Objects(self._emptied("objects"))
         try:
-            self.survey = Survey(config, self._table.findings, guarded=guarded)
+            self.survey = Survey(config, self._manifest.findings, guarded=guarded)
         except BaseException:
-            self._slot.remove()
+            self._copy_folder.remove()
             raise
         self._closing.callback(self.survey.close)
         own = None if config.no_outer_git else repository.find(config.workspace)
         self.outer = own if own and not own.common.is_relative_to(config.workspace) else None
         top = self.outer.top if self.outer else config.workspace  # which the tree stands for
-        self.tree = self._slot.tree
+        self.tree = self._copy_folder.tree
         self.root = self.tree / config.workspace.relative_to(top)
         self.failure: OSError | None = None  # why changes are stuck in the copy
-        self.claims: list[Callable[[str], bool]] = []  # which changes on the host are its own
-        self._lent: dict[str, int] = {}  # each path with its inode
+        self.own_change_filters: list[
+            Callable[[str], bool]
+        ] = []  # which changes on the host are its own
+        self._mounted: dict[str, int] = {}  # each path with its inode
         self._repositories: PrivateRepositories | None = None
         self._in_place: InPlace | None = None
         self.outdated_mounts = 0  # a sandbox that started before this rose must end
@@ -75,10 +77,10 @@ class PrivateCopy:
         """Clear away what the last sandbox left. The next may start before `fill` has ended."""
         self._clear_around_root()
         self._keeps_files = access != "in place" or bool(self.journal.session)
-        self.pair = FolderPair(self.survey, self.root, self._table, limit, access)
+        self.folders = SyncedFolders(self.survey, self.root, self._manifest, limit, access)
         if self._keeps_files:
-            self.pair.choose_what_fits()
-        self._closing.callback(self.pair.scanner.close)
+            self.folders.choose_what_fits()
+        self._closing.callback(self.folders.scanner.close)
         self._free = shutil.disk_usage(self.root).free
         if access == "in place":
             if self._keeps_files:
@@ -102,29 +104,29 @@ class PrivateCopy:
         """The folders of git's objects, each with the place at which to mount it."""
         return self._repositories.mounts(self.survey.repositories) if self._repositories else []
 
-    def lend(self) -> list[str]:
+    def reserve_too_large(self) -> list[str]:
         """Return what is too large to copy, and so is mounted read-only from the user's folder."""
-        stamps = self.survey.stamps
-        self._lent = {path: stamps[path][INODE] for path in self.pair.lendable()}
-        for path in self._lent:
-            self.pair.reserve(path, for_folder=is_folder(stamps[path]))
-        return list(self._lent)
+        stats = self.survey.stats
+        self._mounted = {path: stats[path][INODE] for path in self.folders.mountable()}
+        for path in self._mounted:
+            self.folders.reserve(path, for_folder=is_folder(stats[path]))
+        return list(self._mounted)
 
     def fill(self) -> None:
-        pair, (waiting, waiting_in_git) = self.pair, self.journal.waiting()
+        folders, (waiting, waiting_in_git) = self.folders, self.journal.waiting()
         if not self._keeps_files:
-            only_named(pair)
+            only_named(folders)
             return
-        is_first = not pair.agreed
-        pair.hold(waiting)
-        bring_in(pair, set(pair.unseen), self._objects)
-        if pair.is_given_up:
+        is_first = not folders.agreed
+        folders.hold(waiting)
+        bring_in(folders, set(folders.unseen), self._objects)
+        if folders.is_given_up:
             return
-        pair.scanner.look()  # no sandbox has acted yet, so all of that is an echo
-        self._is_filled, pair.is_filling = True, False
+        folders.scanner.look()  # no sandbox has acted yet, so all of that is an echo
+        self._is_filled, folders.is_filling = True, False
         if is_first and self.journal.session:
             with contextlib.suppress(OSError):  # it is needed only after a kill
-                self._slot.write_table(pair.table)
+                self._copy_folder.write_manifest(folders.manifest)
         self._bring_in_git()
         if waiting_in_git:
             self._reset_git()
@@ -134,34 +136,34 @@ class PrivateCopy:
     def is_quiet(self) -> bool:
         """Whether it is certain that `exchange` has nothing to do. This never blocks."""
         git = self._repositories or self._in_place
-        return self.pair.is_quiet and (not git or git.is_quiet)
+        return self.folders.is_quiet and (not git or git.is_quiet)
 
     @property
     def user_is_quiet(self) -> bool:
         """The same, for the user's side alone."""
         git = self._repositories
-        are_files_quiet = not self.pair.unseen and self.survey.scanner.is_quiet
+        are_files_quiet = not self.folders.unseen and self.survey.scanner.is_quiet
         return are_files_quiet and (not git or git.user_is_quiet)
 
     def exchange(self, *, is_patient: bool = False, everywhere: bool = False) -> None:
         """Bring each side's changes to the other. Patience leaves what is still being written."""
-        pair = self.pair
-        pair.look(everywhere=everywhere)
+        folders = self.folders
+        folders.look(everywhere=everywhere)
         if not self._keeps_files:
-            changes = only_named(pair)
-            pair.unsent.clear()
-            self.journal.record(changes if self.claims else [])
+            changes = only_named(folders)
+            folders.unsent.clear()
+            self.journal.record(changes if self.own_change_filters else [])
             return
-        if not is_patient and pair.just_made(_USERS_PAUSE):
+        if not is_patient and folders.just_made(_USERS_PAUSE):
             time.sleep(_USERS_PAUSE)
-            pair.look()
-        if self._lent and pair.unseen:
-            self._check_lent()
+            folders.look()
+        if self._mounted and folders.unseen:
+            self._check_mounted()
         if self._in_place:
-            pair.unsent.clear()
+            folders.unsent.clear()
         elif not (is_patient and self.failure):
-            self._bring_out(pair.ready_to_send(_SANDBOXS_PAUSE * is_patient))
-        self._bring_in(settled(pair.unseen, _USERS_PAUSE * is_patient))
+            self._bring_out(folders.ready_to_send(_SANDBOXS_PAUSE * is_patient))
+        self._bring_in(settled(folders.unseen, _USERS_PAUSE * is_patient))
         self._bring_in_git()
 
     def git_changes(self) -> list[RepositoryChange]:
@@ -169,7 +171,7 @@ class PrivateCopy:
         if not self._repositories:
             return []
         self.journal.open()
-        changes = self._repositories.take(self.pair.own_repositories, self._objects)
+        changes = self._repositories.take(self.folders.own_repositories, self._objects)
         self.git_may_differ = False
         return changes
 
@@ -188,14 +190,16 @@ class PrivateCopy:
             except (GitError, OSError) as error:
                 cause = one_line(str(error), 300).rstrip(".")
                 refusal = f"The user's repository did not take {change.describe()}: {cause}."
-                self.pair.remarks += [refusal] if refusal != self._git_refusal else []
+                self.folders.remarks += [refusal] if refusal != self._git_refusal else []
                 self._git_refusal = refusal
 
-    def follow_move(self) -> None:
+    def follow_undo_or_apply(self) -> None:
         """After an undo, a redo, an apply or a discard."""
-        self.pair.hold(self.journal.waiting()[0])
-        self.pair.look()
-        bring_in(self.pair, {*self.pair.unseen, *self.pair.put_off}, self._objects, is_undo=True)
+        self.folders.hold(self.journal.waiting()[0])
+        self.folders.look()
+        bring_in(
+            self.folders, {*self.folders.unseen, *self.folders.put_off}, self._objects, is_undo=True
+        )
         self._reset_git()
         self._replay_withheld()
 
@@ -203,7 +207,7 @@ class PrivateCopy:
         """The sandbox may write where nothing is brought back, so its changes do not show this."""
         free = shutil.disk_usage(self.root).free
         used = self._free - free
-        if used <= self.pair.limit and (free >= _LOW_SPACE or used <= free):
+        if used <= self.folders.limit and (free >= _LOW_SPACE or used <= free):
             return ""
         self._free = free
         return (
@@ -212,42 +216,42 @@ class PrivateCopy:
 
     def close(self) -> None:
         """Call it once no sandbox is at work on the copy."""
-        if self._is_filled and self.pair.unsent and self.journal.session:
-            self._slot.release()  # a later command keeps what is stuck in it
+        if self._is_filled and self.folders.unsent and self.journal.session:
+            self._copy_folder.release()  # a later command keeps what is stuck in it
         elif self._is_filled:
-            self._slot.put_away(self.pair.table)
+            self._copy_folder.put_away(self.folders.manifest)
         else:
-            self._slot.remove()
-        slots.prune()
+            self._copy_folder.remove()
+        copy_folders.prune()
         threading.Thread(target=self._closing.close, daemon=True).start()  # watches are slow to end
 
     def _bring_out(self, paths: set[str]) -> None:
         if not paths:
             return
         self.git_may_differ |= any(os.path.basename(path) == ".git" for path in paths)
-        if self._slot.session is None or not self.root.is_dir():
+        if self._copy_folder.session is None or not self.root.is_dir():
             # Its files went with it, and that must not pass for the sandbox's work.
             raise FileNotFoundError(errno.ENOENT, "it has been removed", str(self.tree))
         try:
-            bring_out(self.pair, paths, self.journal, self._objects)
+            bring_out(self.folders, paths, self.journal, self._objects)
             self.failure = None
         except OSError as error:
             if not self.failure:
-                self.pair.remarks.append(
+                self.folders.remarks.append(
                     f"These changes have not reached the user's folder ({error.strerror}), and are "
-                    f"tried again after each action: {listed(sorted(self.pair.unsent))}."
+                    f"tried again after each action: {listed(sorted(self.folders.unsent))}."
                 )
             self.failure = error
 
     def _bring_in(self, paths: set[str]) -> None:
-        paths -= self.pair.just_made(_USERS_PAUSE)
-        if claimed := {path for is_own in self.claims for path in filter(is_own, paths)}:
+        paths -= self.folders.just_made(_USERS_PAUSE)
+        if own := {path for is_own in self.own_change_filters for path in filter(is_own, paths)}:
             self.journal.open()
-            self.journal.record(list(made_in_place(self.pair, claimed, self._objects)))
-        bring_in(self.pair, paths, self._objects)
+            self.journal.record(list(made_in_place(self.folders, own, self._objects)))
+        bring_in(self.folders, paths, self._objects)
         if self._in_place and not self._in_place.is_quiet:
             for change in self._in_place.take(self._objects):
-                if self.claims:
+                if self.own_change_filters:
                     self.journal.record_git(change)
 
     def _hand_over(self, change: RepositoryChange) -> None:
@@ -260,14 +264,14 @@ class PrivateCopy:
             carry_over(change, self.survey.root, self._objects)
         self._repositories.settle(change)
 
-    def _check_lent(self) -> None:
+    def _check_mounted(self) -> None:
         """A mount shows a secret that is put in it, and does not follow a file that is replaced."""
-        lendable, stamps = self.pair.lendable(), self.survey.stamps
-        for path, inode in list(self._lent.items()):
-            if path not in lendable or stamps[path][INODE] != inode:
-                del self._lent[path]
+        mountable, stats = self.folders.mountable(), self.survey.stats
+        for path, inode in list(self._mounted.items()):
+            if path not in mountable or stats[path][INODE] != inode:
+                del self._mounted[path]
                 self.outdated_mounts += 1
-                self.pair.remarks.append(
+                self.folders.remarks.append(
                     f"{path} was replaced or has got a hidden file, so the sandbox starts anew."
                 )
 
@@ -276,8 +280,8 @@ class PrivateCopy:
             return
         absent = (
             self.survey.hidden,
-            len(self.pair.too_large),
-            len(self._lent),
+            len(self.folders.too_large),
+            len(self._mounted),
             self.survey.repositories,
         )
         if absent != self._absent or not repositories.is_quiet:
@@ -294,14 +298,14 @@ class PrivateCopy:
             self.git_may_differ = True
 
     def _is_absent(self, path: str) -> bool:
-        pair = self.pair
+        folders = self.folders
         if is_within(path, self.survey.hidden) or is_apart(path):
             return True
-        return is_within(path, pair.too_large) and not is_within(path, self._lent)
+        return is_within(path, folders.too_large) and not is_within(path, self._mounted)
 
     def _clear_around_root(self) -> None:
         """In a subfolder, the sandbox could write beside it, and could leave a symlink above it."""
-        self._slot.note_subfolder(inner := self.root.relative_to(self.tree))
+        self._copy_folder.note_subfolder(inner := self.root.relative_to(self.tree))
         for depth, name in enumerate(inner.parts):
             folder = self.tree.joinpath(*inner.parts[:depth])
             for entry in folder.iterdir():
@@ -312,6 +316,6 @@ class PrivateCopy:
             (folder / name).mkdir(exist_ok=True)
 
     def _emptied(self, name: str) -> Path:
-        remove_tree(folder := self._slot.folder / name)
+        remove_tree(folder := self._copy_folder.folder / name)
         folder.mkdir()
         return folder

@@ -13,10 +13,10 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from codeact_cli.core.text import listed
-from codeact_cli.portable.scanner import SIZE, WRITTEN, FolderScanner, Stamps, folders_above
+from codeact_cli.portable.scanner import SIZE, WRITTEN, FileStats, FolderScanner, folders_above
+from codeact_cli.private_copy.copy_folders import CopyFolder
 from codeact_cli.private_copy.journal import Journal
-from codeact_cli.private_copy.pair import FolderPair, version_at
-from codeact_cli.private_copy.slots import Slot
+from codeact_cli.private_copy.synced_folders import SyncedFolders, version_at
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.change_plan import EDITED, plan
 from codeact_cli.workspace.changes import Change, Version, by_path
@@ -34,9 +34,11 @@ class FileInUseError(Exception):
     """The file is being written."""
 
 
-def bring_out(pair: FolderPair, paths: Collection[str], journal: Journal, objects: Objects) -> None:
+def bring_out(
+    folders: SyncedFolders, paths: Collection[str], journal: Journal, objects: Objects
+) -> None:
     """Raises OSError, as on a full disk, and the changes then stay in the copy for another try."""
-    _Outward(pair, journal, objects).bring(paths)
+    _Outward(folders, journal, objects).bring(paths)
 
 
 def stored(folder: Folder, path: str, objects: Objects) -> Version | None:
@@ -55,40 +57,44 @@ def stored(folder: Folder, path: str, objects: Objects) -> Version | None:
     return version
 
 
-def stranded(slot: Slot, workspace: Path, objects: Objects) -> list[Change]:
+def stranded(copy_folder: CopyFolder, workspace: Path, objects: Objects) -> list[Change]:
     """Store the files that only an abandoned copy has. Each is the old version of a change."""
-    table, own, users = slot.read_table(), Folder(slot.tree / slot.subfolder), Folder(workspace)
+    manifest, own, users = (
+        copy_folder.read_manifest(),
+        Folder(copy_folder.tree / copy_folder.subfolder),
+        Folder(workspace),
+    )
     if not own.root.is_dir():
         return []
-    scanner = FolderScanner(str(own.root), lambda path: not is_apart(path), table.stamps)
+    scanner = FolderScanner(str(own.root), lambda path: not is_apart(path), manifest.stats)
     changes, free = [], shutil.disk_usage(objects.folder).free
     with contextlib.closing(scanner):
         for path in sorted(path for path in scanner.look() if not is_apart(path)):
-            if _size(scanner.stamps, path) > free:
+            if _size(scanner.stats, path) > free:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             version = version_at(own, path)
             if not (version and version.is_file) or objects.has(version.content):
                 continue
-            if version != table.agreed.get(path) and version != version_at(users, path):
+            if version != manifest.agreed.get(path) and version != version_at(users, path):
                 with contextlib.suppress(FileInUseError):
                     changes.append(Change(path, stored(own, path, objects), None))
     return changes
 
 
 class _Outward:
-    def __init__(self, pair: FolderPair, journal: Journal, objects: Objects) -> None:
-        self._pair = pair
+    def __init__(self, folders: SyncedFolders, journal: Journal, objects: Objects) -> None:
+        self._folders = folders
         self._journal = journal
         self._objects = objects
-        self._ignored = IgnoredFolders(pair.own)
+        self._ignored = IgnoredFolders(folders.own)
         self._left: dict[str, list[str]] = defaultdict(list)  # the paths, by the reason
         self._busy: set[str] = set()  # by `unit_of`
         self._stuck: set[str] = set()  # for want of room, until there is some
         self._unkeepable: set[str] = set()  # removals for which the store has no room
 
     def bring(self, paths: Collection[str]) -> None:
-        pair = self._pair
-        unknown = {above for path in paths for above in folders_above(path)} - pair.agreed.keys()
+        folders = self._folders
+        unknown = {above for path in paths for above in folders_above(path)} - folders.agreed.keys()
         wanted = sorted(filter(self._may_cross, {*paths, *unknown}))
         if differing := list(filter(self._may_differ, wanted)):
             self._journal.open()
@@ -102,50 +108,56 @@ class _Outward:
             else:
                 with _alone_in(self._objects.folder):
                     self._apply(allowed)
-        pair.unseen.update(dict.fromkeys(pair.put_off, 0.0))
-        pair.put_off.clear()
+        folders.unseen.update(dict.fromkeys(folders.put_off, 0.0))
+        folders.put_off.clear()
         self._agree_on(changes)
         for path in paths:
             if unit_of(path) not in staying:
-                del pair.unsent[path]
+                del folders.unsent[path]
         for reason, left in self._left.items():
-            pair.remarks.append(f"Not brought to the user's folder, as {reason}: {listed(left)}.")
+            folders.remarks.append(
+                f"Not brought to the user's folder, as {reason}: {listed(left)}."
+            )
         if self._stuck:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def _agree_on(self, changes: list[Change]) -> None:
         """Each path is then brought in again, so that a merge or a refusal reaches the copy."""
-        pair = self._pair
+        folders = self._folders
         for change in changes:
             if not self._is_own(change.path):
-                pair.agree(change.path, change.new)
-                pair.unseen[change.path] = 0.0
+                folders.agree(change.path, change.new)
+                folders.unseen[change.path] = 0.0
             if change.new and change.new.is_file:
-                pair.survey.written[change.path] = change.new.content
+                folders.survey.written[change.path] = change.new.content
         if changes:
-            pair.look_at_users()
+            folders.look_at_users()
 
     def _may_cross(self, path: str) -> bool:
-        return not (is_apart(path) or is_within(path, self._pair.reserved))
+        return not (is_apart(path) or is_within(path, self._folders.reserved))
 
     def _is_own(self, path: str) -> bool:
         """Whether the user has something there that the copy lacks. The sandbox's stays its own."""
-        return is_within(path, self._pair.survey.hidden) or is_within(path, self._pair.too_large)
+        return is_within(path, self._folders.survey.hidden) or is_within(
+            path, self._folders.too_large
+        )
 
     def _may_differ(self, path: str) -> bool:
         """The sizes come first, since a sparse file can be too large even to read."""
-        pair = self._pair
-        if _size(pair.scanner.stamps, path) > max(_size(pair.survey.stamps, path), _READ_AT_ONCE):
+        folders = self._folders
+        if _size(folders.scanner.stats, path) > max(
+            _size(folders.survey.stats, path), _READ_AT_ONCE
+        ):
             return True
-        return version_at(pair.own, path) != pair.agreed_at(path)
+        return version_at(folders.own, path) != folders.agreed_at(path)
 
     def _find_room(self, paths: list[str]) -> None:
         """codeact must not fill the disk itself, and a large change must not hold up small ones."""
-        pair = self._pair
-        own, users = pair.scanner.stamps, pair.survey.stamps
+        folders = self._folders
+        own, users = folders.scanner.stats, folders.survey.stats
         needs = {path: 2 * _size(own, path) + _size(users, path) for path in paths}
         room = min(
-            shutil.disk_usage(place).free for place in (self._objects.folder, pair.users.root)
+            shutil.disk_usage(place).free for place in (self._objects.folder, folders.users.root)
         )
         for path in sorted(paths, key=needs.__getitem__):
             room -= needs[path]
@@ -155,12 +167,12 @@ class _Outward:
             self._stuck.update(path for path in paths if path not in own)
 
     def _change_at(self, path: str) -> Change | None:
-        pair, old = self._pair, self._pair.agreed_at(path)
+        folders, old = self._folders, self._folders.agreed_at(path)
         try:
             new = (
-                version_at(pair.own, path)
+                version_at(folders.own, path)
                 if self._is_own(path)
-                else stored(pair.own, path, self._objects)
+                else stored(folders.own, path, self._objects)
             )
         except FileInUseError:
             self._busy.add(unit_of(path))
@@ -170,14 +182,14 @@ class _Outward:
         if new and not new.is_stored:
             self._left["it cannot be read"].append(path)
             return None
-        times = _written(pair.survey.stamps, path), _written(pair.scanner.stamps, path)
-        if chain := pair.waiting.get(path):
+        times = _written(folders.survey.stats, path), _written(folders.scanner.stats, path)
+        if chain := folders.waiting.get(path):
             times = chain[-1].times[1], times[1]
         return self._ignored.sort(Change(path, old, new, "", self._has_other_names(path), times))
 
     def _has_other_names(self, path: str) -> bool:
         try:
-            return os.lstat(self._pair.users.root / path).st_nlink > 1
+            return os.lstat(self._folders.users.root / path).st_nlink > 1
         except OSError:
             return False
 
@@ -188,13 +200,15 @@ class _Outward:
         return [c for c in changes if c not in refused and (c.new or c.old not in moved)]
 
     def _is_allowed(self, change: Change) -> bool:
-        pair, path = self._pair, change.path
+        folders, path = self._folders, change.path
         is_link = change.new and not (change.new.is_file or change.new.is_folder)
-        if pair.survey.is_protected(path) or (is_link and pair.survey.leads_to_protected(path)):
+        if folders.survey.is_protected(path) or (
+            is_link and folders.survey.leads_to_protected(path)
+        ):
             reason = "it is protected"
-        elif is_within(path, pair.survey.hidden):
+        elif is_within(path, folders.survey.hidden):
             reason = "the user has a hidden file there"
-        elif is_within(path, pair.too_large):
+        elif is_within(path, folders.too_large):
             reason = "what the user has there is too large to keep"
         elif path in self._unkeepable:
             reason = "the disk has no room to keep it for an undo"
@@ -213,30 +227,30 @@ class _Outward:
         elif name not in ("config", "config.worktree"):
             return False
         parts = (os.path.join(above, part) for part in ("HEAD", "objects", "refs"))
-        return all(part in self._pair.scanner.stamps for part in parts)
+        return all(part in self._folders.scanner.stats for part in parts)
 
     def _hold(self, changes: list[Change]) -> None:
-        pair = self._pair
+        folders = self._folders
         for change in changes:
             if change.old and change.old.is_file and not self._objects.has(change.old.content):
                 with contextlib.suppress(FileInUseError):
-                    stored(pair.users, change.path, self._objects)  # for diffs, and for a merge
+                    stored(folders.users, change.path, self._objects)  # for diffs, and for a merge
         self._journal.record(changes)
         for change in changes:
-            chain = pair.waiting.pop(change.path, [])
-            pair.waiting |= by_path([*chain, change])
+            chain = folders.waiting.pop(change.path, [])
+            folders.waiting |= by_path([*chain, change])
 
     def _apply(self, changes: list[Change]) -> None:
-        pair = self._pair
+        folders = self._folders
         torn = self._databases_changed_by_both(changes)
-        planned = plan((c for c in changes if c.path not in torn), pair.users, self._objects)
+        planned = plan((c for c in changes if c.path not in torn), folders.users, self._objects)
         planned.left |= dict.fromkeys(torn, EDITED)
         own = {change.path: change for change in changes}
         for number, step in enumerate(planned.steps):
             if step.path in own and step.new == own[step.path].new:  # or else it is a merge
                 planned.steps[number] = step._replace(times=own[step.path].times)
         self._journal.record(planned.steps)
-        done = carry_out(planned, pair.users, self._objects, skips_refused=True)
+        done = carry_out(planned, folders.users, self._objects, skips_refused=True)
         made = {step.path for step in done.steps}
         self._journal.record([step.reversed() for step in planned.steps if step.path not in made])
         if missed := [own[path] for path in done.missed if path in own]:
@@ -248,9 +262,9 @@ class _Outward:
 
     def _databases_changed_by_both(self, changes: Iterable[Change]) -> set[str]:
         """One side's journal would corrupt the other side's database."""
-        pair = self._pair
-        units = {unit_of(change.path) for change in changes if pair.is_database(change.path)}
-        torn = {unit for unit in units if pair.has_changed_in(pair.users, unit)}
+        folders = self._folders
+        units = {unit_of(change.path) for change in changes if folders.is_database(change.path)}
+        torn = {unit for unit in units if folders.has_changed_in(folders.users, unit)}
         return {change.path for change in changes if unit_of(change.path) in torn}
 
 
@@ -265,9 +279,9 @@ def _alone_in(store: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _size(stamps: Stamps, path: str) -> int:
-    return stamps[path][SIZE] if path in stamps else 0
+def _size(stats: FileStats, path: str) -> int:
+    return stats[path][SIZE] if path in stats else 0
 
 
-def _written(stamps: Stamps, path: str) -> int:
-    return stamps[path][WRITTEN] if path in stamps else 0
+def _written(stats: FileStats, path: str) -> int:
+    return stats[path][WRITTEN] if path in stats else 0

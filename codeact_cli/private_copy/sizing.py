@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import byte_size
-from codeact_cli.portable.scanner import SIZE, Stamps, folders_above, is_folder
+from codeact_cli.portable.scanner import SIZE, FileStats, folders_above, is_folder
 from codeact_cli.workspace.folder import is_within
 
 LEAST_WEIGHT = 16 * 1024  # of any entry, so that the limit on size bounds their number too
@@ -13,21 +13,21 @@ _MOST_PATHS = 400  # since each is a mount
 _LARGE_SHARE = 64  # a file is large if that many of it would fill the allowance
 
 
-def weight_of(stamps: Stamps) -> int:
-    return sum(max(stamp[SIZE], LEAST_WEIGHT) for stamp in stamps.values())
+def weight_of(stats: FileStats) -> int:
+    return sum(max(file_stat[SIZE], LEAST_WEIGHT) for file_stat in stats.values())
 
 
-def build_caches(stamps: Stamps) -> set[str]:
+def build_caches(stats: FileStats) -> set[str]:
     """The folders that say of themselves that they can be made again, as cargo's `target` does."""
-    return {os.path.dirname(path) for path in stamps if path.endswith("/CACHEDIR.TAG")}
+    return {os.path.dirname(path) for path in stats if path.endswith("/CACHEDIR.TAG")}
 
 
-def too_large(stamps: Stamps, allowance: int) -> set[str]:
+def too_large(stats: FileStats, allowance: int) -> set[str]:
     """Caches of builds go first, then large files one by one, and then whole folders."""
-    excess = weight_of(stamps) - allowance
+    excess = weight_of(stats) - allowance
     if excess <= 0:
         return set()
-    weights, children = _weights_and_children(stamps)
+    weights, children = _weights_and_children(stats)
 
     def heaviest_in(folder: str) -> str:
         return max(children[folder], key=weights.__getitem__, default="")
@@ -39,10 +39,10 @@ def too_large(stamps: Stamps, allowance: int) -> set[str]:
             path = inner
         return path
 
-    files = (path for path in stamps if not is_folder(stamps[path]))
+    files = (path for path in stats if not is_folder(stats[path]))
     large = [path for path in files if weights[path] * _LARGE_SHARE > allowance]
     large.sort(key=weights.__getitem__, reverse=True)
-    first = [*sorted(build_caches(stamps)), *large[: _MOST_PATHS // 2]]
+    first = [*sorted(build_caches(stats)), *large[: _MOST_PATHS // 2]]
     chosen: set[str] = set()
     while excess > 0:
         if is_within(path := first.pop(0) if first else next_folder(), chosen):
@@ -59,11 +59,11 @@ def too_large(stamps: Stamps, allowance: int) -> set[str]:
     return chosen
 
 
-def _weights_and_children(stamps: Stamps) -> tuple[Counter[str], dict[str, list[str]]]:
+def _weights_and_children(stats: FileStats) -> tuple[Counter[str], dict[str, list[str]]]:
     weights = Counter[str]()
     children: dict[str, list[str]] = defaultdict(list)
-    for path, stamp in stamps.items():
+    for path, file_stat in stats.items():
         children[os.path.dirname(path)].append(path)
         for holder in (path, *folders_above(path)):
-            weights[holder] += max(stamp[SIZE], LEAST_WEIGHT)
+            weights[holder] += max(file_stat[SIZE], LEAST_WEIGHT)
     return weights, children

@@ -11,7 +11,7 @@ from codeact_cli.core.threads import in_thread, uninterrupted
 from codeact_cli.network.gateway import Gateway
 from codeact_cli.private_copy.copy import PrivateCopy
 from codeact_cli.private_copy.journal import Journal
-from codeact_cli.private_copy.pair import Access
+from codeact_cli.private_copy.synced_folders import Access
 from codeact_cli.sandbox.backends import Backend, prepare_backend
 from codeact_cli.sandbox.exchange import Exchange, GitPermission
 from codeact_cli.sandbox.mounts import place_of
@@ -99,6 +99,6 @@ def _access_of(backend: Backend, journal: Journal) -> Access:
 
 
 def _place_workspace(backend: Backend, copy: PrivateCopy, spec: SandboxSpec) -> None:
-    if copy.pair.access == "mount":
+    if copy.folders.access == "mount":
         place = place_of(copy, spec.workspace.shown_at or copy.survey.root)
         backend.folders = replace(backend.folders, workspace=place)

@@ -51,7 +51,7 @@ class Exchange:
         self._filling: asyncio.Future[None] | None = None
 
     def start(self) -> None:
-        if (count := len(self.copy.pair.unseen)) >= _WORTH_MENTIONING:
+        if (count := len(self.copy.folders.unseen)) >= _WORTH_MENTIONING:
             self._emit(Working(f"Copying {counted(count, 'file')} for the sandbox"))
         self._filling = asyncio.ensure_future(self.run(self.copy.fill))
 
@@ -65,7 +65,7 @@ class Exchange:
             try:
                 return await uninterrupted(in_thread(work))
             finally:
-                remarks, self.copy.pair.remarks = self.copy.pair.remarks, []
+                remarks, self.copy.folders.remarks = self.copy.folders.remarks, []
                 for remark in remarks:
                     self.tell(remark)
 
@@ -140,18 +140,18 @@ class Exchange:
     async def claiming(self, is_own: Callable[[str], bool]) -> AsyncIterator[None]:
         """Meanwhile, what changes at these paths of the user's folder is the session's work."""
         await self.sync()
-        self.copy.claims.append(is_own)
+        self.copy.own_change_filters.append(is_own)
         try:
             yield
         finally:
             try:
                 await uninterrupted(self.sync())
             finally:
-                self.copy.claims.remove(is_own)
+                self.copy.own_change_filters.remove(is_own)
 
     async def close(self) -> None:
         """Call it once the sandbox has ended, so that its last writes come over too."""
-        self.copy.pair.is_given_up = not (self._filling and self._filling.done())
+        self.copy.folders.is_given_up = not (self._filling and self._filling.done())
         try:
             with contextlib.suppress(SandboxError, OSError):
                 if self._filling:

@@ -117,7 +117,7 @@ class Mirror:
                 contextlib.suppress(OSError),
                 self._folder.directory(os.path.dirname(path)) as parent,
             ):
-                if path in self._scanner.stamps:
+                if path in self._scanner.stats:
                     found[path] = _state(parent, os.path.basename(path))
         return {path: state for path, state in found.items() if state != self._agreed.get(path)}
 

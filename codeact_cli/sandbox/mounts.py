@@ -48,12 +48,12 @@ def all_mounts(
         if Path(target := mount.target).is_relative_to(WORKSPACE):
             target = os.path.normpath(f"{place}/{os.path.relpath(target, WORKSPACE)}")
         if target.startswith(f"{place}/"):
-            copy.pair.reserve(os.path.relpath(target, place), for_folder=mount.source.is_dir())
+            copy.folders.reserve(os.path.relpath(target, place), for_folder=mount.source.is_dir())
         mounts[target] = replace(mount, target=target)
 
-    lent, writable = copy.lend(), not config.read_only
+    too_large, writable = copy.reserve_too_large(), not config.read_only
     # A folder that is a mount cannot be renamed, and so cannot give way to a symlink.
-    pinned = {copy.root / folder for path in lent for folder in folders_above(path)}
+    pinned = {copy.root / folder for path in too_large for folder in folders_above(path)}
     pinned |= {folder for folder in (copy.root, *copy.root.parents) if copy.tree in folder.parents}
     own = [
         *(
@@ -62,7 +62,7 @@ def all_mounts(
             )
             for folder in (copy.tree, *(pinned if writable else ()))
         ),
-        *(Mount(f"{place}/{path}", copy.survey.root / path, False) for path in lent),
+        *(Mount(f"{place}/{path}", copy.survey.root / path, False) for path in too_large),
         *(Mount(target, source, False) for source, target in copy.borrowed()),
     ]
     mounts.pop(place, None)  # a --mount of the workspace itself would show what is hidden
@@ -78,7 +78,7 @@ def setup_folders(copy: PrivateCopy, config: SandboxConfig) -> tuple[str, ...]:
 def writable_for_setup(copy: PrivateCopy, config: SandboxConfig) -> list[Mount]:
     """Those folders, for a copy that is otherwise read-only. Blocks, as it makes them."""
     for path in (folders := setup_folders(copy, config)):
-        copy.pair.reserve(path, for_folder=True)
+        copy.folders.reserve(path, for_folder=True)
     return [Mount(f"{WORKSPACE}/{path}", copy.root / path, True) for path in folders]
 
 

@@ -73,11 +73,11 @@ class Sandbox:
     def files(self) -> Folder:
         """The workspace with the model's changes, which under --copy only the copy has."""
         copy = self.exchange.copy
-        return copy.pair.own if copy.journal.holds_back else self.folder
+        return copy.folders.own if copy.journal.holds_back else self.folder
 
     @property
     def hidden(self) -> list[str]:
-        return sorted(self.survey.hidden) if self.exchange.copy.pair.access != "in place" else []
+        return sorted(self.survey.hidden) if self.exchange.copy.folders.access != "in place" else []
 
     # Its life
 
@@ -254,7 +254,7 @@ class Sandbox:
 
     def acting(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Wrap an action. Under --sandbox host, all that changes meanwhile counts as its work."""
-        if self.exchange.copy.pair.access == "in place":
+        if self.exchange.copy.folders.access == "in place":
             return self.exchange.claiming(lambda _: True)
         return contextlib.nullcontext()
 
@@ -328,7 +328,7 @@ class Sandbox:
         with explaining_the_copy():
             await self.exchange.ready()
         if not self.backend.mounts_workspace:
-            self._mirror = Mirror(self.link, self.exchange.copy.pair.own, self._emit)
+            self._mirror = Mirror(self.link, self.exchange.copy.folders.own, self._emit)
             with self.explained("take the workspace"):
                 await self._mirror.push()
 
@@ -373,7 +373,7 @@ class Sandbox:
 
     def _mounts(self) -> list[Mount]:
         copy, options, added = self.exchange.copy, self.spec.options, list(self.spec.mounts)
-        if copy.pair.access == "stream":
+        if copy.folders.access == "stream":
             return []
         if not self.backend.confines:
             return [Mount(WORKSPACE, self.files.root, True)]

@@ -141,7 +141,7 @@ def _place(session: Session) -> Iterator[str]:
         yield system("read_only")
     elif sandbox.exchange.copy.outer or sandbox.survey.repositories:
         yield system("git")
-    large = sorted(sandbox.exchange.copy.pair.too_large)
+    large = sorted(sandbox.exchange.copy.folders.too_large)
     if large and sandbox.backend.confines:
         yield system("too_large", paths=listed(large))
     if sandbox.hidden:

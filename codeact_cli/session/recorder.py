@@ -15,13 +15,13 @@ from codeact_cli.core.errors import PartialError, SandboxError, UsageError
 from codeact_cli.core.events import Notice, Sink, Told
 from codeact_cli.core.text import counted, listed
 from codeact_cli.core.threads import in_thread, uninterrupted
-from codeact_cli.private_copy.claims import WritableMounts
+from codeact_cli.private_copy.host_changes import WritableMounts
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.variable_store import FOR_REPL, FOR_RUN, VariableStore
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.undo import working_copy
 from codeact_cli.undo.outline import PastTurn, past_turns
-from codeact_cli.undo.undoing import left_by_moves, numbered, redo, rewind, undo_turn
+from codeact_cli.undo.undoing import left_by_undos, numbered, redo, rewind, undo_turn
 from codeact_cli.undo.working_copy import Extent, session_diff
 from codeact_cli.workspace.changes import Change, as_files, describe, net, run_unasked
 from codeact_cli.workspace.diffs import previews
@@ -57,7 +57,7 @@ class TurnRecorder:
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """Wraps a turn."""
-        if move := self._log.history.unfinished_move:
+        if move := self._log.history.unfinished_plan:
             raise UsageError(
                 f"The last {move.kind} was cut short. Finish it first: {move.kind} again."
             )
@@ -117,7 +117,7 @@ class TurnRecorder:
 
     async def resume(self) -> None:
         history = self._log.history
-        if not history.stretch:
+        if not history.has_begun:
             return
         await self._replay()
         stored, turns = self.stored, counted(len(history.turns), "turn")
@@ -131,7 +131,7 @@ class TurnRecorder:
         if history.state and (missing := await self._restore(history.state)):
             self._warn(f"These variables did not come back: {missing}.")
             said.append(prompts.remark("variables_lost", names=missing))
-        if history.moved or history.is_fresh_fork:  # or else it has been told
+        if history.undone_or_redone or history.is_fresh_fork:  # or else it has been told
             said += await in_thread(list, self._how_files_differ())
         self._emit(Told(" ".join(said)))
 
@@ -168,7 +168,7 @@ class TurnRecorder:
             try:
                 move(self._log, self._emit)
             finally:
-                self._exchange.copy.follow_move()
+                self._exchange.copy.follow_undo_or_apply()
 
         await self._sandbox.revive()
         with contextlib.suppress(SandboxError), self._sandbox.explained("hand over its changes"):
@@ -210,7 +210,7 @@ class TurnRecorder:
             yield prompts.remark("files_rewound", turns=listed(lost))
         if history.is_fresh_fork or history.only_done:
             yield prompts.remark("files_ahead")
-        if left := left_by_moves(self._log):
+        if left := left_by_undos(self._log):
             yield prompts.remark("files_left", paths=listed(left, 20))
 
     async def _look_at_mounts(self) -> list[Change]:
@@ -272,7 +272,7 @@ class TurnRecorder:
             for event in self.stored.standing_events(self._log.history):
                 self._conversation.apply(event)
 
-        if self._log.history.stretch:  # or else there has been no turn, and so there is no log
+        if self._log.history.has_begun:  # or else there has been no turn, and so there is no log
             await in_thread(read)
 
     @contextlib.contextmanager

@@ -177,7 +177,7 @@ def _open_log(
 
 def _open_journal(log: SessionLog, config: Config, emit: Sink) -> SessionJournal:
     recover_others(log.stored, emit)
-    if log.history.stretch:
+    if log.history.has_begun:
         recover(log, emit)
     if config.sandbox.copy and not log.history.copied:
         emit(Copied())

@@ -35,7 +35,7 @@ TYPES: dict[str, type[events.Event]] = {
     "git_changed": events.GitChanged,
     "git_withheld": events.GitWithheld,
     "set_aside": events.SetAside,
-    "moving": events.Moving,
+    "moving": events.PlanStarted,
     "saved": events.Saved,
     "copied": events.Copied,
     "equipped": events.Equipped,

@@ -13,7 +13,7 @@ class TurnRecord:
     title: str = ""
     serial: int = 0  # its place among all that the session ever began
     # The log falls into stretches, each begun by a turn, an undo or a redo. These count for it.
-    stretches: list[int] = field(default_factory=list)
+    segments: list[int] = field(default_factory=list)
     acted: bool = False
     finished: bool = False
     state: str | None = None
@@ -21,7 +21,7 @@ class TurnRecord:
     git_changes: list[events.GitChanged] = field(default_factory=list)
     is_recorded: bool = False  # whether its changes to files were logged
     started: int = 0
-    last_move: events.Undone | events.Redone | None = None
+    last_undo_or_redo: events.Undone | events.Redone | None = None
     origin: str = ""  # in a fork, the session that it was inherited from
 
     @property
@@ -40,8 +40,8 @@ class UndoTarget(NamedTuple):
 
 
 class _Undo(NamedTuple):
-    reach: UndoTarget
-    stretches_below: int
+    target: UndoTarget
+    segments_below: int
     time: int
 
 
@@ -49,21 +49,26 @@ class History:
     """A turn's files and its conversation can be taken back apart, so each has its own stack."""
 
     def __init__(self) -> None:
-        self.stretch = 0
+        self.segment = 0
         self.copied: events.Copied | None = None
         self.waiting: list[str] = []  # the lists of changes and the plans since `copied`
         self.waiting_in_git: list[tuple[str, bool]] = []  # each with whether it goes forwards
         self.withheld_in_git: tuple[str, ...] = ()
         self.every_turn: list[TurnRecord] = []  # those that can no longer be redone, too
-        self.kept: list[events.Moving | events.SetAside] = []
-        self.unfinished_move: events.Moving | None = None
-        self._stack = [
-            TurnRecord(stretches=[0], finished=True)
-        ]  # the first stands for "before any"
+        self.kept: list[events.PlanStarted | events.SetAside] = []
+        self.unfinished_plan: events.PlanStarted | None = None
+        self._stack = [TurnRecord(segments=[0], finished=True)]  # the first stands for "before any"
         self.in_files: list[TurnRecord] = []  # the turns whose changes to files stand
         self.forked: events.Forked | None = None
-        self.moved: list[TurnRecord] = []  # by an undo or a redo, since the last turn began
+        self.undone_or_redone: list[
+            TurnRecord
+        ] = []  # by an undo or a redo, since the last turn began
         self._undone: list[_Undo] = []
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the session has ever had a turn."""
+        return self.segment > 0
 
     @property
     def turns(self) -> list[TurnRecord]:
@@ -72,7 +77,7 @@ class History:
 
     @property
     def undone(self) -> list[TurnRecord]:
-        return [undo.reach.turn for undo in self._undone]
+        return [undo.target.turn for undo in self._undone]
 
     @property
     def undone_at(self) -> int:
@@ -81,7 +86,7 @@ class History:
 
     @property
     def to_redo(self) -> UndoTarget | None:
-        return self._undone[-1].reach if self._undone else None
+        return self._undone[-1].target if self._undone else None
 
     def to_undo(self, part: events.Part = "all") -> UndoTarget | None:
         """The latest turn of which that part stands."""
@@ -95,8 +100,8 @@ class History:
         files = set(self.in_files if part != "conversation" else ())
         conversation = set(self.turns if part != "files" else ())
         later = reversed(self.every_turn[first.serial - 1 :])
-        reaches = (UndoTarget(turn, turn in files, turn in conversation) for turn in later)
-        return [reach for reach in reaches if reach.files or reach.conversation]
+        targets = (UndoTarget(turn, turn in files, turn in conversation) for turn in later)
+        return [target for target in targets if target.files or target.conversation]
 
     @property
     def only_said(self) -> list[TurnRecord]:
@@ -118,8 +123,8 @@ class History:
         return any(turn.origin for turn in self.every_turn[-1:])
 
     @property
-    def standing_stretches(self) -> set[int]:
-        return {stretch for turn in self._stack for stretch in turn.stretches}
+    def standing_segments(self) -> set[int]:
+        return {segment for turn in self._stack for segment in turn.segments}
 
     @property
     def state(self) -> str | None:
@@ -148,7 +153,7 @@ class History:
             case events.Saved(state):
                 turn.state = state
             case events.Undone() | events.Redone():
-                self._move(event)
+                self._undo_or_redo(event)
             case _:
                 self._apply_to_files(event, turn)
 
@@ -161,13 +166,13 @@ class History:
                 self._add_changes(event)
             case events.GitChanged():
                 self._add_git_change(event)
-            case events.Moving():
+            case events.PlanStarted():
                 self.kept.append(event)
-                self.unfinished_move = event
+                self.unfinished_plan = event
             case events.SetAside():
                 self.kept.append(event)
             case events.Copied():
-                self.copied, self.unfinished_move = event, None
+                self.copied, self.unfinished_plan = event, None
                 self.waiting = [event.waiting] if event.waiting else []
                 self.waiting_in_git = [(name, True) for name in event.waiting_in_git]
             case events.Forked(origin):
@@ -189,7 +194,7 @@ class History:
         if self.in_files:
             self.in_files[-1].git_changes.append(event)
 
-    def _move_in_copy(self, turn: TurnRecord, plan: str, *, forwards: bool) -> None:
+    def _add_to_waiting(self, turn: TurnRecord, plan: str, *, forwards: bool) -> None:
         self.withheld_in_git = ()  # it would no longer fit the files
         if not self.copied:
             return
@@ -202,35 +207,35 @@ class History:
 
     def _start(self, turn: TurnRecord) -> None:
         self._undone.clear()
-        self.moved.clear()
+        self.undone_or_redone.clear()
         self._stack.append(turn)
         self.in_files.append(turn)
         self.every_turn.append(turn)
         turn.serial = len(self.every_turn)
-        self._begin_stretch()
+        self._begin_segment()
 
-    def _move(self, event: events.Undone | events.Redone) -> None:
-        if isinstance(event, events.Undone) and (reach := self.to_undo(event.part)):
-            if reach.files:
-                self.in_files.pop().last_move = event
-                self._move_in_copy(reach.turn, event.plan, forwards=False)
-            if reach.conversation:
+    def _undo_or_redo(self, event: events.Undone | events.Redone) -> None:
+        if isinstance(event, events.Undone) and (target := self.to_undo(event.part)):
+            if target.files:
+                self.in_files.pop().last_undo_or_redo = event
+                self._add_to_waiting(target.turn, event.plan, forwards=False)
+            if target.conversation:
                 self._stack.pop()
-            self._undone.append(_Undo(reach, len(self._stack[-1].stretches), event.time))
-            self.moved.append(reach.turn)
+            self._undone.append(_Undo(target, len(self._stack[-1].segments), event.time))
+            self.undone_or_redone.append(target.turn)
         elif isinstance(event, events.Redone) and self._undone:
-            reach, stretches_below, _ = self._undone.pop()
-            del self._stack[-1].stretches[stretches_below:]  # what was said in its absence
-            if reach.files:
-                reach.turn.last_move = event
-                self.in_files.append(reach.turn)
-                self._move_in_copy(reach.turn, event.plan, forwards=True)
-            if reach.conversation:
-                self._stack.append(reach.turn)
-            self.moved.append(reach.turn)
-        self._begin_stretch()
+            target, segments_below, _ = self._undone.pop()
+            del self._stack[-1].segments[segments_below:]  # what was said in its absence
+            if target.files:
+                target.turn.last_undo_or_redo = event
+                self.in_files.append(target.turn)
+                self._add_to_waiting(target.turn, event.plan, forwards=True)
+            if target.conversation:
+                self._stack.append(target.turn)
+            self.undone_or_redone.append(target.turn)
+        self._begin_segment()
 
-    def _begin_stretch(self) -> None:
-        self.unfinished_move = None
-        self.stretch += 1
-        self._stack[-1].stretches.append(self.stretch)
+    def _begin_segment(self) -> None:
+        self.unfinished_plan = None
+        self.segment += 1
+        self._stack[-1].segments.append(self.segment)

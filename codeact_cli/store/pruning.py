@@ -89,7 +89,7 @@ def _wanted_for_undo(history: History, objects: Objects) -> Iterator[str]:
         for changed in turn.git_changes:
             yield from _with_contents(objects, "git", changed.change)
     for kept in history.kept:
-        if isinstance(kept, events.Moving):
+        if isinstance(kept, events.PlanStarted):
             yield from _with_contents(objects, "changes", kept.plan)
         else:
             yield from _with_contents(objects, "changes", kept.changes)

@@ -104,7 +104,7 @@ class SessionLog:
         self.history.apply(event)
         with self._writing:
             self._held.append(codec.encode(event))
-        if not (self._log or self.history.stretch):
+        if not (self._log or self.history.has_begun):
             return
         was_behind = self._is_behind
         try:

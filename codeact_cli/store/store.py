@@ -112,10 +112,10 @@ class StoredSession:
 
     def standing_events(self, history: History | None = None) -> Iterator[events.Event]:
         """All but those of the turns that were taken back."""
-        standing, replay = (history or self.history()).standing_stretches, History()
+        standing, replay = (history or self.history()).standing_segments, History()
         for event in filter(None, self.read()):
             replay.apply(event)
-            if replay.stretch in standing or isinstance(event, _OUTLAST_UNDO):
+            if replay.segment in standing or isinstance(event, _OUTLAST_UNDO):
                 yield event
 
     def _records(self) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import events
 from codeact_cli.core.errors import PartialError, UsageError
 from codeact_cli.core.text import counted, listed, one_line, printable
-from codeact_cli.private_copy import slots
+from codeact_cli.private_copy import copy_folders
 from codeact_cli.store import pruning, store
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import StoredSession
@@ -66,8 +66,8 @@ def settle_copy(config: WorkspaceConfig, reference: str | None, *, keep: bool) -
         apply(log, emit) if keep else discard(log, emit)
 
 
-def list_shelved(workspace: Path) -> None:
-    if not (found := backups.shelved_by(store.newest_first(workspace))):
+def list_backups(workspace: Path) -> None:
+    if not (found := backups.backups_of(store.newest_first(workspace))):
         print(f"No earlier versions of files are kept for {workspace}.", file=sys.stderr)
     for each in found:
         when, files = minute(each.time / 1e9), listed(sorted(each.files), 4)
@@ -75,9 +75,9 @@ def list_shelved(workspace: Path) -> None:
 
 
 def recover(reference: str, folder: Path | None) -> None:
-    shelved = backups.find(reference, store.newest_first())
-    shelved.write_to(folder := folder or Path(f"recovered-{shelved.id[:8]}"))
-    print(f"Wrote {counted(len(shelved.files), 'file')} to {printable(str(folder))}.")
+    backup = backups.find(reference, store.newest_first())
+    backup.write_to(folder := folder or Path(f"recovered-{backup.id[:8]}"))
+    print(f"Wrote {counted(len(backup.files), 'file')} to {printable(str(folder))}.")
 
 
 def remove_sessions(references: list[str], force: bool) -> None:
@@ -88,12 +88,12 @@ def remove_sessions(references: list[str], force: bool) -> None:
             _confirm_losses(stored)
     for stored in sessions:
         SessionLog.remove(stored)
-        for slot in slots.Slot.abandoned(stored.workspace, stored.id):
-            slot.remove()
+        for copy_folder in copy_folders.CopyFolder.abandoned(stored.workspace, stored.id):
+            copy_folder.remove()
         print(f"Removed {stored.id}.")
     for workspace in {stored.workspace for stored in sessions}:
         if not next(store.newest_first(workspace), None):
-            slots.remove_idle(workspace)
+            copy_folders.remove_idle(workspace)
     pruning.prune()
 
 

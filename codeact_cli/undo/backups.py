@@ -43,7 +43,7 @@ class Backup:
             ) from None
 
 
-def shelved_by(sessions: Iterable[StoredSession]) -> list[Backup]:
+def backups_of(sessions: Iterable[StoredSession]) -> list[Backup]:
     """The latest first."""
     found = []
     for stored in (each for each in sessions if each.format <= FORMAT):
@@ -54,12 +54,12 @@ def shelved_by(sessions: Iterable[StoredSession]) -> list[Backup]:
             if files := {p: old for p, old in files.items() if objects.has(old.content)}:
                 found.append(Backup(name, time, before, files, objects))
     # A move that is made a second time keeps the same files under the same name.
-    latest = {each.id: each for each in sorted(found, key=lambda shelved: shelved.time)}
-    return sorted(latest.values(), key=lambda shelved: shelved.time, reverse=True)
+    latest = {each.id: each for each in sorted(found, key=lambda backup: backup.time)}
+    return sorted(latest.values(), key=lambda backup: backup.time, reverse=True)
 
 
 def find(reference: str, sessions: Iterable[StoredSession]) -> Backup:
-    found = {each.id: each for each in shelved_by(sessions) if each.id.startswith(reference)}
+    found = {each.id: each for each in backups_of(sessions) if each.id.startswith(reference)}
     if len(found) != 1 or len(reference) < SHORTEST_ID:
         raise UsageError(f"Nothing is kept as {reference}. `codeact recover` lists what is.")
     return found.popitem()[1]
@@ -74,7 +74,7 @@ def _records(history: History, objects: Objects) -> Iterator[tuple[str, int, str
                 yield changed.changes, changed.time, title, changes
     for kept in history.kept:
         with contextlib.suppress(FileNotFoundError):
-            if isinstance(kept, events.Moving):
+            if isinstance(kept, events.PlanStarted):
                 yield kept.plan, kept.time, kept.kind, read_plan(kept.plan, objects).steps
             else:
                 changes = read_changes([kept.changes], objects)

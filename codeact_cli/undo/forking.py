@@ -18,7 +18,7 @@ from codeact_cli.workspace.copying import remove_tree
 # Were the fork to inherit these, two sessions could each undo the same change.
 _ABOUT_FILES = (
     *(events.Checkpointed, events.Changed, events.GitChanged, events.GitWithheld),
-    *(events.SetAside, events.Copied, events.Moving, events.Undone, events.Redone),
+    *(events.SetAside, events.Copied, events.PlanStarted, events.Undone, events.Redone),
 )
 
 

@@ -35,12 +35,12 @@ def past_turns(log: SessionLog) -> list[PastTurn]:
 def _files_by_turn(log: SessionLog, first: TurnRecord) -> dict[TurnRecord, tuple[FileChange, ...]]:
     """The changes of a turn that has left the conversation go with the turn before it."""
     files, changes = {}, list[Change]()
-    for reach in log.history.back_to(first):
-        if reach.files:
+    for target in log.history.back_to(first):
+        if target.files:
             with contextlib.suppress(UsageError):  # pruned
-                changes[:0] = changes_of(reach.turn, log.objects)
-        if reach.conversation:
-            files[reach.turn], changes = as_files(changes), []
+                changes[:0] = changes_of(target.turn, log.objects)
+        if target.conversation:
+            files[target.turn], changes = as_files(changes), []
     return files
 
 

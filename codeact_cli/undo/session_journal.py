@@ -9,9 +9,9 @@ from codeact_cli.core import events
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import listed
 from codeact_cli.git.repository_change import RepositoryChange
+from codeact_cli.private_copy.copy_folders import CopyFolder
 from codeact_cli.private_copy.journal import Journal
 from codeact_cli.private_copy.outward import stranded
-from codeact_cli.private_copy.slots import Slot
 from codeact_cli.store import store
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.undo.waiting import waiting_files, waiting_in_git
@@ -72,27 +72,29 @@ class SessionJournal(Journal):
 
 def recover(log: SessionLog, notify: events.Sink) -> None:
     """Keep what the session's last sandbox wrote and could not hand over. Blocks."""
-    for slot in Slot.abandoned(log.stored.workspace, log.stored.id):
+    for copy_folder in CopyFolder.abandoned(log.stored.workspace, log.stored.id):
         _remove_unfinished(log)
         try:
-            if changes := stranded(slot, log.stored.workspace, log.objects):
+            if changes := stranded(copy_folder, log.stored.workspace, log.objects):
                 command = SessionJournal(log, log.record).set_aside(changes)
                 names = listed([change.path for change in changes])
                 ended = f"Session {log.stored.id} ended before these reached the workspace"
                 notify(events.Notice(f"{ended}: {names}. `{command}` has them.", "warning"))
         except OSError:
-            slot.release()  # the disk may have room the next time
+            copy_folder.release()  # the disk may have room the next time
         else:
-            slot.remove()
+            copy_folder.remove()
 
 
 def recover_others(own: store.StoredSession, notify: events.Sink) -> None:
     """Do so for the workspace's other sessions that were killed. Blocks."""
-    ids = {*Slot.sessions_at(own.workspace), *store.to_migrate_first(own.workspace)} - {own.id}
+    ids = {*CopyFolder.sessions_at(own.workspace), *store.to_migrate_first(own.workspace)} - {
+        own.id
+    }
     for id in ids:
         if not (stored := store.with_id(id)):  # it had no turn, or has been removed
-            for slot in Slot.abandoned(own.workspace, id):
-                slot.remove()
+            for copy_folder in CopyFolder.abandoned(own.workspace, id):
+                copy_folder.remove()
             continue
         with (
             contextlib.suppress(UsageError),  # it is alive

@@ -7,7 +7,7 @@ from pathlib import Path
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import events
 from codeact_cli.core.errors import UsageError
-from codeact_cli.private_copy.slots import Slot
+from codeact_cli.private_copy.copy_folders import CopyFolder
 from codeact_cli.store import store
 from codeact_cli.store.history import TurnRecord
 from codeact_cli.store.session_log import SessionLog
@@ -99,7 +99,7 @@ def for_reading(stored: StoredSession, notify: events.Sink) -> SessionLog:
         notify(events.Notice(str(error), "warning"))
         log = SessionLog(stored, notify)
         log.history = stored.history()
-    if stored.id in Slot.sessions_at(stored.workspace):
+    if stored.id in CopyFolder.sessions_at(stored.workspace):
         with contextlib.suppress(UsageError), opened(stored, notify) as (log, _):
             pass
     return log
@@ -116,7 +116,7 @@ def _last_to_undo(
         log = for_reading(stored, notify)
         if not log.history.to_undo(part):
             continue
-        if (move := log.history.unfinished_move) and move.kind == "undo":
+        if (started := log.history.unfinished_plan) and started.kind == "undo":
             return stored, None
         latest = latest or stored
         turn = next((t for t in reversed(log.history.in_files) if _changed_files(t, log)), None)
@@ -133,8 +133,8 @@ def _was_idle_since(stored: StoredSession, time: int) -> bool:
 
 
 def _changed_files(turn: TurnRecord, log: SessionLog) -> bool:
-    moves = (kept for kept in log.history.kept if isinstance(kept, events.Moving))
-    if any(move.kind == "discard" and move.time > turn.time for move in moves):
+    plans = (kept for kept in log.history.kept if isinstance(kept, events.PlanStarted))
+    if any(started.kind == "discard" and started.time > turn.time for started in plans):
         return False
     if turn.git_changes:
         return True

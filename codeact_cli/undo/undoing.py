@@ -40,7 +40,7 @@ def undo_turn(log: SessionLog, emit: events.Sink, part: events.Part = "all") -> 
     """
     unfinished = _unfinished_undo(log)
     part = unfinished.part if unfinished else part
-    require_whole("undo", _move_turn(log, emit, "undo", part, time.time_ns()))
+    require_whole("undo", _undo_or_redo(log, emit, "undo", part, time.time_ns()))
 
 
 def rewind(
@@ -48,14 +48,14 @@ def rewind(
 ) -> None:
     """Take back that part of `first`, and of every later turn."""
     history = log.history
-    for reach in history.back_to(first, part):
-        if reach.files:
-            changes_of(reach.turn, log.objects)  # if it is pruned, refuse now and not halfway
+    for target in history.back_to(first, part):
+        if target.files:
+            changes_of(target.turn, log.objects)  # if it is pruned, refuse now and not halfway
     missed, when = [], time.time_ns()
     if unfinished := _unfinished_undo(log):
-        missed += _move_turn(log, emit, "undo", unfinished.part, when)
+        missed += _undo_or_redo(log, emit, "undo", unfinished.part, when)
     for _ in history.back_to(first, part):
-        missed += _move_turn(log, emit, "undo", part, when)
+        missed += _undo_or_redo(log, emit, "undo", part, when)
     if part == "files" and first.origin:
         emit(_inherited(first))
         missed.append("the files of the turns before the fork")
@@ -67,13 +67,13 @@ def rewind(
 def redo(log: SessionLog, emit: events.Sink) -> None:
     """Bring back all that the last undo or rewind took."""
     when = log.history.undone_at
-    missed = _move_turn(log, emit, "redo", "all", time.time_ns())
+    missed = _undo_or_redo(log, emit, "redo", "all", time.time_ns())
     while log.history.undone_at == when:
-        missed += _move_turn(log, emit, "redo", "all", time.time_ns())
+        missed += _undo_or_redo(log, emit, "redo", "all", time.time_ns())
     require_whole("redo", missed)
 
 
-def require_whole(kind: events.MoveKind, missed: list[str]) -> None:
+def require_whole(kind: events.PlanKind, missed: list[str]) -> None:
     if missed:
         what = listed(list(dict.fromkeys(missed)), 20)
         raise PartialError(f"The {kind} is only partly done. It left out {what}.")
@@ -89,13 +89,13 @@ def numbered(stored: StoredSession, history: History, number: int) -> TurnRecord
     return history.turns[number - 1]
 
 
-def left_by_moves(log: SessionLog) -> list[str]:
+def left_by_undos(log: SessionLog) -> list[str]:
     """The files that undo or redo could not put back, since the last turn began."""
     left: dict[str, str] = {}
-    for turn in log.history.moved:
-        if turn.last_move and turn.last_move.plan:
+    for turn in log.history.undone_or_redone:
+        if turn.last_undo_or_redo and turn.last_undo_or_redo.plan:
             with contextlib.suppress(FileNotFoundError):  # pruned
-                left |= read_plan(turn.last_move.plan, log.objects).left
+                left |= read_plan(turn.last_undo_or_redo.plan, log.objects).left
     return [path for path, why in left.items() if why != HOLDS_OTHERS]
 
 
@@ -103,11 +103,11 @@ def only_copies(stored: StoredSession) -> list[str]:
     """The paths of the files that its undos replaced or removed, and that have not come back."""
     objects = stored.objects()
     replaced: set[tuple[str, str]] = set()  # each path with a content that it had
-    for move in stored.history().kept:
-        if not (isinstance(move, events.Moving) and objects.has(move.plan)):
+    for started in stored.history().kept:
+        if not (isinstance(started, events.PlanStarted) and objects.has(started.plan)):
             continue
-        steps = read_plan(move.plan, objects).steps
-        if move.kind == "undo":
+        steps = read_plan(started.plan, objects).steps
+        if started.kind == "undo":
             replaced |= {(s.path, s.old.content) for s in steps if s.old and s.old.is_file}
         returned = {step.new.content for step in steps if step.new}
         replaced = {(path, content) for path, content in replaced if content not in returned}
@@ -124,57 +124,57 @@ def _inherited(turn: TurnRecord) -> events.Notice:
     return events.Notice(f"{where}, so what it did to the files stays.")
 
 
-def _unfinished_undo(log: SessionLog) -> events.Moving | None:
-    move = log.history.unfinished_move
-    return move if move and move.kind == "undo" else None
+def _unfinished_undo(log: SessionLog) -> events.PlanStarted | None:
+    started = log.history.unfinished_plan
+    return started if started and started.kind == "undo" else None
 
 
-def _move_turn(
-    log: SessionLog, emit: events.Sink, kind: events.MoveKind, part: events.Part, when: int
+def _undo_or_redo(
+    log: SessionLog, emit: events.Sink, kind: events.PlanKind, part: events.Part, when: int
 ) -> list[str]:
     """Return what was left out, in words."""
     history, forwards = log.history, kind == "redo"
-    if not (reach := history.to_redo if forwards else history.to_undo(part)):
+    if not (target := history.to_redo if forwards else history.to_undo(part)):
         raise UsageError(f"There is no turn to {kind}.")
-    turn, name, done = reach.turn, "", Plan()
+    turn, name, done = target.turn, "", Plan()
     missed: list[str] = []
 
     def changes() -> list[Change]:
         own = changes_of(turn, log.objects)
-        if not (turn.last_move and turn.last_move.plan):
+        if not (turn.last_undo_or_redo and turn.last_undo_or_redo.plan):
             return own if forwards else _reversed(own)
         # The last move knows large files by their digests, and what came of each merge.
         with _unless_pruned(turn):
-            moved = read_plan(turn.last_move.plan, log.objects).steps
+            moved = read_plan(turn.last_undo_or_redo.plan, log.objects).steps
         if forwards:
             return _reversed(moved)
         paths = {step.path for step in moved}
-        late = (each.changes for each in turn.changes if each.time > turn.last_move.time)
+        late = (each.changes for each in turn.changes if each.time > turn.last_undo_or_redo.time)
         of_jobs = [change for change in read_changes(late, log.objects) if change.path in paths]
         return _reversed(moved + of_jobs + [change for change in own if change.path not in paths])
 
     with finishing(kind):
-        if reach.files:
-            name, done, missed = _move_files_and_git(log, emit, kind, part, turn, changes)
+        if target.files:
+            name, done, missed = _change_files_and_git(log, emit, kind, part, turn, changes)
         emit(events.Redone(name, when) if forwards else events.Undone(name, when, part))
         log.sync()
-    only = "" if reach.conversation else "the files of "
+    only = "" if target.conversation else "the files of "
     title = f"{'Redid' if forwards else 'Undid'} {only}“{one_line(turn.title, 60)}”"
     report(f"{title} in the copy" if history.copied else title, name, done, emit)
     if history.copied and done.steps:
         emit(events.Notice("The workspace follows at the next apply."))
     if turn.origin and turn.acted and not forwards:
         emit(_inherited(turn))
-    if reach.files and turn.acted and not turn.is_recorded:
+    if target.files and turn.acted and not turn.is_recorded:
         emit(events.Notice("Not all its changes to files were recorded.", "warning"))
         missed.append("the changes that were not recorded")
     return missed
 
 
-def _move_files_and_git(
+def _change_files_and_git(
     log: SessionLog,
     emit: events.Sink,
-    kind: events.MoveKind,
+    kind: events.PlanKind,
     part: events.Part,
     turn: TurnRecord,
     changes: Callable[[], list[Change]],
@@ -184,9 +184,9 @@ def _move_files_and_git(
     with _unless_pruned(turn):
         in_git = [RepositoryChange.load(each.change, log.objects) for each in turn.git_changes]
     in_git = in_git if forwards else [change.reversed() for change in reversed(in_git)]
-    in_git = still_to_make(in_git, log) if log.history.unfinished_move else in_git
+    in_git = still_to_make(in_git, log) if log.history.unfinished_plan else in_git
     going = [os.path.normpath(f"{change.top}/.git") for change in in_git if change.removes]
-    name, done = move_files(log, kind, changes, emit, part, going)
+    name, done = change_files(log, kind, changes, emit, part, going)
     left = []
     for change in in_git:
         what = change.describe()
@@ -209,9 +209,9 @@ def still_to_make(changes: list[RepositoryChange], log: SessionLog) -> list[Repo
     return next(fitting, changes)
 
 
-def move_files(
+def change_files(
     log: SessionLog,
-    kind: events.MoveKind,
+    kind: events.PlanKind,
     changes: Callable[[], list[Change]],
     emit: events.Sink,
     part: events.Part = "all",
@@ -224,7 +224,7 @@ def move_files(
     `going` by other means count as gone.
     """
     folder, only_waits = Folder(log.stored.workspace), log.history.copied and kind != "apply"
-    if (unfinished := log.history.unfinished_move) and unfinished.kind == kind:
+    if (unfinished := log.history.unfinished_plan) and unfinished.kind == kind:
         name, planned = unfinished.plan, read_plan(unfinished.plan, log.objects)
     else:
         assumed = waiting_files(log) if only_waits else [Change(path, None, None) for path in going]
@@ -233,7 +233,7 @@ def move_files(
             raise FilesClashError(planned.clashes)
         name = log.objects.add_json(vars(planned))
         log.objects.sync()
-        emit(events.Moving(name, kind, time.time_ns(), part))
+        emit(events.PlanStarted(name, kind, time.time_ns(), part))
     log.sync()
     if only_waits:
         return name, planned
@@ -243,7 +243,7 @@ def move_files(
 
 
 @contextlib.contextmanager
-def finishing(kind: events.MoveKind) -> Iterator[None]:
+def finishing(kind: events.PlanKind) -> Iterator[None]:
     try:
         yield
     except (OSError, GitError) as error:

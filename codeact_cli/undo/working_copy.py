@@ -13,9 +13,9 @@ from codeact_cli.store.store import StoredSession
 from codeact_cli.undo.session_journal import SessionJournal
 from codeact_cli.undo.undoing import (
     FilesClashError,
+    change_files,
     changes_of,
     finishing,
-    move_files,
     report,
     require_whole,
     still_to_make,
@@ -42,7 +42,7 @@ def apply(log: SessionLog, emit: events.Sink) -> None:
     workspace = log.stored.workspace
     with finishing("apply"):
         waiting, in_git = waiting_files(log), waiting_in_git(log)
-        in_git = still_to_make(in_git, log) if log.history.unfinished_move else in_git
+        in_git = still_to_make(in_git, log) if log.history.unfinished_plan else in_git
         if reason := obstacle(in_git, workspace, log.objects):
             raise ClashError(
                 f"Nothing was applied, as {reason.rstrip('.')}. Put the repository back as it was "
@@ -76,7 +76,7 @@ def apply(log: SessionLog, emit: events.Sink) -> None:
 def discard(log: SessionLog, emit: events.Sink) -> None:
     with finishing("discard"):
         backwards = [change.reversed() for change in reversed(waiting_files(log))]
-        name, done = move_files(log, "discard", lambda: backwards, emit)
+        name, done = change_files(log, "discard", lambda: backwards, emit)
         # What the plan could not take back goes all the same, so it is kept apart.
         kept = {step.old for step in done.steps}
         SessionJournal(log, emit).set_aside([c for c in backwards if c.old not in kept])
@@ -85,12 +85,12 @@ def discard(log: SessionLog, emit: events.Sink) -> None:
 
 
 def _apply_files(log: SessionLog, changes: list[Change], emit: events.Sink) -> tuple[str, Plan]:
-    if not ((unfinished := log.history.unfinished_move) and unfinished.kind == "apply"):
-        return move_files(log, "apply", lambda: changes, emit)
+    if not ((unfinished := log.history.unfinished_plan) and unfinished.kind == "apply"):
+        return change_files(log, "apply", lambda: changes, emit)
     # A job may have gone on writing, so what was planned then need not be all.
-    name, first = move_files(log, "apply", list, emit)
+    name, first = change_files(log, "apply", list, emit)
     _leave_waiting(log, waiting_files(log), emit, keeps_git=True)
-    _, rest = move_files(log, "apply", lambda: changes, emit)
+    _, rest = change_files(log, "apply", lambda: changes, emit)
     return name, Plan(first.steps + rest.steps, rest.left)
 
 

@@ -19,8 +19,8 @@ from codeact_cli.portable.scanner import (
     MODE,
     SIZE,
     WRITTEN,
+    FileStats,
     FolderScanner,
-    Stamps,
     folders_above,
     is_folder,
 )
@@ -48,7 +48,7 @@ def is_apart(path: str) -> bool:
 class Findings(NamedTuple):
     """What a later survey needs, so that it judges only the paths that have changed since."""
 
-    stamps: Stamps
+    stats: FileStats
     notable: set[str]  # which each survey judges anew
     secret_digests: set[str]
 
@@ -85,9 +85,9 @@ class Survey:
         self._secret_files: set[tuple[int, int, int]] = set()
         self._hidden_folders: set[tuple[str, int]] = set()
         self._link_targets: set[str] = set()
-        stamps, self._notable, self._secret_digests = earlier or Findings({}, set(), set())
-        self.scanner = FolderScanner(str(root), self._should_enter, stamps)
-        self.stamps = self.scanner.stamps
+        stats, self._notable, self._secret_digests = earlier or Findings({}, set(), set())
+        self.scanner = FolderScanner(str(root), self._should_enter, stats)
+        self.stats = self.scanner.stats
         self.first_changes = self.refresh(also=self._notable | self._private)
 
     @property
@@ -97,7 +97,7 @@ class Survey:
 
     @property
     def findings(self) -> Findings:
-        return Findings(self.stamps, self._notable, self._secret_digests)
+        return Findings(self.stats, self._notable, self._secret_digests)
 
     @property
     def repositories(self) -> set[str]:
@@ -114,7 +114,7 @@ class Survey:
         return {path for path in self._notable if os.path.basename(path) in DEPENDENCIES}
 
     def is_shown(self, path: str) -> bool:
-        return path in self.stamps and not (is_apart(path) or is_within(path, self.hidden))
+        return path in self.stats and not (is_apart(path) or is_within(path, self.hidden))
 
     def is_protected(self, path: str) -> bool:
         """Whether the host obeys or runs what is there, or would if something were."""
@@ -128,7 +128,7 @@ class Survey:
         changed = self.scanner.look(also=also).union(also)
         if IGNORE_FILE in changed:
             self._listed = self._read_list()
-            changed |= self.scanner.look(everywhere=True) | self.stamps.keys()
+            changed |= self.scanner.look(everywhere=True) | self.stats.keys()
         before = self.hidden
         with contextlib.closing(self._cursor):
             self._judge(changed)
@@ -138,7 +138,7 @@ class Survey:
         self.scanner.close()
 
     def _judge(self, changed: Collection[str]) -> None:
-        present = [path for path in changed if path in self.stamps]
+        present = [path for path in changed if path in self.stats]
         notable = {path for path in present if _is_landmark(path)}
         present = [path for path in present if not is_apart(path)]
         by_rule = set(filter(self._is_hidden_by_rule, present))
@@ -158,9 +158,9 @@ class Survey:
     def _is_hidden_by_rule(self, path: str) -> bool:
         if path in self._private or path in self._link_targets:
             return True
-        stamp = self.stamps[path]
-        if is_folder(stamp):  # a folder named .env is a virtual environment
-            return self._is_hidden_folder(path, stamp[INODE])
+        file_stat = self.stats[path]
+        if is_folder(file_stat):  # a folder named .env is a virtual environment
+            return self._is_hidden_folder(path, file_stat[INODE])
         is_listed = path != IGNORE_FILE and self._listed and self._listed(path)
         return bool(is_listed) or secrets.is_dotenv(path.rpartition("/")[2])
 
@@ -174,13 +174,13 @@ class Survey:
         """The files that hold a secret, or are another name or a copy of one that does."""
         found = {}
         for path in sorted(paths):
-            stamp = self.stamps[path]
-            if not stat.S_ISREG(stamp[MODE]):
+            file_stat = self.stats[path]
+            if not stat.S_ISREG(file_stat[MODE]):
                 continue
             contents = self._contents(path)
             marks = secrets.marks_of(contents, is_original=False) if self._secret_digests else ()
             is_copy = not self._secret_digests.isdisjoint(map(_digest, marks))
-            is_same = (stamp[INODE], stamp[SIZE], stamp[WRITTEN]) in self._secret_files
+            is_same = (file_stat[INODE], file_stat[SIZE], file_stat[WRITTEN]) in self._secret_files
             is_double = (is_copy or is_same) and not secrets.is_example(path)
             if is_double or secrets.holds_secret(path, contents):
                 found[path] = contents
@@ -188,13 +188,13 @@ class Survey:
 
     def _remember(self, path: str, contents: bytes | None = None) -> None:
         """So that it stays hidden if the user renames or copies it."""
-        stamp = self.stamps[path]
+        file_stat = self.stats[path]
         if is_within(path, self._unhidden):
             return
-        if is_folder(stamp):
-            self._hidden_folders.add((os.path.basename(path), stamp[INODE]))
+        if is_folder(file_stat):
+            self._hidden_folders.add((os.path.basename(path), file_stat[INODE]))
             return
-        self._secret_files.add((stamp[INODE], stamp[SIZE], stamp[WRITTEN]))
+        self._secret_files.add((file_stat[INODE], file_stat[SIZE], file_stat[WRITTEN]))
         if contents is None and secrets.is_dotenv(os.path.basename(path)):
             contents = self._contents(path)
         if contents and not self._is_excused(path, contents):
@@ -214,7 +214,7 @@ class Survey:
         root, known = self.root, set()
         by_top: dict[Path, dict[str, bytes]] = {}
         for path, contents in files.items():
-            tops = (top for top in folders_above(path) if f"{top}/.git" in self.stamps)
+            tops = (top for top in folders_above(path) if f"{top}/.git" in self.stats)
             if path not in secrets.LOGIN_FILES:
                 by_top.setdefault(root / next(tops, ""), {})[path] = contents
         for top, held in by_top.items():
@@ -223,18 +223,18 @@ class Survey:
         return known
 
     def _contents(self, path: str) -> bytes:
-        stamp, (above, _, name) = self.stamps[path], path.rpartition("/")
-        if stat.S_ISREG(stamp[MODE]) and stamp[SIZE] <= secrets.LARGEST:
+        file_stat, (above, _, name) = self.stats[path], path.rpartition("/")
+        if stat.S_ISREG(file_stat[MODE]) and file_stat[SIZE] <= secrets.LARGEST:
             with contextlib.suppress(OSError):
-                return read_start(self._cursor.at(above), name, stamp[SIZE] + 1)[0]
+                return read_start(self._cursor.at(above), name, file_stat[SIZE] + 1)[0]
         return b""
 
     def _targets_of(self, path: str) -> set[str]:
         """A hidden symlink stands for its target."""
-        if not stat.S_ISLNK(self.stamps[path][MODE]):
+        if not stat.S_ISLNK(self.stats[path][MODE]):
             return set()
-        targets = self._within([self.root / path]) & self.stamps.keys()
-        return {target for target in targets if not is_folder(self.stamps[target])}
+        targets = self._within([self.root / path]) & self.stats.keys()
+        return {target for target in targets if not is_folder(self.stats[target])}
 
     def _should_enter(self, path: str) -> bool:
         if self._part and not (is_within(path, {self._part}) or is_within(self._part, {path})):

@@ -53,17 +53,17 @@ class Sitting:
         self.log = log
         self.copy = PrivateCopy(self.config, SessionJournal(log, log.record))
         self.copy.open(access, self.config.max_copy)
-        self.lent = self.copy.lend()
+        self.too_large = self.copy.reserve_too_large()
         self.copy.fill()
         self.root = self.copy.root
-        if not log.history.unfinished_move:
+        if not log.history.unfinished_plan:
             log.record(events.Asked("task"))
             log.record(events.Checkpointed(time=1))
 
     def exchange(self, **options):
         """Return what the user and the model are told."""
         self.copy.exchange(**options)
-        remarks, self.copy.pair.remarks = self.copy.pair.remarks, []
+        remarks, self.copy.folders.remarks = self.copy.folders.remarks, []
         return "\n".join(remarks)
 
     def close(self):

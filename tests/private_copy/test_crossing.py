@@ -13,7 +13,7 @@ import pytest
 
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core.errors import UsageError
-from codeact_cli.private_copy import slots
+from codeact_cli.private_copy import copy_folders
 from codeact_cli.private_copy.copy import PrivateCopy
 from codeact_cli.private_copy.inward import bring_in
 from codeact_cli.private_copy.journal import Journal
@@ -29,7 +29,7 @@ MEGABYTE = 1024**2
 
 def kept(work):
     """All that `codeact recover` can bring back."""
-    found = backups.shelved_by(store.newest_first(work))
+    found = backups.backups_of(store.newest_first(work))
     return {each.objects.open(v.content).read() for each in found for v in each.files.values()}
 
 
@@ -107,8 +107,8 @@ def test_the_users_changes_arrive_though_the_sandbox_was_in_their_way(work, sit)
     shutil.rmtree(sitting.root / "d")
     write(work, {"a": "user", "d/new": "user"})
     os.utime(work / "d/new", (1, 1))
-    sitting.copy.pair.look()
-    bring_in(sitting.copy.pair, set(sitting.copy.pair.unseen), sitting.log.objects)
+    sitting.copy.folders.look()
+    bring_in(sitting.copy.folders, set(sitting.copy.folders.unseen), sitting.log.objects)
     write(sitting.root, {"a": "old"})
     sitting.exchange()
     assert names(sitting.root) == names(work) == {"a", "d/new"}
@@ -187,7 +187,7 @@ def test_the_removal_of_a_copy_that_is_in_use_removes_nothing_of_the_users(work)
 def test_what_a_kill_strands_in_the_copy_can_be_recovered(work, sit):
     killed = sit()
     write(killed.root, {"late": "never handed over"})
-    killed.copy._slot.release()
+    killed.copy._copy_folder.release()
     killed.log.close()
     killed.copy = None
     assert names(sit("two").root) == names(work) == set()
@@ -196,18 +196,18 @@ def test_what_a_kill_strands_in_the_copy_can_be_recovered(work, sit):
 
 
 def test_idle_copies_are_bounded(work, sit):
-    sittings = [sit(f"s{number}") for number in range(slots.KEPT_FOR_WORKSPACE + 2)]
+    sittings = [sit(f"s{number}") for number in range(copy_folders.KEPT_FOR_WORKSPACE + 2)]
     for sitting in sittings:
         sitting.close()
-    assert sum(sitting.root.exists() for sitting in sittings) == slots.KEPT_FOR_WORKSPACE
+    assert sum(sitting.root.exists() for sitting in sittings) == copy_folders.KEPT_FOR_WORKSPACE
 
 
-def test_what_does_not_fit_is_lent_or_left_out_and_never_changed(work, sit):
+def test_what_does_not_fit_is_mounted_or_left_out_and_never_changed(work, sit):
     write(work, {"big.bin": bytes(3 * MEGABYTE), "a.py": "1", "keys/.env": "A=made-up\n"})
     write(work, {f"{folder}/{n}": "x" for folder in ("data", "keys", "target") for n in range(80)})
     write(work, {"target/CACHEDIR.TAG": ""})
     sitting = sit(access="mount", max_copy=MEGABYTE)
-    assert sorted(sitting.lent) == ["big.bin", "data"]
+    assert sorted(sitting.too_large) == ["big.bin", "data"]
     told = sitting.exchange()
     assert "read-only in the sandbox: big.bin, data" in told and "--max-copy" in told
     assert "absent from the sandbox: keys, target" in told
@@ -216,7 +216,7 @@ def test_what_does_not_fit_is_lent_or_left_out_and_never_changed(work, sit):
     assert (work / "keys/1").read_text() == "x"
     write(work, {"data/.env": "A=made-up-too\n"})
     assert "starts anew" in sitting.exchange()
-    assert sitting.copy.outdated_mounts and sitting.copy.lend() == ["big.bin"]
+    assert sitting.copy.outdated_mounts and sitting.copy.reserve_too_large() == ["big.bin"]
     sitting.close()
     assert len(names(sit(access="mount").root)) == 243
 
@@ -306,7 +306,7 @@ def test_with_no_sandbox_and_no_session_nothing_is_copied_and_changes_are_named(
     with contextlib.closing(PrivateCopy(WorkspaceConfig(workspace=work), Journal())) as copy:
         copy.open("in place", MEGABYTE)
         copy.fill()
-        copy.claims.append(lambda _: True)
+        copy.own_change_filters.append(lambda _: True)
         write(work, {"a": "newer", "b": ""})
         copy.exchange()
         assert describe(as_files(copy.journal.changes)) == "2 files: a, b (new)"
@@ -364,7 +364,7 @@ def test_an_undo_reaches_a_database_that_the_sandbox_has_open(work, sit):
         as_model("model")
         sitting.exchange()
         undo_turn(sitting.log, sitting.log.record)
-        sitting.copy.follow_move()
+        sitting.copy.follow_undo_or_apply()
         assert names(sitting.root) == names(work) == set()
 
 

@@ -49,7 +49,7 @@ def test_what_does_not_fit_can_be_read_and_not_removed_and_both_are_told(codeact
     assert os.listdir(codeact.workspace) == ["data"]
 
 
-def test_a_secret_in_a_lent_folder_ends_the_sandbox_before_the_next_action(codeact):
+def test_a_secret_in_a_mounted_folder_ends_the_sandbox_before_the_next_action(codeact):
     write(codeact.workspace, {f"data/{number}": "" for number in range(4200)})
 
     def add_secret(_):

@@ -185,7 +185,7 @@ class Workspace(RuleBasedStateMachine):
             assert not any(SECRET in data for data in contents(sitting.root))
 
         with suffering(fault):
-            for change, during, by_job in () if sitting.log.history.unfinished_move else actions:
+            for change, during, by_job in () if sitting.log.history.unfinished_plan else actions:
                 exchange()
                 make(change, sitting.root, next(marks))
                 if during:
@@ -236,7 +236,7 @@ class Workspace(RuleBasedStateMachine):
 
     @rule(made=st.lists(changes | in_git, min_size=1, max_size=3), fault=faults)
     def an_undo_that_is_cut_short_is_finished_by_the_next(self, made, fault):
-        if any(stored.history().unfinished_move for stored in store.newest_first()):
+        if any(stored.history().unfinished_plan for stored in store.newest_first()):
             return  # the next undo would finish that one instead
         self.turn("one", [], None)  # which clears away what a kill has left
         before = tree(self.root), git_state(self.root)
@@ -258,8 +258,8 @@ class Workspace(RuleBasedStateMachine):
     def all_that_was_there_is_there_or_can_be_got_back(self):
         self.read_notes()
         if missing := self.owed - self.present():
-            for shelved in backups.shelved_by(store.newest_first(self.root)):
-                missing -= {shelved.objects.open(v.content).read() for v in shelved.files.values()}
+            for backup in backups.backups_of(store.newest_first(self.root)):
+                missing -= {backup.objects.open(v.content).read() for v in backup.files.values()}
         assert {data[:40] for data in missing} == set()
 
 

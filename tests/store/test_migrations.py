@@ -83,10 +83,10 @@ def test_every_sample_opens_whole_and_its_log_only_grows(name, sample):
         assert stored.log.read_bytes().startswith(written)
         assert stored.log.stat().st_mtime == pytest.approx(when, rel=0, abs=0.001)
 
-        diff, kept = list(session_diff(log, "session")), backups.shelved_by([stored])
+        diff, kept = list(session_diff(log, "session")), backups.backups_of([stored])
         pruning.prune()
         assert list(stored.read()) == happened
-        assert (list(session_diff(log, "session")), len(backups.shelved_by([stored]))) == (
+        assert (list(session_diff(log, "session")), len(backups.backups_of([stored]))) == (
             diff,
             len(kept),
         )
@@ -132,7 +132,7 @@ def test_an_attached_file_is_replaced_and_the_users_edit_is_kept_apart(codeact, 
     (tmp_path / "other.txt").write_text("5")
     assert "-6\n+15\n" in codeact("sessions", "replay", "-f", tmp_path / "other.txt").stdout
     assert succeed(codeact, "undo") == {"a": "0", "mine": "second", "rates.txt": "2"}
-    (kept,) = (each for each in backups.shelved_by([store.find(session)]) if "mine" in each.files)
+    (kept,) = (each for each in backups.backups_of([store.find(session)]) if "mine" in each.files)
     assert succeed(codeact, f"recover {kept.id} -o back")["back/mine"] == "first"
 
 

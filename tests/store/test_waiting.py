@@ -115,7 +115,7 @@ def test_what_is_discarded_leaves_the_sandbox_and_can_be_recovered(work, turn, c
     turn("echo 1 > a; rm gone; echo new > made")
     command("discard")
     assert (waiting(), turn()) == ("", {"a": "0", "gone": "0"})
-    backups.shelved_by([store.find("one")])[0].write_to(tmp_path / "out")
+    backups.backups_of([store.find("one")])[0].write_to(tmp_path / "out")
     assert texts(tmp_path / "out") == {"a": "1", "made": "new"}
     command("undo undo apply", "one")
     assert texts(work) == {"a": "0", "gone": "0"}
@@ -124,7 +124,7 @@ def test_what_is_discarded_leaves_the_sandbox_and_can_be_recovered(work, turn, c
 def test_an_open_sandbox_follows_an_undo_an_apply_and_a_discard(work, sit):
     def follow(move):
         move(sitting.log, sitting.log.record)
-        sitting.copy.follow_move()
+        sitting.copy.follow_undo_or_apply()
         sitting.exchange()
         return texts(sitting.root), texts(work)
 
@@ -200,7 +200,7 @@ def test_rm_names_what_waits_and_removes_a_killed_sessions_copy(work, sit, turn)
     turn("echo 1 > other", name="two", holds_back=False)
     sh((sitting := sit(holds_back=True)).root, "echo 1 > a")
     sitting.exchange()
-    sitting.copy.pair.unsent["a"] = 0  # as when a change is stuck, the copy is left behind
+    sitting.copy.folders.unsent["a"] = 0  # as when a change is stuck, the copy is left behind
     sitting.copy.close()
     sitting.log.close()
     sitting.copy = None
@@ -253,7 +253,7 @@ def test_what_a_job_writes_after_a_redo_is_undone_with_the_turn(work, sit):
     job("echo 2 >> log; echo 2 > late")
     for move in (undoing.undo_turn, undoing.redo):
         move(sitting.log, sitting.log.record)
-        sitting.copy.follow_move()
+        sitting.copy.follow_undo_or_apply()
     job("echo 3 >> log; echo 3 > later")
     assert texts(work) == {"log": "0\n1\n2\n3", "late": "2", "later": "3"}
     sitting.undo()

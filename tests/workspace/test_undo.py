@@ -37,7 +37,7 @@ class Bench:
         self.copy.open("direct", config.max_copy)
         self.copy.fill()
         if not watch:
-            for scanner in (self.copy.survey.scanner, self.copy.pair.scanner):
+            for scanner in (self.copy.survey.scanner, self.copy.folders.scanner):
                 scanner.watcher.close()
         self.changes = []
 

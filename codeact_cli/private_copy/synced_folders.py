@@ -16,7 +16,7 @@ from typing import Literal
 from codeact_cli.core.text import byte_size, listed
 from codeact_cli.portable.scanner import WRITTEN, FolderScanner, folders_above, is_folder
 from codeact_cli.private_copy import sizing
-from codeact_cli.private_copy.slots import SlotRecord
+from codeact_cli.private_copy.copy_folders import CopyManifest
 from codeact_cli.workspace import writing
 from codeact_cli.workspace.change_plan import inspect
 from codeact_cli.workspace.changes import Change, Version, by_path
@@ -30,11 +30,11 @@ from codeact_cli.workspace.survey import Survey, is_apart
 Access = Literal["mount", "stream", "direct", "in place"]
 
 
-class FolderPair:
+class SyncedFolders:
     """Its methods block, and one thread at a time may use it."""
 
     def __init__(
-        self, survey: Survey, own: Path, table: SlotRecord, limit: int, access: Access
+        self, survey: Survey, own: Path, manifest: CopyManifest, limit: int, access: Access
     ) -> None:
         """No sandbox may be at work on the copy yet. `limit` is on its size."""
         self.survey = survey
@@ -42,10 +42,10 @@ class FolderPair:
         self.access = access
         self.is_filling = True  # until a sandbox may act on it
         self.is_given_up = False  # so that a long first copy can be interrupted
-        self.agreed = table.agreed
+        self.agreed = manifest.agreed
         self.remarks: list[str] = []  # for the user and the model
         # Each side's changes that have yet to cross, with the time at which each was last heard.
-        self.unseen = dict.fromkeys(survey.first_changes | table.stale, 0.0)
+        self.unseen = dict.fromkeys(survey.first_changes | manifest.stale, 0.0)
         self.unsent: dict[str, float] = {}
         self.put_off: set[str] = set()  # the user's, until the sandbox's own changes have gone out
         self.waiting: dict[str, list[Change]] = {}  # under --copy, for an apply
@@ -53,13 +53,13 @@ class FolderPair:
         self._git_folders: set[str] = set()
         self.limit = limit
         self.too_large: set[str] = set()
-        self.scanner = FolderScanner(str(own), self._should_enter, table.stamps)
+        self.scanner = FolderScanner(str(own), self._should_enter, manifest.stats)
         self._drop_leftovers()
 
     @property
-    def table(self) -> SlotRecord:
+    def manifest(self) -> CopyManifest:
         stale = {*self.unseen, *self.put_off, *self.waiting}
-        return SlotRecord(self.survey.findings, self.scanner.stamps, self.agreed, stale)
+        return CopyManifest(self.survey.findings, self.scanner.stats, self.agreed, stale)
 
     @property
     def is_quiet(self) -> bool:
@@ -70,7 +70,7 @@ class FolderPair:
     @property
     def own_repositories(self) -> set[str]:
         """Each folder of the copy that has a .git."""
-        return {os.path.dirname(path) for path in self._git_folders if path in self.scanner.stamps}
+        return {os.path.dirname(path) for path in self._git_folders if path in self.scanner.stats}
 
     def look(self, *, everywhere: bool = False) -> None:
         changed = self.scanner.look(everywhere=everywhere)
@@ -83,7 +83,7 @@ class FolderPair:
 
     def ready_to_send(self, patience: float) -> set[str]:
         """Nothing goes during a removal, as somebody may be removing the copy itself."""
-        ready, there = settled(self.unsent, patience), self.scanner.stamps
+        ready, there = settled(self.unsent, patience), self.scanner.stats
         unsettled = self.unsent.keys() - ready
         return set() if any(p in self.agreed and p not in there for p in unsettled) else ready
 
@@ -91,10 +91,10 @@ class FolderPair:
         """The user's newest files. One may be an editor's, and about to be renamed to `.env`."""
         if self.access == "in place":
             return set()
-        stamps, now = self.survey.stamps, time.time_ns()
+        stats, now = self.survey.stats, time.time_ns()
         heard = (path for path, when in self.unseen.items() if when)
-        new = (path for path in heard if path in stamps and path not in self.agreed)
-        return {path for path in new if abs(now - stamps[path][WRITTEN]) < seconds * 1e9}
+        new = (path for path in heard if path in stats and path not in self.agreed)
+        return {path for path in new if abs(now - stats[path][WRITTEN]) < seconds * 1e9}
 
     def agreed_at(self, path: str) -> Version | None:
         return Version(*self.agreed[path]) if path in self.agreed else None
@@ -103,13 +103,13 @@ class FolderPair:
         if version:
             self.agreed[path] = version.mode, version.content
             # The sandbox may remove it before the next look, which must know that it was there.
-            self.scanner.stamps.setdefault(path, (version.mode, 0, 0, 0, 0))
+            self.scanner.stats.setdefault(path, (version.mode, 0, 0, 0, 0))
         else:
             self.agreed.pop(path, None)
 
     def is_database(self, path: str) -> bool:
         """Whether it is a part of one, which shows by a journal on either side."""
-        known = self.agreed, self.scanner.stamps, self.survey.stamps
+        known = self.agreed, self.scanner.stats, self.survey.stats
         return any(journal in paths for journal in parts_of(path)[1:] for paths in known)
 
     def has_changed_in(self, side: Folder, database: str) -> bool:
@@ -125,14 +125,14 @@ class FolderPair:
         before, self.waiting = self.waiting, by_path(waiting)
         self.unseen.update(dict.fromkeys([*before, *self.waiting], 0.0))
 
-    def lendable(self) -> set[str]:
+    def mountable(self) -> set[str]:
         """What is too large, and can be shown as it is because nothing in it is hidden."""
         if not (self.too_large and self.access == "mount"):
             return set()
         survey = self.survey
         secret = {*survey.hidden, *(os.path.join(top, ".git") for top in survey.repositories)}
         unsafe = secret.union(*map(folders_above, secret))
-        caches = {path for path in self.too_large if f"{path}/CACHEDIR.TAG" in survey.stamps}
+        caches = {path for path in self.too_large if f"{path}/CACHEDIR.TAG" in survey.stats}
         return {path for path in self.too_large - unsafe - caches if survey.is_shown(path)}
 
     def reserve(self, path: str, *, for_folder: bool) -> None:
@@ -151,12 +151,12 @@ class FolderPair:
                     writing.put_folder(parent, name, 0o755)
         self.reserved.add(path)
 
-    def leave_out(self, paths: Collection[str], *, can_lend: bool) -> None:
+    def leave_out(self, paths: Collection[str], *, can_mount: bool) -> None:
         self.too_large.update(paths)
-        lent = self.lendable() if can_lend else set()
+        mounted = self.mountable() if can_mount else set()
         remedy = f"A --max-copy above {byte_size(self.limit)} allows more, if the disk has room."
         absent = "not covered by undo" if self.access == "in place" else "absent from the sandbox"
-        for state, group in (("read-only in the sandbox", lent), (absent, set(paths) - lent)):
+        for state, group in (("read-only in the sandbox", mounted), (absent, set(paths) - mounted)):
             if names := listed(sorted(group)):
                 self.remarks.append(f"Too large to copy, and so {state}: {names}. {remedy}")
 
@@ -165,22 +165,22 @@ class FolderPair:
 
     def _drop_leftovers(self) -> None:
         """Nothing that an earlier sandbox left may pass for the user's, or for this one's work."""
-        doubtful = self.scanner.look() | (self.scanner.stamps.keys() ^ self.agreed.keys())
+        doubtful = self.scanner.look() | (self.scanner.stats.keys() ^ self.agreed.keys())
         self._drop(
             path
             for path in doubtful
             if path not in self.agreed or version_at(self.own, path) != self.agreed_at(path)
         )
-        self.unseen.update(dict.fromkeys(self.survey.stamps.keys() ^ self.agreed.keys(), 0.0))
+        self.unseen.update(dict.fromkeys(self.survey.stats.keys() ^ self.agreed.keys(), 0.0))
 
     def choose_what_fits(self) -> None:
-        stamps, free = self.survey.stamps, shutil.disk_usage(self.own.root).free
-        self.room = min(self.limit, free // 2) - sizing.weight_of(stamps)
+        stats, free = self.survey.stats, shutil.disk_usage(self.own.root).free
+        self.room = min(self.limit, free // 2) - sizing.weight_of(stats)
         if self.room < 0:
-            allowance = min(self.limit, sizing.weight_of(self.scanner.stamps) + free // 2)
-            shown = {path: stamps[path] for path in filter(self.survey.is_shown, stamps)}
-            self.leave_out(sizing.too_large(shown, allowance), can_lend=True)
-            copied = {path: stamps[path] for path in filter(self.is_copied, shown)}
+            allowance = min(self.limit, sizing.weight_of(self.scanner.stats) + free // 2)
+            shown = {path: stats[path] for path in filter(self.survey.is_shown, stats)}
+            self.leave_out(sizing.too_large(shown, allowance), can_mount=True)
+            copied = {path: stats[path] for path in filter(self.is_copied, shown)}
             self.room = allowance - sizing.weight_of(copied)
             self._drop(self.too_large)
 
@@ -190,11 +190,11 @@ class FolderPair:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 with self.own.directory(os.path.dirname(path)) as parent:
                     open_up(parent)
-                if is_folder(self.scanner.stamps.get(path)):
+                if is_folder(self.scanner.stats.get(path)):
                     remove_tree(self.own.root / path)
                 else:
                     os.remove(self.own.root / path)
-        for path in self.scanner.look() - self.scanner.stamps.keys():
+        for path in self.scanner.look() - self.scanner.stats.keys():
             self.agreed.pop(path, None)
 
 

@@ -1,6 +1,6 @@
 """The folders that hold private copies. A copy is kept between sessions, and used by one at a time.
 
-A slot holds `tree/`, which the sandbox gets; `table`, which says what the tree held when it was
+A slot holds `tree/`, which the sandbox gets; `manifest`, which says what the tree held when it was
 last put away; and `session`, a file that is there from a session's start until its orderly end.
 """
 
@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from codeact_cli.core import home
-from codeact_cli.portable.scanner import Stamps
+from codeact_cli.portable.scanner import FileStats
 from codeact_cli.workspace import secrets, survey
 from codeact_cli.workspace.copying import remove_tree
 from codeact_cli.workspace.survey import Findings
@@ -31,18 +31,18 @@ _DAY = 24 * 3600
 _TIME_TO_TAKE = 60  # seconds in which a new slot may not have been locked yet
 
 
-class SlotRecord(NamedTuple):
+class CopyManifest(NamedTuple):
     findings: Findings  # of the user's folder
-    stamps: Stamps  # of the copy
+    stats: FileStats  # of the copy
     agreed: dict[str, tuple[int, str]]  # the version of each path that the copy is meant to have
     stale: set[str]  # the paths at which that may not be the user's version
 
     @classmethod
-    def empty(cls) -> "SlotRecord":
+    def empty(cls) -> "CopyManifest":
         return cls(Findings({}, set(), set()), {}, {}, set())
 
 
-class Slot:
+class CopyFolder:
     """Whoever holds one has its lock, until `release`. Its methods block."""
 
     def __init__(self, folder: Path) -> None:
@@ -57,21 +57,21 @@ class Slot:
             raise
 
     @classmethod
-    def take(cls, workspace: Path, session: str) -> "Slot":
+    def take(cls, workspace: Path, session: str) -> "CopyFolder":
         """The workspace's latest idle one, or a new one. Without a session, it is not kept."""
-        slot = None
+        copy_folder = None
         for idle in _unused(_of(workspace) if session else ()):
             if idle.session is None and idle.tree.is_dir():
-                slot = idle
+                copy_folder = idle
                 break
             idle.release()
-        if not slot:
+        if not copy_folder:
             parent = home.private_folder(_kept()) if session else _throwaway()
             parent.mkdir(parents=True, exist_ok=True)
-            slot = cls(Path(tempfile.mkdtemp(prefix=f"{_key(workspace)}-", dir=parent)))
-            slot.tree.mkdir()
-        (slot.folder / "session").write_text(session)
-        return slot
+            copy_folder = cls(Path(tempfile.mkdtemp(prefix=f"{_key(workspace)}-", dir=parent)))
+            copy_folder.tree.mkdir()
+        (copy_folder.folder / "session").write_text(session)
+        return copy_folder
 
     @staticmethod
     def sessions_at(workspace: Path) -> set[str]:
@@ -79,7 +79,7 @@ class Slot:
         return {session for folder in _of(workspace) if (session := _session_in(folder))}
 
     @staticmethod
-    def abandoned(workspace: Path, session: str) -> Iterator["Slot"]:
+    def abandoned(workspace: Path, session: str) -> Iterator["CopyFolder"]:
         """Those that it left when it was killed, or could not bring all its changes over."""
         return _unused(folder for folder in _of(workspace) if _session_in(folder) == session)
 
@@ -97,24 +97,24 @@ class Slot:
     def note_subfolder(self, path: Path) -> None:
         (self.folder / "subfolder").write_bytes(os.fsencode(path))
 
-    def read_table(self) -> SlotRecord:
+    def read_manifest(self) -> CopyManifest:
         with contextlib.suppress(OSError, EOFError, ValueError, TypeError):
-            version, findings, *rest = marshal.loads((self.folder / "table").read_bytes())
+            version, findings, *rest = marshal.loads((self.folder / "manifest").read_bytes())
             if version == _rules():
-                return SlotRecord(Findings(*findings), *rest)
-        return SlotRecord.empty()
+                return CopyManifest(Findings(*findings), *rest)
+        return CopyManifest.empty()
 
-    def write_table(self, table: SlotRecord) -> None:
+    def write_manifest(self, manifest: CopyManifest) -> None:
         """With marshal, which reads 60,000 entries several times faster than JSON does."""
-        whole: Any = (_rules(), tuple(table.findings), *table[1:])
-        (unfinished := self.folder / "table.new").write_bytes(marshal.dumps(whole))
-        unfinished.replace(self.folder / "table")
+        whole: Any = (_rules(), tuple(manifest.findings), *manifest[1:])
+        (unfinished := self.folder / "manifest.new").write_bytes(marshal.dumps(whole))
+        unfinished.replace(self.folder / "manifest")
 
-    def put_away(self, table: SlotRecord) -> None:
+    def put_away(self, manifest: CopyManifest) -> None:
         """For a copy that holds nothing that would be missed."""
         try:
             if self.session:
-                self.write_table(table)
+                self.write_manifest(manifest)
                 (self.folder / "session").unlink()
                 self.release()
                 return
@@ -124,7 +124,7 @@ class Slot:
 
     def remove(self) -> None:
         with contextlib.suppress(OSError):
-            (self.folder / "table").unlink(missing_ok=True)
+            (self.folder / "manifest").unlink(missing_ok=True)
             remove_tree(self.folder)
         self.release()
 
@@ -137,22 +137,22 @@ def prune() -> None:
     kept = Counter[str]()
     for folder, age in _by_age([*_kept().glob("*"), *_throwaway().glob("*")]).items():
         key = folder.name.partition("-")[0]
-        if age < _TIME_TO_TAKE and not (folder / "table").exists():
+        if age < _TIME_TO_TAKE and not (folder / "manifest").exists():
             continue
-        for slot in _unused([folder]):
-            if slot.session:
+        for copy_folder in _unused([folder]):
+            if copy_folder.session:
                 stays = age < _DAYS_KEPT_AFTER_KILL * _DAY
             else:
                 has_room = kept[key] < KEPT_FOR_WORKSPACE and kept.total() < KEPT_IN_ALL
-                stays = slot.session is None and has_room and age < DAYS_KEPT * _DAY
+                stays = copy_folder.session is None and has_room and age < DAYS_KEPT * _DAY
                 kept[key] += stays
-            slot.release() if stays else slot.remove()
+            copy_folder.release() if stays else copy_folder.remove()
 
 
 def remove_idle(workspace: Path) -> None:
     """For a workspace that has no session left."""
-    for slot in _unused(_of(workspace)):
-        slot.remove()
+    for copy_folder in _unused(_of(workspace)):
+        copy_folder.remove()
 
 
 @functools.cache
@@ -170,13 +170,13 @@ def _session_in(folder: Path) -> str | None:
     return None
 
 
-def _unused(folders: Iterable[Path]) -> Iterator[Slot]:
+def _unused(folders: Iterable[Path]) -> Iterator[CopyFolder]:
     for folder in folders:
         try:
-            slot = Slot(folder)
+            copy_folder = CopyFolder(folder)
         except OSError:
             continue
-        yield slot
+        yield copy_folder
 
 
 def _of(workspace: Path) -> list[Path]:

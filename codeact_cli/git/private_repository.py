@@ -34,7 +34,7 @@ class Watch:
         return not all(map(_NO_NEWS.fullmatch, changed))
 
 
-class RepositoryPair:
+class PrivateRepository:
     def __init__(self, top: str, shadow: Shadow, guard: rules.Guard, git_write: bool) -> None:
         self.top = top
         self.shadow = shadow
@@ -83,7 +83,7 @@ class RepositoryPair:
         self._mine = self._base = has | self._theirs
         if borrowed:
             self.shadow.put("objects/info/alternates", files.plain("\n".join([*borrowed, ""])))
-        self._lend()
+        self._copy_objects()
         self.shadow.write(has, self._mine)
         self._taken, self._is_brought_in = [], True
         self._pull()
@@ -137,7 +137,7 @@ class RepositoryPair:
         present = self._read() if self._base else self.shadow.fill(None, change.made_in({}))
         change.after.add_objects_to(source, objects)
         for name in ("objects", "lfs/objects"):
-            self.shadow.lend(source.common / name, name)
+            self.shadow.copy_objects(source.common / name, name)
         self._mine = change.made_in(present)
         self.shadow.write(present, self._mine)
         self._is_brought_in, self._taken = False, None
@@ -205,7 +205,7 @@ class RepositoryPair:
         known = {key: theirs.get(key) for key in state.differing(seen, theirs) if key not in held}
         wanted = state.edited(mine, seen, {key: known[key] for key in written}) | self._lost_marks()
         self._mine = self._taken = None
-        self._lend()
+        self._copy_objects()
         self.shadow.write(mine, wanted)
         self._base = state.edited(self._base, seen, known)
         self._seen = state.edited(seen, seen, known)
@@ -215,9 +215,9 @@ class RepositoryPair:
             for ref in sorted(filter(state.is_ref, held))
         ]
 
-    def _lend(self) -> None:
+    def _copy_objects(self) -> None:
         for folder, name in self._copied:
-            self.shadow.lend(folder, name)
+            self.shadow.copy_objects(folder, name)
 
     def _take(self, objects: Objects) -> list[RepositoryChange]:
         if lock := self.shadow.lock:

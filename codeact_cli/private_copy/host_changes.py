@@ -5,42 +5,46 @@ import stat
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from codeact_cli.portable.scanner import INODE, MODE, SIZE, WRITTEN, FolderScanner, Stamp
+from codeact_cli.portable.scanner import INODE, MODE, SIZE, WRITTEN, FileStat, FolderScanner
 from codeact_cli.private_copy.outward import FileInUseError, stored
-from codeact_cli.private_copy.pair import FolderPair, version_at
+from codeact_cli.private_copy.synced_folders import SyncedFolders, version_at
 from codeact_cli.workspace.changes import NOT_STORED, Change, Version
 from codeact_cli.workspace.ignore import IgnoredFolders
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.survey import is_apart
 
 
-def made_in_place(pair: FolderPair, paths: Collection[str], objects: Objects) -> Iterator[Change]:
+def made_in_place(
+    folders: SyncedFolders, paths: Collection[str], objects: Objects
+) -> Iterator[Change]:
     """As by a hook, or with no sandbox. Call this while the copy still has the old versions."""
-    ignored = IgnoredFolders(pair.users)
+    ignored = IgnoredFolders(folders.users)
     for path in sorted(paths):
-        old, is_gone = pair.agreed_at(path), path not in pair.survey.stamps
-        if (is_gone or pair.is_copied(path)) and version_at(pair.users, path) != old:
+        old, is_gone = folders.agreed_at(path), path not in folders.survey.stats
+        if (is_gone or folders.is_copied(path)) and version_at(folders.users, path) != old:
             with contextlib.suppress(FileInUseError):
-                new = stored(pair.users, path, objects)
-                if stored(pair.own, path, objects) == old:
+                new = stored(folders.users, path, objects)
+                if stored(folders.own, path, objects) == old:
                     yield ignored.sort(Change(path, old, new))
 
 
-def only_named(pair: FolderPair) -> list[Change]:
+def only_named(folders: SyncedFolders) -> list[Change]:
     """All that has changed, where no copy is kept since nothing could be undone. Hooks need it."""
-    changes, ignored = [], IgnoredFolders(pair.users)
-    for path in sorted(pair.unseen):
-        old = pair.agreed_at(path)
-        new = _unstored(pair.survey.stamps[path]) if pair.survey.is_shown(path) else None
+    changes, ignored = [], IgnoredFolders(folders.users)
+    for path in sorted(folders.unseen):
+        old = folders.agreed_at(path)
+        new = _unstored(folders.survey.stats[path]) if folders.survey.is_shown(path) else None
         if old != new:
-            pair.agree(path, new)
+            folders.agree(path, new)
             changes.append(ignored.sort(Change(path, old, new)))
-    pair.unseen.clear()
+    folders.unseen.clear()
     return changes
 
 
-def _unstored(stamp: Stamp) -> Version:
-    return Version(stamp[MODE], f"{NOT_STORED}{stamp[SIZE]} {stamp[WRITTEN]} {stamp[INODE]}")
+def _unstored(file_stat: FileStat) -> Version:
+    return Version(
+        file_stat[MODE], f"{NOT_STORED}{file_stat[SIZE]} {file_stat[WRITTEN]} {file_stat[INODE]}"
+    )
 
 
 class WritableMounts:
@@ -62,8 +66,8 @@ class WritableMounts:
         for folder, scanner in self._scanners.items():
             for inner in sorted(scanner.look() if folder.is_dir() else ()):
                 old, new = self._versions.pop(path := str(folder / inner), None), None
-                if (stamp := scanner.stamps.get(inner)) and not stat.S_ISDIR(stamp[MODE]):
-                    new = self._versions[path] = _unstored(stamp)
+                if (file_stat := scanner.stats.get(inner)) and not stat.S_ISDIR(file_stat[MODE]):
+                    new = self._versions[path] = _unstored(file_stat)
                 changes.append(Change(path, old, new, "mount"))
         return [change for change in changes if change.takes_away]
 
