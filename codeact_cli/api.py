@@ -175,7 +175,8 @@ class _LoopInThread:
         """Ctrl-C, or a notebook's stop button, cancels the work."""
         outcome = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
-            while not outcome.done():  # a signal that reaches another thread ends no wait here
+            # A signal that reaches another thread would not end a long wait here.
+            while not outcome.done():
                 concurrent.futures.wait([outcome], _HEED_SIGNALS_EVERY)
             return outcome.result()
         finally:
@@ -194,5 +195,5 @@ class _LoopInThread:
 
 
 def _listed(given: Any) -> list[Any]:
-    """One may be given where several can be."""
+    """One value may be given where a list can be."""
     return [given] if isinstance(given, str | os.PathLike) or callable(given) else list(given)

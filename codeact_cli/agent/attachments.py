@@ -57,7 +57,7 @@ def too_large(name: object) -> UsageError:
 
 
 def check_size(file: BinaryIO, name: object) -> None:
-    """Refuses a regular file at once, rather than after copying most of it."""
+    """Refuse a regular file at once, rather than after copying most of it."""
     status = os.fstat(file.fileno())
     if stat.S_ISREG(status.st_mode) and status.st_size > MAX_INPUT:
         raise too_large(name)
@@ -132,17 +132,17 @@ class Attacher:
         kept, inside = None, ""
         if isinstance(path, SentFile):
             kept = await self._inputs.send_and_keep(name, sample.of(path.chunks()))
-            shown = f"{kept.path}{path.origin and f', from {path.origin},'}"
+            shown = _with_origin(kept.path, path.origin)
         else:
             with opened(path, Folder(self._workspace, self._sandbox.folder.hidden)) as file:
                 chunks = sample.of(chunks_of(file))
                 if path.is_relative_to(self._workspace) and ".." not in path.parts:
                     await self._inputs.send(name, chunks)
-                    shown = inside = str(path.relative_to(self._workspace))  # the one to edit
+                    shown = inside = str(path.relative_to(self._workspace))  # The model edits this.
                 else:
-                    origin = str(path) if path.is_file() else ""  # a pipe cannot be read again
+                    origin = str(path) if path.is_file() else ""  # A pipe cannot be read again.
                     kept = await self._inputs.send_and_keep(name, chunks, origin)
-                    shown = f"{kept.path}{origin and f', from {origin},'}"
+                    shown = _with_origin(kept.path, origin)
         label = f"The attached file {shown}"
         if quote and sample.size <= _QUOTED_WHOLE and not binary_kind(name, sample.start):
             text = sample.start.decode(text_encoding(sample.start), "backslashreplace")
@@ -156,6 +156,10 @@ class Attacher:
             return Attachment(f"{label} is a {kind} image of {sample.size:,} bytes.", image, kept)
         start = bytes(sample.start[:PREVIEW_BYTES])
         return Attachment(preview(label, start, sample.size), input=kept)
+
+
+def _with_origin(path: str, origin: str) -> str:
+    return f"{path}, from {origin}," if origin else path
 
 
 class _Sample:

@@ -114,7 +114,7 @@ class Compactor:
                 text = await whole_text(self._model(), request, self._budget, self._emit, functions)
             except (PassingError, ContextOverflowError):
                 break
-            except ModelError:  # such as a summary that was cut short
+            except ModelError:  # The summary may have been cut short.
                 continue
             if not _is_next_step(text):
                 return text
@@ -149,7 +149,7 @@ def _squeeze(conversation: Conversation, target: int, emit: Sink) -> None:
 
 
 def _cuts(conversation: Conversation) -> Iterator[Event]:
-    """From the one that loses least to the one that loses most. None of them cuts the task."""
+    """Yield the cuts, from the one that loses least. None of them cuts the task."""
     yield Shrunk(_RECENT_STEPS, _OLD_OBSERVATION)
     for size in (8000, 4000, 2000, 1000):
         yield Shrunk(1, size)

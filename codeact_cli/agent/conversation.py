@@ -46,7 +46,7 @@ class Entry:
 
 
 class Conversation:
-    """Holds only what is still in the context, so a long session takes no more memory."""
+    """This holds only what is still in the context, so a long session takes no more memory."""
 
     def __init__(self) -> None:
         self.briefing: tuple[Message, ...] = ()
@@ -89,7 +89,7 @@ class Conversation:
         return size_of(self.briefing) + sum(entry.size for entry in self.entries)
 
     def after(self, *events: Event) -> "Conversation":
-        """A copy, as it would be after these."""
+        """Return a copy, as it would be after these events."""
         trial = copy.copy(self)
         trial.entries = list(self.entries)
         for event in events:
@@ -100,9 +100,10 @@ class Conversation:
         return self.after(Withdrawn(part)).entries != self.entries
 
     def messages(self, end: int | None = None, then: str = "") -> list[Message]:
-        """The request for the entries up to `end`, followed by the remark `then`."""
+        """Return the request for the entries up to `end`, followed by the remark `then`."""
         said = self.unmerged(end)
-        said += [Message("user", then)] if then else []
+        if then:
+            said.append(Message("user", then))
         # Many chat templates insist that the roles alternate.
         runs = itertools.groupby(said, operator.attrgetter("role", "call_id"))
         return [_merge(*run) for _, run in runs]
@@ -111,7 +112,7 @@ class Conversation:
         return [*self.briefing, *(entry.message for entry in self.entries[:end])]
 
     def start_of_last(self, steps: int) -> int:
-        """The index of the entry at which the last `steps` steps begin."""
+        """Return the index of the entry at which the last `steps` steps begin."""
         replies = [index for index, entry in enumerate(self.entries) if entry.kind == "reply"]
         return [*replies, len(self.entries)][max(len(replies) - steps, 0)]
 
@@ -136,7 +137,7 @@ class Conversation:
             if self.entries[index].message.call_id == self._answering:
                 answer = Message("tool", describe(seen), call_id=self._answering)
                 self.entries[index] = Entry("observation", answer)
-        if seen.images:  # which the answer to a call may not hold
+        if seen.images:  # The answer to a call may not hold images.
             shown = Message("user", prompts.remark("images"), images=seen.images)
             self.entries.append(Entry("observation", shown))
 
@@ -191,7 +192,7 @@ class Conversation:
 
 
 def size_of(messages: Sequence[Message]) -> int:
-    """In bytes of text, or what takes as many tokens."""
+    """Return the size in bytes of text. An image counts as text of as many tokens."""
     return sum(
         len(message.text.encode(errors="replace"))
         + sum(len(call.arguments) for call in message.calls)
@@ -203,7 +204,7 @@ def size_of(messages: Sequence[Message]) -> int:
 
 
 def _size_of_reasoning(message: Message) -> int:
-    """Of what goes back: signed blocks, or else the text beside a call."""
+    """Only signed blocks go back to the provider, or else the text beside a call."""
     if not (thoughts := message.thoughts):
         return 0
     sealed = sum(len(str(value)) for block in thoughts.signed_blocks for value in block.values())

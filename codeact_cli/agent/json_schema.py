@@ -40,13 +40,14 @@ class JsonSchema:
             raise UsageError(f"{name} is not a JSON Schema: {problem}. Correct it.") from None
         self.text = exact_json.dumps(schema, ensure_ascii=False)
         if isinstance(schema := _in_decimal(schema), dict):
-            schema.pop("$schema", None)  # or a `$ref` to the root would bring back the stock rules
+            # With this key, a `$ref` to the root would bring back the stock rules.
+            schema.pop("$schema", None)
         # With an empty registry, a `$ref` is never fetched from the network.
         registry: referencing.Registry[Any] = referencing.Registry()
         self._validator = _exact(draft)(schema, registry=registry, format_checker=_FORMATS)
 
     def read(self, answer: Any) -> tuple[Any, str]:
-        """The value that an answer stands for or, if none fits, what is wrong with it."""
+        """Return the value that an answer stands for or, if none fits, what is wrong with it."""
         readings = list(_readings(answer))
         for value in readings:
             if not self._errors(value):
@@ -81,7 +82,7 @@ def _readings(answer: Any) -> Iterator[Any]:
 
 
 class _Number(Decimal):
-    """In messages it looks as it does in JSON."""
+    """In messages, such a number looks as it does in JSON."""
 
     __repr__ = Decimal.__str__
 

@@ -31,7 +31,7 @@ class Budget:
         return self.max_cost is not None and (self.spent.cost or 0) >= self.max_cost
 
     def check(self) -> None:
-        """Called before each call, so the last ones may take the total past the limit."""
+        """This comes before each call, so the last ones may take the total past the limit."""
         if self._within:
             self._within.check()
         if self.is_spent:
@@ -52,7 +52,7 @@ class Repeats:
 
     @property
     def obstacle(self) -> str:
-        """What of the user's own has last stood in the model's way, if anything has."""
+        """The user's own rule that has last stood in the model's way, if any has."""
         return self._refused_by or self._rejected_by
 
     def note_rejection(self, cause: str) -> None:
@@ -71,7 +71,7 @@ class Repeats:
         if outcome.was_withheld:
             self._refused_by = f"The model was told: {one_line(outcome.observation.output, 300)}"
         if not outcome.failed:
-            self._failures.clear()  # something has changed, so trying again makes sense
+            self._failures.clear()  # Something has changed, so trying again makes sense.
             return None
         # Times, addresses and the action's own number differ even when nothing else does.
         symptom = re.sub(r"0x\w+|\d+\.\d+|<action \d+>|output-\d+", "", outcome.observation.output)

@@ -20,7 +20,7 @@ from codeact_cli.core.text import counted
 
 
 class Turn:
-    """However it ends, `steps` and `answer` say how far it came."""
+    """However a turn ends, `steps` and `answer` say how far it came."""
 
     def __init__(
         self,
@@ -150,12 +150,12 @@ class Turn:
         self._emit(Told(prompts.remark("last_call")))
         try:
             reply = await self._replies.reply(self.steps + 1)
-        except ModelError as error:  # the limit is still what ended the turn
+        except ModelError as error:  # The limit is still what ended the turn.
             self._emit(Notice(str(error), "warning"))
             return
         if reply.flaw == "tool_markup":
             return
-        if reply.prose and self._config.schema:  # only valid JSON may reach stdout
+        if reply.prose and self._config.schema:  # Only valid JSON may reach stdout.
             self._emit(Notice(reply.prose))
         elif reply.prose:
             self.answer = Answer(reply.prose)

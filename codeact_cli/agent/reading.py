@@ -50,10 +50,10 @@ class ReplyReader(Listener):
         return not (self._loops or self._parser.has_invented_output)
 
     def finish(self, completion: Completion) -> Reply:
-        """One that was cut off, or that looped, has a flaw and no actions."""
+        """A reply that was cut off, or that looped, has a flaw and no actions."""
         is_cut = self._loops or completion.stop == "length"
         reply = self._parser.finish(cut_off=is_cut)[1]
-        if is_cut and self._repeating_since:  # the model would only take it up again
+        if is_cut and self._repeating_since:  # The model would only take the loop up again.
             return Reply(shorten(reply.text, _KEPT_OF_A_LOOP), "", (), "looping")
         return dataclasses.replace(reply, prose="") if is_cut else reply
 
@@ -73,7 +73,7 @@ class ReplyReader(Listener):
 async def whole_text(
     model: Model, messages: Sequence[Message], budget: Budget, emit: Sink, functions: Functions = ()
 ) -> str:
-    """The model's words, without reasoning. Raises ModelError unless they ended properly."""
+    """Return the model's words, without reasoning, or raise ModelError if they were cut."""
     budget.check()
     reader = ReplyReader(fences_run=False)
     completion = await model.complete(messages, emit, reader, functions, budget.add)

@@ -60,7 +60,7 @@ class ReplyStreamer:
                 self._emit(Notice("The model's reply was empty. Asking again.", "warning"))
             reader = ReplyReader(not self._native, step, self._emit)
             completion = await self._complete(reader)
-            if completion.stop == "refused":  # and would be again, while the cause is there
+            if completion.stop == "refused":  # It would refuse again, while the cause is there.
                 self._withdraw("latest", "The model refused")
                 raise ModelError("The model refused to reply. Reword the task, or try another.")
             reply = self._with_calls(reader.finish(completion), completion)
@@ -127,14 +127,15 @@ class ReplyStreamer:
                 return completion
 
     def _answer_to(self, refusal: RefusedRequestError, sent: Conversation) -> ContextPart | None:
-        """The part to leave out, or None if the context was cut. Raises if nothing can help."""
+        """Return the part to leave out, or None if the context was cut. Raise if nothing helps."""
         if part := next(filter(sent.holds, refusal.suspects), None):
             return part
         if isinstance(refusal, ContextOverflowError):
             if self._compactor.recover_from_overflow():
                 self._emit(Notice("The context overflowed. Retrying with less.", "warning"))
                 return None
-            if sent.holds("failed_turn"):  # compaction never cuts a task, even one too large
+            # Compaction never cuts a task, even one that is too large.
+            if sent.holds("failed_turn"):
                 return "failed_turn"
         raise refusal
 

@@ -156,7 +156,7 @@ class ActionRunner:
                 self._emit(Notice(f"To let the model import it, pass --allow-import {module}."))
                 break
             self.allow_import(module)
-            if outcome.observation.has_run:  # its first part must not run twice
+            if outcome.observation.has_run:  # Its first part must not run twice.
                 break
             outcome = await self.run(step, action, participants=self._participants)
         return outcome

@@ -46,7 +46,7 @@ class Tool:
         *,
         is_listed: bool = True,
     ) -> "Tool":
-        """A tool that takes one string."""
+        """Make a tool that takes one string."""
 
         async def checked(arguments: dict[str, Any]) -> Any:
             if list(arguments) != [parameter] or not isinstance(arguments[parameter], str):
@@ -78,7 +78,7 @@ class Tool:
 
     @property
     def introduction(self) -> str:
-        """For the prompt: all that is known of it, unless that is very long."""
+        """The prompt gives all that is known of a tool, unless that is very long."""
         about = "\n".join(filter(None, [self.description, *self._details()]))
         if len(about) > _INTRODUCTION:
             about = f"{about[:_INTRODUCTION]}... help({self.name}) has the rest."
@@ -107,7 +107,7 @@ class Tool:
         return arguments
 
     def _details(self) -> Iterator[str]:
-        """What the signature does not say of each parameter, and of the types that they name."""
+        """Yield what the signature does not say of each parameter, and of their types."""
         defined = schemas_in(self.parameters.get("$defs") or self.parameters.get("definitions"))
         for name, schema in {**self._properties, **defined}.items():
             details = {k: v for k, v in schema.items() if k not in _IN_SIGNATURE}
@@ -157,7 +157,7 @@ def _annotation(schema: Any) -> str:
 
 
 def rank(tools: Collection[Tool], query: str) -> list[Tool]:
-    """By how well each fits the query, with BM25."""
+    """Sort the tools by how well each fits the query, with BM25."""
     documents = [Counter(_words(t.name) * _NAME_WEIGHT + _words(t.manual)) for t in tools]
     usual_length = sum(document.total() for document in documents) / max(len(tools), 1)
     scores = [0.0] * len(tools)

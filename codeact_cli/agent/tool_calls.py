@@ -97,7 +97,7 @@ class ToolCalls:
     def _show_images(self, value: Any) -> None:
         for item in value[:100] if isinstance(value, list) else [value]:
             if isinstance(item, bytes) and image_format(item):
-                with contextlib.suppress(ValueError, OSError):  # the code still gets its bytes
+                with contextlib.suppress(ValueError, OSError):  # The code still gets its bytes.
                     self._interpreter.show(item)
 
     async def _search(self, query: str) -> list[str]:

@@ -21,7 +21,7 @@ from codeact_cli.model.model import Model
 
 _COLOURS = ("red", "green", "blue", "yellow")
 _PADDING = "This line only makes the prompt long enough to be cached.\n"
-_TOKENS_OF_PADDING = 10  # at least
+_TOKENS_OF_PADDING = 10  # Each line of padding has at least this many.
 
 
 class TrialResult(NamedTuple):

@@ -43,13 +43,13 @@ from codeact_cli.workspace.copying import copy_tree, remove_tree
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.survey import survey
 
-# What differs from run to run, whatever the data.
+# These differ from run to run, whatever the data.
 _INCIDENTAL = re.compile(r"(?<=<action )\d+|(?<= at 0x)[0-9a-f]+|(?<=/output-)\w+")
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of what one action printed, or with no `action`, of a turn's answer."""
+    """This compares what one action printed or, with no `action`, a turn's answer."""
 
     action: Action | None
     before: str
@@ -84,7 +84,8 @@ async def replay(
     files = await in_thread(todays_files, document, choices.files, workspace)
     config = config.with_values(max_output=document.started.max_output)
     if (config.sandbox.sandbox, document.started.sandbox) == ("auto", "bubblewrap"):
-        config = config.with_values(sandbox="bubblewrap")  # whose programs are not the image's
+        # bubblewrap has other programs than the image.
+        config = config.with_values(sandbox="bubblewrap")
     async with contextlib.AsyncExitStack() as cleanup:
         copy = await _on_copy(config, choices.keep, cleanup)
         await in_thread(put_in_copy, files, workspace, copy.workspace.workspace)
@@ -113,14 +114,14 @@ async def replay(
 
 
 async def _on_copy(config: Config, keep: Path | None, cleanup: contextlib.AsyncExitStack) -> Config:
-    """Nothing of the user's can be changed from there, not even through a --mount."""
+    """Copy the workspace. Nothing of the user's can be changed from there, even by a --mount."""
     workspace = config.workspace
     if keep and keep.resolve().is_relative_to(workspace.workspace):
         raise UsageError(f"{keep} is in the workspace that is copied. Name a folder outside it.")
     try:
         if keep:
             (root := keep.resolve()).mkdir(parents=True)
-        else:  # not in /tmp, which an engine in a virtual machine often does not share
+        else:  # An engine in a virtual machine often does not share /tmp.
             (parent := home.cache_folder() / "tasks").mkdir(parents=True, exist_ok=True)
             root = Path(tempfile.mkdtemp(prefix="replay-", dir=parent)).resolve()
             cleanup.push_async_callback(in_thread, remove_tree, root)
@@ -174,7 +175,7 @@ async def _send_todays(
 
 
 async def _send_stored(wanted: Input, inputs: Inputs) -> str:
-    """For what never was a file on this machine. Return its name in words."""
+    """Send the session's copy of what never was a file here, and return its name in words."""
     name = "the piped data" if wanted.name == STDIN else wanted.name
     if not await inputs.send_again(wanted):
         remedy = "Pipe it in again" if wanted.name == STDIN else "Give it with -f"
@@ -198,20 +199,22 @@ def _to_repeat(run: RanAction) -> Action | None:
 
 def _compared(run: RanAction, now: Observation) -> Comparison:
     before = run.observation
-    if before.status not in ("ok", "error"):  # only a part of it ran, and only a failure is news
+    # Only a part of the action ran, and so only a failure is news.
+    if before.status not in ("ok", "error"):
         return Comparison(run.action, "", "" if now.status == "ok" else now.output)
-    known = {Path(path).name for path in before.images}  # each is named by its content
+    known = {Path(path).name for path in before.images}  # Each is named by its content.
     new = tuple(path for path in now.images if Path(path).name not in known)
     outputs = (_INCIDENTAL.sub("_", without_answer(seen.output)) for seen in (before, now))
     return Comparison(run.action, next(outputs), next(outputs), new)
 
 
 def _in_lines(answer: Answer | None) -> str:
-    """So that a difference is found in its own line. The log holds only part of a huge answer."""
+    """Spread an answer over lines, for a diff. The log holds only part of a huge answer."""
     if not answer:
         return "(no answer)"
-    value = shorten(answer.text, LONGEST_ANSWER) if answer.text[LONGEST_ANSWER:] else answer.value
-    with contextlib.suppress(ValueError, RecursionError):  # as --schema has read it
+    is_huge = len(answer.text) > LONGEST_ANSWER
+    value = shorten(answer.text, LONGEST_ANSWER) if is_huge else answer.value
+    with contextlib.suppress(ValueError, RecursionError):  # --schema would have read it so.
         value = exact_json.loads(value) if isinstance(value, str) else value
     if isinstance(value, list):
         return "\n".join(Answer(item, as_json=True).text for item in value)

@@ -49,7 +49,7 @@ class Call:
     interpreter: str
     function: str
     arguments: dict[str, Any]
-    has_changes: bool = False  # that a mirrored workspace has yet to bring back
+    has_changes: bool = False  # A mirrored workspace has yet to bring these back.
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,14 @@ class Services:
 
 
 def field(arguments: dict[str, Any], name: str, kind: type[Value]) -> Value:
-    """One of a call's arguments, which the model's code may have made anything."""
+    """Return one of a call's arguments, which the model's code may have made anything."""
     if not isinstance(value := arguments.get(name), kind):
         raise CallError(f"its `{name}` is wrong")
     return value
 
 
 class ImageInfo(NamedTuple):
-    """What the model is told of a sandbox. Remembered, so that it need not wait for a start."""
+    """What the model is told of an image. It is cached, so the model need not wait for a start."""
 
     python: str
     packages: tuple[str, ...]
@@ -201,4 +201,5 @@ def _parsed(body: bytearray) -> dict[str, Any]:
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(arguments := json.loads(body), dict):
             return arguments
-    raise CallError("its arguments cannot be read")  # a caller killed in mid-call leaves half
+    # A caller that is killed in mid-call leaves half of its arguments.
+    raise CallError("its arguments cannot be read")

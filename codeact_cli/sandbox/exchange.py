@@ -16,7 +16,7 @@ from codeact_cli.private_copy.copy import PrivateCopy
 
 Value = TypeVar("Value")
 _TICK = 0.1  # seconds between two looks at whether anything has changed
-_SHARE_OF_TIME = 0.2  # that looking may take, where each look is a whole scan
+_SHARE_OF_TIME = 0.2  # Where each look is a whole scan, looking may take this share.
 _WORTH_MENTIONING = 2000  # files
 _NOT_ALLOWED = (
     "Only the sandbox's git has this, as the user has not allowed more: {what}. "
@@ -41,7 +41,8 @@ class Exchange:
         """`copy` must be open. `start` begins to fill it."""
         self.copy = copy
         self.pause = _TICK  # before the next `tick`
-        self.on_close: Callable[[], None] = lambda: None  # once the last changes have crossed
+        # It is called once the last changes have crossed.
+        self.on_close: Callable[[], None] = lambda: None
         self._git_permission = git_permission
         self._emit = emit
         self._one_at_a_time = asyncio.Lock()
@@ -150,7 +151,7 @@ class Exchange:
                 self.copy.own_change_filters.remove(is_own)
 
     async def close(self) -> None:
-        """Call it once the sandbox has ended, so that its last writes come over too."""
+        """Call this once the sandbox has ended, so that its last writes come over too."""
         self.copy.folders.is_given_up = not (self._filling and self._filling.done())
         try:
             with contextlib.suppress(SandboxError, OSError):

@@ -85,7 +85,7 @@ class _Copy:
 
     def __init__(self, folder: Path | None) -> None:
         self.file: BinaryIO | None = None
-        self.path: Path | None = None  # only of one that outlasts the process
+        self.path: Path | None = None  # Only a copy that outlasts the process has one.
         with contextlib.suppress(OSError):
             # The system's temporary folder may be in memory, and the data may be large.
             place = home.private_folder(folder) if folder else home.cache_folder()

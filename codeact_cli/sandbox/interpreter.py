@@ -70,9 +70,9 @@ class Interpreter:
         self.answer: Answer | None = None  # what the last action gave to final_answer
         self.directory = ""  # where the last action ended
         self.exported: list[str] = []  # the environment variables that actions have changed
-        # Puts back what was last saved, with or without the shell's state, and says how it went.
+        # This puts back what was last saved, with or without the shell's state, and tells of it.
         self.recover: Callable[[bool], Awaitable[str]] | None = None
-        self.has_unsaved_work = False  # which a loss would take from the next action
+        self.has_unsaved_work = False  # The next action may count on such work.
         self._window = window
         self._config = config
         self._images = images
@@ -124,7 +124,7 @@ class Interpreter:
         await self.revive()
         output = Output(request.max_output, on_output)
         if self.has_unsaved_work and self._losses_told != self._losses_seen:
-            self.has_unsaved_work = False  # another interpreter has replaced the sandbox
+            self.has_unsaved_work = False  # Somebody else has replaced the sandbox.
             outcome = RunResult("killed", _LOST.format(when="before this action ran"))
         else:
             self.has_unsaved_work = True

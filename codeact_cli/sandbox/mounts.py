@@ -41,7 +41,7 @@ def place_of(copy: PrivateCopy, wanted: Path) -> str:
 def all_mounts(
     copy: PrivateCopy, place: str, config: SandboxConfig, added: Sequence[Mount]
 ) -> list[Mount]:
-    """Blocks, as it makes the places in the copy on which to mount."""
+    """Return all mounts, and make their places in the copy. This does blocking I/O."""
     shared = [Mount(each.target, each.source, each.writable) for each in config.mount]
     mounts = {}
     for mount in (*added, *shared):
@@ -65,25 +65,25 @@ def all_mounts(
         *(Mount(f"{place}/{path}", copy.survey.root / path, False) for path in too_large),
         *(Mount(target, source, False) for source, target in copy.borrowed()),
     ]
-    mounts.pop(place, None)  # a --mount of the workspace itself would show what is hidden
+    mounts.pop(place, None)  # A --mount of the workspace itself would show what is hidden.
     mounts |= {mount.target: mount for mount in own}
     return sorted(mounts.values(), key=lambda mount: mount.target)
 
 
 def setup_folders(copy: PrivateCopy, config: SandboxConfig) -> tuple[str, ...]:
-    """Where the guest is to put what --setup installed, even if the user has no such folder."""
+    """Return where the guest puts what --setup installed, even if the user has no such folder."""
     return tuple(sorted({*copy.survey.dependencies, *DEPENDENCIES})) if config.setup else ()
 
 
 def writable_for_setup(copy: PrivateCopy, config: SandboxConfig) -> list[Mount]:
-    """Those folders, for a copy that is otherwise read-only. Blocks, as it makes them."""
+    """Make those folders writable in a copy that is read-only. This does blocking I/O."""
     for path in (folders := setup_folders(copy, config)):
         copy.folders.reserve(path, for_folder=True)
     return [Mount(f"{WORKSPACE}/{path}", copy.root / path, True) for path in folders]
 
 
 def cached_file(name: str, text: str) -> Path:
-    """A small file for sandboxes to mount."""
+    """Return a small file with this text, for sandboxes to mount."""
     if not (path := home.cache_folder() / name).exists():
         home.write_cached(name, text)
     return path

@@ -20,7 +20,7 @@ from codeact_cli.workspace.requirements import (
     package_name,
 )
 
-# What a build takes from the host's environment, so that it finds packages as the host does.
+# A build takes these from the host's environment, so that it finds packages as the host does.
 BUILD_VARIABLES = (
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST"),
     *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
@@ -65,7 +65,7 @@ LOST_LAYER = (
 
 @dataclass(frozen=True)
 class Layer:
-    purpose: str  # follows "could not"
+    purpose: str  # This follows "could not" in an error.
     script: str  # for bash, run with network in /workspace; empty if it can only be found cached
     fill: Callable[[Path], None] = lambda _: None  # puts the files that it needs in an empty folder
     inputs: bytes = b""
@@ -109,7 +109,8 @@ class Recipe:
         names = [*map(package_name, lines), *built.packages]
         names += [package_name(path.name.partition("-")[0]) for path in self._archives]
         self.packages = list(dict.fromkeys(filter(None, names)))
-        self.is_users_own = bool(config.image or config.setup)  # and so may have toolchains
+        # Such an image may have toolchains of its own.
+        self.is_users_own = bool(config.image or config.setup)
         self.is_custom = self.is_users_own or bool(self.packages)
 
         layers = [Layer("", "", known_as=fingerprint) for fingerprint in built.layers]
@@ -169,7 +170,7 @@ def toolchain_layer(debian_packages: Sequence[str]) -> Layer:
 
 
 def best_effort_pip_layer(packages: Sequence[str], pins: Sequence[str]) -> Layer:
-    """It installs the packages as pinned, or else in any version, or else those that it can."""
+    """The layer installs the packages as pinned, or in any version, or those that it can."""
     plain, listing = pip_layer(list(packages), []), "\n".join(pins).encode()
 
     def fill(folder: Path) -> None:

@@ -142,13 +142,14 @@ class Sandbox:
             if lost is not self.link:
                 return
             fate = await self._connected().fate()
+            cause = f" ({fate})" if fate else ""
             if violation := await self._disconnect():
                 raise SandboxError(
                     f"The sandbox sent {violation}, so it was stopped. Check the image it runs."
                 )
             self._emit(
                 Notice(
-                    f"The sandbox was lost{fate and f' ({fate})'}, with its background "
+                    f"The sandbox was lost{cause}, with its background "
                     "jobs and the files outside the workspace. Starting a new one.",
                     "warning",
                 )

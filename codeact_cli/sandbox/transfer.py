@@ -25,7 +25,7 @@ async def upload(
         sandbox.explained(f"store {name}"),
         await sandbox.link.open(Upload(path, variable)) as channel,
     ):
-        with contextlib.suppress(ChannelClosedError):  # it says why below
+        with contextlib.suppress(ChannelClosedError):  # The guest's reply, below, says why.
             async for chunk in chunks:
                 await channel.write(chunk)
             await channel.send(Done())
@@ -35,7 +35,8 @@ async def upload(
 
 async def chunks_of(file: BinaryIO) -> AsyncIterator[bytes]:
     if sys.platform == "linux":
-        with contextlib.suppress(OSError):  # it is no pipe, which would give 64 kB at a time
+        # A pipe would give only 64 kB at a time. For another file, this fails.
+        with contextlib.suppress(OSError):
             fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _CHUNK)
     while chunk := await in_thread(os.read, file.fileno(), _CHUNK):
         yield chunk

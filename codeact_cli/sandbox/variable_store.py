@@ -39,7 +39,7 @@ FOR_REPL = Allowance(512 * 1024**2, 20)
 
 
 class VariableStore:
-    """After a loss of the sandbox or of its Python, it puts the latest state back by itself."""
+    """After a loss of the sandbox or of its Python, this puts the latest state back."""
 
     def __init__(self, interpreter: Interpreter, objects: Objects, allowance: Allowance) -> None:
         self._interpreter = interpreter
@@ -131,7 +131,7 @@ class VariableStore:
     async def _contents(
         self, groups: Iterable[Group], offsets: dict[str, int]
     ) -> AsyncIterator[bytes]:
-        """The pickles one after another. `offsets` gets the start of each that is still stored."""
+        """Yield the pickles that are still stored, and note in `offsets` where each starts."""
         offset = 0
         for group in filter(self._is_stored, groups):
             offsets[group.digest] = offset
@@ -142,13 +142,14 @@ class VariableStore:
                         yield data
 
     async def _fetch(self, saved: messages.SavedVariables) -> None:
-        """The chunks that the store lacks, those of small variables first."""
+        """Fetch the chunks that the store lacks, those of small variables first."""
         groups = sorted(saved.state.groups, key=lambda group: len(group.pieces))
         pieces = dict.fromkeys(piece for group in groups for piece in group.pieces)
         new = await in_thread(lambda: [each for each in pieces if not self._objects.has(each)])
         spans = [saved.places[piece] for piece in new if piece in saved.places]
         sizes = [size for _, size in spans]
-        room = 3 * self._allowance.size  # a shared variable may be there alone and in its group
+        # A shared variable may be there both alone and in its group.
+        room = 3 * self._allowance.size
         if sum(sizes) > room or not all(0 < size <= _CHUNK_SIZE for size in sizes):
             raise RequestFailedError("they are over the size limit")
         for start in range(0, len(spans), _BATCH):
@@ -187,5 +188,5 @@ def _names(groups: Iterable[Group]) -> set[str]:
 
 
 def _digests(state: State) -> dict[str, str]:
-    """For each variable, the first group that holds it."""
+    """Return, for each variable, the digest of the first group that holds it."""
     return {name: group.digest for group in reversed(state.groups) for name in group.names}

@@ -50,18 +50,19 @@ class TurnRecorder:
         self._emit = emit
         self._is_in_turn = False
         self._has_acted = False
-        # How many of the journal's changes the user has been told of.
+        # These count the journal's changes that the user has been told of.
         self._named = self._named_in_git = 0
         self._unsaved: dict[str, OSError] = {}  # the parts of the turn that the disk refused
 
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """Wraps a turn."""
+        """Wrap a turn, and save its variables and its record once it has ended."""
         if move := self._log.history.unfinished_plan:
             raise UsageError(
                 f"The last {move.kind} was cut short. Finish it first: {move.kind} again."
             )
-        with contextlib.suppress(OSError):  # which recording the turn reports
+        # The end of the turn reports a log that cannot be written.
+        with contextlib.suppress(OSError):
             await in_thread(self._log.open)
         self._name_late_changes()
         self._is_in_turn, self._has_acted = True, False
@@ -73,7 +74,8 @@ class TurnRecorder:
             with self._sparing_the_result():
                 if self._has_acted:
                     await self._save_variables()
-                    with contextlib.suppress(SandboxError):  # such as a write to a memory map
+                    # No watcher hears of some changes, such as a write to a memory map.
+                    with contextlib.suppress(SandboxError):
                         await self._exchange.sync(everywhere=True)
                 self._name_late_changes()
                 await uninterrupted(in_thread(self._end_turn))
@@ -81,11 +83,12 @@ class TurnRecorder:
 
     @contextlib.asynccontextmanager
     async def action(self) -> AsyncIterator[None]:
-        """Wraps an action."""
+        """Wrap an action, and note and show what it does to files."""
         if self._is_in_turn and not self._has_acted:
             self._has_acted = True
             self._emit(events.Checkpointed(time=time.time_ns()))
-        await self._look_at_mounts()  # what went from them before is somebody else's doing
+        # What has gone from the mounts up to now is somebody else's doing.
+        await self._look_at_mounts()
         earlier = len(self._journal.changes)
         try:
             yield
@@ -95,7 +98,7 @@ class TurnRecorder:
             raise
         finally:
             if losses := await self._look_at_mounts():
-                with contextlib.suppress(OSError):  # which the end of the turn reports
+                with contextlib.suppress(OSError):  # The end of the turn reports a failure.
                     await self._exchange.run(functools.partial(self._journal.record, losses))
             if self._shows_edits and (changes := self._journal.changes[earlier:]):
                 shown = await uninterrupted(in_thread(previews, changes, self._log.objects))
@@ -112,7 +115,7 @@ class TurnRecorder:
         return session_diff(self._log, extent)
 
     def turns(self) -> list[PastTurn]:
-        """Blocks."""
+        """This does blocking I/O."""
         return past_turns(self._log)
 
     async def resume(self) -> None:
@@ -131,7 +134,7 @@ class TurnRecorder:
         if history.state and (missing := await self._restore(history.state)):
             self._warn(f"These variables did not come back: {missing}.")
             said.append(prompts.remark("variables_lost", names=missing))
-        if history.undone_or_redone or history.is_fresh_fork:  # or else it has been told
+        if history.undone_or_redone or history.is_fresh_fork:  # Or else the model knows already.
             said += await in_thread(list, self._how_files_differ())
         self._emit(Told(" ".join(said)))
 
@@ -158,7 +161,7 @@ class TurnRecorder:
             self._report_unsaved()
 
     def close(self) -> None:
-        in_thread(self._mounts.close)  # the kernel takes a while to let go of its watches
+        in_thread(self._mounts.close)  # The kernel takes a while to let go of its watches.
         self._exchange.on_close = self._name_late_changes
 
     async def _move_files(self, move: Callable[[SessionLog, Sink], None]) -> None:
@@ -177,12 +180,12 @@ class TurnRecorder:
         await self._exchange.run(work)
 
     async def _move(self, move: Callable[[SessionLog, Sink], None]) -> None:
-        """If it stops halfway, the conversation and the variables follow as far as it came."""
+        """If an undo stops halfway, the conversation and the variables follow as far as it came."""
         history = self._log.history
         before, partial, left = history.turns, None, ""
         try:
             await self._move_files(move)
-        except PartialError as error:  # it came to its end, so the model must still be told
+        except PartialError as error:  # It came to its end, so the model must still be told.
             partial = error
         finally:
             await self._replay()
@@ -196,15 +199,17 @@ class TurnRecorder:
             raise PartialError("That is only partly done, since some variables were not put back.")
 
     async def _put_variables_back(self) -> str:
-        """Return those that were left, in words."""
-        history, unsaved = self._log.history, "all of them, as that state was not saved"
-        if left := await self._restore(history.state) if history.state_is_current else unsaved:
+        """Return, in words, the variables that could not be put back."""
+        history, left = self._log.history, "all of them, as that state was not saved"
+        if history.state_is_current:
+            left = await self._restore(history.state)
+        if left:
             self._warn(f"These variables could not be put back, and are left: {left}.")
             self._emit(Told(prompts.remark("variables_left", names=left)))
         return left
 
     def _how_files_differ(self) -> Iterator[str]:
-        """From what the conversation says of them, just after a rewind or a fork. Blocks."""
+        """Say how the files differ from what the conversation says. This does blocking I/O."""
         history = self._log.history
         if lost := [f"“{turn.title}”" for turn in history.only_said]:
             yield prompts.remark("files_rewound", turns=listed(lost))
@@ -221,8 +226,10 @@ class TurnRecorder:
         changes, in_git = self._journal.changes[self._named :], self._journal.git_changes
         self._named += len(changes)
         for change in in_git[self._named_in_git :]:
-            waits = " Under --copy, even what --git-commit allows waits for an apply."
-            self._emit(Notice(f"In git: {change.describe()}.{waits * self._journal.holds_back}"))
+            text = f"In git: {change.describe()}."
+            if self._journal.holds_back:
+                text += " Under --copy, even what --git-commit allows waits for an apply."
+            self._emit(Notice(text))
         self._named_in_git = len(in_git)
         if risky := run_unasked(changes):
             self._warn(f"Read these before your tools run them unasked: {listed(risky, 50)}.")
@@ -272,7 +279,7 @@ class TurnRecorder:
             for event in self.stored.standing_events(self._log.history):
                 self._conversation.apply(event)
 
-        if self._log.history.has_begun:  # or else there has been no turn, and so there is no log
+        if self._log.history.has_begun:  # Before the first turn, there is no log.
             await in_thread(read)
 
     @contextlib.contextmanager

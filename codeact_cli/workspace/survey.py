@@ -36,7 +36,7 @@ _APART = re.compile(
         "|".join(map(re.escape, (".git", *DEPENDENCIES, *CACHES))),
         r"\.codeact-[0-9a-f]{12}",  # a file that is being written
     ),
-    re.IGNORECASE,  # or `.GIT` would become a repository where case is ignored
+    re.IGNORECASE,  # Where case is ignored, `.GIT` would become a repository too.
 )
 
 
@@ -49,7 +49,7 @@ class Findings(NamedTuple):
     """What a later survey needs, so that it judges only the paths that have changed since."""
 
     stats: FileStats
-    notable: set[str]  # which each survey judges anew
+    notable: set[str]  # Each survey judges these anew.
     secret_digests: set[str]
 
 
@@ -73,7 +73,8 @@ class Survey:
                 f"{IGNORE_FILE} is a symlink, which could be replaced. Make it a file."
             )
         self.hidden: frozenset[str] = frozenset()
-        self.written: dict[str, str] = {}  # by the sandbox, which therefore knows these digests
+        # The sandbox wrote these, and so it knows what they hold.
+        self.written: dict[str, str] = {}
         self._folder = Folder(root)
         self._cursor = Cursor(self._folder)
         self._part = part
@@ -159,7 +160,7 @@ class Survey:
         if path in self._private or path in self._link_targets:
             return True
         file_stat = self.stats[path]
-        if is_folder(file_stat):  # a folder named .env is a virtual environment
+        if is_folder(file_stat):  # A folder named .env is a virtual environment.
             return self._is_hidden_folder(path, file_stat[INODE])
         is_listed = path != IGNORE_FILE and self._listed and self._listed(path)
         return bool(is_listed) or secrets.is_dotenv(path.rpartition("/")[2])
@@ -171,7 +172,7 @@ class Survey:
         return bool(is_listed or has_moved) and not leads_to_shown
 
     def _suspects(self, paths: Iterable[str]) -> dict[str, bytes]:
-        """The files that hold a secret, or are another name or a copy of one that does."""
+        """Return the files that hold a secret, or are another name or a copy of one that does."""
         found = {}
         for path in sorted(paths):
             file_stat = self.stats[path]
@@ -187,7 +188,7 @@ class Survey:
         return found
 
     def _remember(self, path: str, contents: bytes | None = None) -> None:
-        """So that it stays hidden if the user renames or copies it."""
+        """Note a secret's identity, so that it stays hidden if it is renamed or copied."""
         file_stat = self.stats[path]
         if is_within(path, self._unhidden):
             return
@@ -210,7 +211,7 @@ class Survey:
         return self.written[path] == _digest(contents or self._contents(path))
 
     def _in_git(self, files: dict[str, bytes]) -> set[str]:
-        """Those whose very contents git has, such as a library's sample keys."""
+        """Return the files whose very contents git has, such as a library's sample keys."""
         root, known = self.root, set()
         by_top: dict[Path, dict[str, bytes]] = {}
         for path, contents in files.items():
@@ -256,7 +257,7 @@ class Survey:
         return {os.path.dirname(path) for path in found if path not in self.hidden}
 
     def _within(self, paths: Iterable[Path]) -> set[str]:
-        """Those that lie in the workspace, both as they are written and as they resolve."""
+        """Return the paths that lie in the workspace, both as written and as they resolve."""
         root, found = self.root, set()
         for path in paths:
             written = Path(os.path.normpath(root / path))
@@ -270,13 +271,13 @@ class Survey:
 
 
 def survey(config: WorkspaceConfig, part: str = "") -> Survey:
-    """One that will not be refreshed."""
+    """Return a survey that will not be refreshed."""
     with contextlib.closing(Survey(config, part=part)) as found:
         return found
 
 
 def _private_files(config: WorkspaceConfig) -> list[Path]:
-    """Those that hold the secrets that codeact itself is given."""
+    """Return the files that hold the secrets that codeact itself is given."""
     own = [home.data_folder(), home.config_file().parent, home.cache_folder()]
     return list(filter(None, [*own, *config.hidden, config.api_key_file, *config.mcp_config]))
 

@@ -20,7 +20,7 @@ def follows_an_error(task: CoachedTask, answer: Answer, last: Outcome | None) ->
 
 
 def only_defined(task: CoachedTask, answer: Answer, last: Outcome | None) -> str | None:
-    """It has written out a corrected function, and takes the file for corrected."""
+    """The model has written out a corrected function, and takes the file for corrected."""
     if not last or last.observation.output or last.action.language != "python":
         return None
     defined = re.search(r"^(?:def|class) (\w+)", last.action.code, re.MULTILINE)
@@ -35,7 +35,7 @@ def left_unwritten(task: CoachedTask, answer: Answer, last: Outcome | None) -> s
 
 def found_nothing(task: CoachedTask, answer: Answer, last: Outcome | None) -> str | None:
     """Far more often than not, a filter that matches nothing is a wrong one."""
-    if last and _SAVES.search(last.action.code):  # a second try would write twice
+    if last and _SAVES.search(last.action.code):  # A second try would write twice.
         return None
     is_nothing = answer.value is not False and answer.value in (0, None, "", [], {})
     return remark("found_nothing", answer=answer.text) if is_nothing else None

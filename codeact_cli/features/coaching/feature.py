@@ -29,7 +29,7 @@ class _Setback:
     cause: str
 
     def repeats(self, earlier: "_Setback") -> bool:
-        """Much the same code, with the same last lines of complaint."""
+        """Say whether this is much the same code, with the same last lines of complaint."""
         causes = (_DURATION.sub("", each.cause) for each in (self, earlier))
         ends = {tuple(cause.splitlines()[-_LINES_COMPARED:]) for cause in causes}
         ours, theirs = (each.code.split()[:_WORDS_COMPARED] for each in (self, earlier))
@@ -37,14 +37,15 @@ class _Setback:
 
 
 class Coaching(Feature):
-    """Under `--coaching auto` it follows the model, which may change between turns."""
+    """Under `--coaching auto` this follows the model, which may change between turns."""
 
     _turn = TurnParticipant()
 
     def examples(self) -> Sequence[Message]:
         if not self._is_on or self.config.agent.actions != "code" or self.config.agent.no_python:
             return ()
-        shown = list(examples())[: len(self.config.agent.languages)]  # Python's, and then bash's
+        # The example for Python comes first, and then the one for bash.
+        shown = list(examples())[: len(self.config.agent.languages)]
         return [message for example in shown for message in example]
 
     async def before_turn(self, asked: Asked) -> Asked:
@@ -115,7 +116,7 @@ class _CoachedTurn(TurnParticipant):
 
 
 def _error_of(outcome: Outcome) -> str:
-    """Without the indented lines of a traceback, which are the failed code again."""
+    """Return the error, without a traceback's indented lines, which repeat the failed code."""
     lines = outcome.observation.output.splitlines()
     if "Traceback" in outcome.observation.output or outcome.action.language == "python":
         lines = [line for line in lines if line[:1].strip()]

@@ -22,7 +22,7 @@ _FILE_NAME = re.compile(r"[\w/-]+\.(txt|csv|tsv|jsonl?|md|py|sh|ini|toml|ya?ml|h
 
 
 class CoachedTask:
-    """Making one blocks, and so does `missing_files`."""
+    """Making one does blocking I/O, and so does `missing_files`."""
 
     def __init__(self, text: str, folder: Folder) -> None:
         self._text = text[:_TASK_READ]
@@ -31,7 +31,7 @@ class CoachedTask:
         self._were_there = set(filter(self._exists, _paths_in(self._text)))
 
     def missing_files(self) -> Iterator[str]:
-        """Those that it names, other than to forbid them, and that are in no folder it names."""
+        """Yield the files that the task asks for, and that are in no folder that it names."""
         words = _paths_in(_NEGATED.sub(" ", self._text))
         for name in filter(_FILE_NAME.fullmatch, words):
             places = (name, *(f"{folder}/{name}" for folder in words))

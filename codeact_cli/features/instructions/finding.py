@@ -20,13 +20,13 @@ class Instructions:
 
 
 def of_user() -> Instructions | None:
-    """Beside config.toml. It may be a symlink to the file of another agent."""
+    """The user's file lies beside config.toml, and may be a symlink to another agent's."""
     path = Path(os.path.realpath(home.config_file().with_name(INSTRUCTION_FILES[0])))
     return _read(Folder(path.parent), path.name, f"your own {INSTRUCTION_FILES[0]}")
 
 
 def above(workspace: Path) -> list[Instructions]:
-    """From the repository's root down to the folder around the workspace."""
+    """Return those from the repository's root down to the folder around the workspace."""
     if not (found := repository.nearest(workspace)):
         return []
     top, instructions = Folder(found.top), []

@@ -32,7 +32,7 @@ class InstallPermissions:
         self._user = user
         self._allows_all = False  # The user may say so for the rest of the session.
         self._granted: set[str] = set()
-        # Set once something waits for the answer, so that no question lands on a half-typed task.
+        # This is set once an action waits, so that no question lands on a half-typed task.
         self.may_ask = asyncio.Event()
 
     @contextlib.contextmanager
@@ -45,7 +45,7 @@ class InstallPermissions:
             self._granted = set()
 
     async def to_install(self, packages: Collection[str]) -> None:
-        """Raises PreparationError unless they are allowed."""
+        """Raise PreparationError unless the packages are allowed."""
         if not await self._allow(names := sorted(set(packages) - self._granted)):
             raise PreparationError(_refusal(names))
 
@@ -79,7 +79,8 @@ class InstallPermissions:
         else:
             refused = new
             await in_thread(withheld.add, new)
-        language.problems += [_refusal(refused)] if refused else []
+        if refused:
+            language.problems.append(_refusal(refused))
         earlier = {name_in(line): line for line in known}
         chosen = [earlier.get(name_in(line), "") if line in refused else line for line in lines]
         permitted = list(dict.fromkeys(filter(None, chosen)))
@@ -87,14 +88,14 @@ class InstallPermissions:
         return permitted
 
     def note_additions(self, before: Language | None, now: Language) -> None:
-        """At the end of a session, withhold what it declared too late to be asked about. Blocks."""
+        """Withhold what a session declared too late to be asked about. This does blocking I/O."""
         if not self._is_free:
             added = set(now.declared()).difference(before.declared() if before else ())
             self.withheld(now.name).add(added)
 
     @property
     def _is_free(self) -> bool:
-        is_moot = self._base.backend.has_network  # pip could fetch them by itself
+        is_moot = self._base.backend.has_network  # pip could then fetch them by itself.
         return self._installs == "allow" or (self._installs == "ask" and is_moot)
 
     async def _allow(self, packages: Sequence[str]) -> bool:

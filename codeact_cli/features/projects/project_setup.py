@@ -41,7 +41,7 @@ from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.sandbox.spec import SandboxSpec
 from codeact_cli.workspace.folder import Folder
 
-# In this order, since a Python package's build may need the others.
+# Python comes last, since the build of one of its packages may need the others.
 LANGUAGES: tuple[type[Language], ...] = (Rust, Node, python.Python)
 _MAX_PROBLEMS = 8
 _MAX_REQUEST = 1000
@@ -60,8 +60,8 @@ class ProjectSetup:
         self._config, self._spec, self._user, self._emit = config, spec, user, emit
         sandbox, workspace = spec.options, spec.workspace
         files = ProjectFiles(Folder(workspace.workspace))
-        kinds = LANGUAGES if config.prepare == "auto" else ()
-        self._kinds = [kind for kind in kinds if files.roots(kind.manifests)]
+        self._preparable = LANGUAGES if config.prepare == "auto" else ()
+        self._kinds = [kind for kind in self._preparable if files.roots(kind.manifests)]
         self.layers: tuple[Layer, ...] = ()
         if sandbox.sandbox in ("auto", "docker") and not sandbox.image:
             needed = [name for kind in self._kinds for name in kind.debian_packages()]
@@ -137,7 +137,8 @@ class ProjectSetup:
             return False
         async with self._catching_up:
             own = self._jobs().cache
-            if not self._work.done():  # which began by dropping them, and actions wait for it
+            # The work under way began by dropping edits, and actions wait for it.
+            if not self._work.done():
                 return False
             edited = [each for each in self._in_use if await in_thread(edits.are_edited, own, each)]
             if edited:
@@ -147,12 +148,13 @@ class ProjectSetup:
             return python.Python in edited
 
     def briefing(self, can_install: bool) -> list[str]:
-        """For the model. It holds before the work is done, as what needs that work waits."""
+        """Return lines for the model. They hold at once, as an action waits for its packages."""
         parts = [
             f"Prepared: {each.name}, from {listed(each.files.names, 5)}. {each.advice}"
             for each in self._languages.values()
         ]
-        parts += [baking.ADVICE] if self._baked else []
+        if self._baked:
+            parts.append(baking.ADVICE)
         if self._asks_for_another_python():
             parts.append("If the project's own version of Python can be had, it replaces that one.")
         if self._cache and can_install and self._config.installs != "never":
@@ -195,9 +197,9 @@ class ProjectSetup:
     def _changed(self) -> list[Language]:
         """A lock alone does not count, as tools rewrite them. Python needs no mount of its own."""
         changed = []
-        for kind in LANGUAGES if self._config.prepare == "auto" else ():
+        for kind in self._preparable:
             before = self._languages.get(kind)
-            with contextlib.suppress(PreparationError):  # it may be half edited
+            with contextlib.suppress(PreparationError):  # A manifest may be half edited.
                 if (before or kind is python.Python) and (now := self._read(kind)):
                     now.compiled = before.compiled if before else []
                     if self._state_of(now) != self._handled.get(kind):
@@ -217,7 +219,7 @@ class ProjectSetup:
         return is_pruned or edits.are_edited(own, python.Python)
 
     def _note_additions(self) -> None:
-        for kind in LANGUAGES if self._config.prepare == "auto" else ():
+        for kind in self._preparable:
             with contextlib.suppress(PreparationError, OSError):
                 if now := self._read(kind):
                     self.permissions.note_additions(self._settled.get(kind), now)
@@ -267,7 +269,7 @@ class ProjectSetup:
         try:
             await self._sandbox.ready()
         except CodeactError:
-            return  # the first action says so
+            return  # The first action says why.
         self._is_copied = True
         dropped = await self._drop_edits()
         async with self._reporting(python.Python):
@@ -283,7 +285,7 @@ class ProjectSetup:
         in_thread(_sweep)
 
     async def _drop_edits(self) -> list[type[Language]]:
-        """It comes before all preparing, after which an edit would pass for an installed file."""
+        """This comes before all preparing, after which an edit would pass for installed."""
         dropped = []
         for kind in self._in_use:
             async with self._reporting(kind):
@@ -296,7 +298,7 @@ class ProjectSetup:
     async def _reporting(self, kind: type[Language]) -> AsyncIterator[None]:
         try:
             yield
-        except Exception as failure:  # no failure here may end the session
+        except Exception as failure:  # No failure here may end the session.
             _log.debug("preparing %s failed", kind.name, exc_info=True)
             cause = failure if isinstance(failure, CodeactError | OSError) else repr(failure)
             self._report(kind, [f"it could not be prepared: {cause}"])
@@ -345,7 +347,9 @@ class ProjectSetup:
         remedy = "Its dependencies must be in the sandbox already"
         if self._is_in_cloud:
             remedy = "--setup builds its toolchain and dependencies into the image"
-        for kind in () if self._is_in_cloud and self._spec.options.setup else self._kinds:
+        if self._is_in_cloud and self._spec.options.setup:
+            return
+        for kind in self._kinds:
             self._report(kind, [f"nothing was prepared, as {cause}. {remedy}"])
 
     def _report(self, kind: type[Language], problems: Sequence[str]) -> None:

@@ -33,7 +33,7 @@ from codeact_cli.sandbox.recipe import Recipe
 from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.sandbox.spec import SandboxSpec, mount
 
-# As sandboxes see them. scripts/job.py names them too.
+# These are paths in the sandboxes. scripts/job.py names them too.
 TOP = "/opt/project"
 SCRIPTS, DOWNLOADS = f"{TOP}/codeact_scripts", f"{TOP}/downloads"
 INPUT, OUTPUT, SCRATCH, TOOL_CACHE = (f"{TOP}/{name}" for name in ("in", "out", "tmp", "cache"))
@@ -55,7 +55,7 @@ _log = logging.getLogger(__name__)
 
 
 class PreparationError(CodeactError):
-    """Never fatal: it is reported, and the session goes on."""
+    """This is never fatal: it is reported, and the session goes on."""
 
 
 def toolchain(mounts: Sequence[Mount], programs: str, recipe: Recipe) -> SandboxSpec:
@@ -67,7 +67,7 @@ def toolchain(mounts: Sequence[Mount], programs: str, recipe: Recipe) -> Sandbox
 
 @functools.cache
 def scripts() -> Path:
-    """A copy in the cache, since an engine may not be allowed to mount codeact's installation."""
+    """Return a copy of the scripts, as an engine may be unable to mount codeact's own folder."""
     sources = sorted(Path(__file__).with_name("scripts").glob("*.py"))
     texts = {path.name: path.read_text(encoding="utf-8") for path in sources}
     folder = f"scripts/{cache.digest(texts, _UV)}"
@@ -110,22 +110,22 @@ class StepRunner:
         *,
         only_those: bool = False,
     ) -> Any:
-        """It reaches `addresses` and, for the tool's own default index, the web's usual ports."""
+        """Run a step that reaches `addresses` and, for a default index, the web's usual ports."""
         named = {rule for url in (*addresses, *self.allowed) if (rule := indexes.host_of(url))}
         gateway = _Gateway(named | self.session.base.gateway.rules, reaches_web=not only_those)
         job = {**job, "certificates": await in_thread(self.settings.certificates)}
         return await self._run(step, job, equipment, gateway, sees_project=False)
 
     async def build(self, step: str, job: Mapping[str, Any], equipment: SandboxSpec) -> Any:
-        """Offline, with the session's environment and a read-only view of the project."""
+        """Run a step offline, with the session's packages and a read-only view of the project."""
         return await self._run(step, job, self.equipment | equipment, _Gateway(), sees_project=True)
 
     async def build_apart(self, step: str, job: Mapping[str, Any], equipment: SandboxSpec) -> Any:
-        """Offline, and out of the project's reach, so that the result can be shared."""
+        """Run a step offline and out of the project's reach, so that its result can be shared."""
         return await self._run(step, job, equipment, _Gateway(), sees_project=False)
 
     async def in_session(self, step: str, job: Mapping[str, Any]) -> Any:
-        """For a step that needs no protection, and should not wait for a sandbox to start."""
+        """Run a step that needs no protection in the session's sandbox, which is up already."""
         return await self._result_in(self.session, step, job)
 
     def _confined(self, workspace: WorkspaceConfig) -> SandboxSpec:
@@ -206,7 +206,7 @@ def _ignore(_: Event) -> None:
 
 
 class _Gateway(Gateway):
-    """Asks nobody. Without arguments, it lets nothing out."""
+    """This gateway asks nobody. Without arguments, it lets nothing out."""
 
     def __init__(self, rules: Iterable[HostRule] = (), *, reaches_web: bool = False) -> None:
         super().__init__((), _ignore)

@@ -72,7 +72,7 @@ class SkillCopies:
             except RequestFailedError as failure:
                 self._emit(Notice(f"The skills could not be copied in: {failure}.", "warning"))
             except ChannelClosedError:
-                pass  # the action finds the sandbox lost, and says so
+                pass  # The action finds the sandbox lost, and says so.
 
     async def _update(self, link: Link) -> None:
         order = [self.path_of(skill) for skill in self._skills if skill.modules]
@@ -82,7 +82,7 @@ class SkillCopies:
             f"{self._backend.folders.runtime}/{SKILL_FOLDERS}", stat.S_IFREG | 0o644
         )
         with await link.open(WriteTree()) as channel:
-            with contextlib.suppress(ChannelClosedError):  # it says why below
+            with contextlib.suppress(ChannelClosedError):  # The guest's reply, below, says why.
                 for skill in self._to_copy() if link not in self._given else ():
                     for entry, data in await in_thread(list, self._files_of(skill)):
                         await channel.send(entry)
@@ -104,7 +104,7 @@ class SkillCopies:
         """Symlinks stay symlinks, so that none brings in a file. This does blocking I/O."""
         target, room, too_large = self.path_of(skill), MAX_COPIED, []
         yield _SkillFile(TreeEntry(target, stat.S_IFDIR | 0o755))
-        with contextlib.suppress(OSError):  # it has been removed
+        with contextlib.suppress(OSError):  # The skill may have been removed.
             for path, entry, parent in _shareable(Folder(skill.folder)):
                 status = entry.stat(follow_symlinks=False)
                 if entry.is_symlink():

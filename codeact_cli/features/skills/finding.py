@@ -40,7 +40,7 @@ class Skill:
     modules: frozenset[str]  # the names by which its Python is imported
 
     def body(self) -> str:
-        """As the file is now. Blocks, and raises BrokenSkillError."""
+        """Read the body as it is now, or raise BrokenSkillError. This does blocking I/O."""
         return _read(self.within, self.folder)[1]
 
 
@@ -66,7 +66,7 @@ def find(workspace: Folder, look_above: bool) -> Catalogue:
 
 
 def _starts(workspace: Folder, look_above: bool) -> Iterator[tuple[Path, Folder | None]]:
-    """Each with the folder that its skills must lie in. The user's own may be linked anywhere."""
+    """Yield where to look, with the folder that skills must lie in. The user's have none."""
     yield workspace.root, workspace
     if look_above and (found := repository.nearest(workspace.root)):
         above = (each for each in workspace.root.parents if each.is_relative_to(found.top))
@@ -116,7 +116,7 @@ def _load(start: Path, place: str, boundary: Folder | None, workspace: Folder) -
 
 
 def _read(within: Folder, folder: Path) -> tuple[str, str]:
-    """The front matter and the body."""
+    """Return the front matter and the body."""
     try:
         with within.open_exactly(str(folder.relative_to(within.root) / FILE)) as file:
             text = file.read(4 * MAX_CHARACTERS + 4).decode("utf-8-sig", "replace")

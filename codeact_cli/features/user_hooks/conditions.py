@@ -18,7 +18,7 @@ _WRAPPER = re.compile(
 
 
 def tool_in(condition: str) -> str:
-    """The tool that a condition is about. It is empty if the condition cannot be understood."""
+    """Return the tool that a condition is about, or nothing if it cannot be understood."""
     parsed = _CONDITION.fullmatch(condition)
     return parsed[1] if parsed and not _SEVERAL_RULES.search(condition) else ""
 
@@ -36,7 +36,8 @@ def holds(condition: str, tool: str, text: str) -> bool:
 
 
 def _fits_path(pattern: str, path: str) -> bool:
-    if pattern.startswith(("//", "~")):  # it starts outside the workspace, which is not known here
+    # The pattern starts outside the workspace, whose place is not known here.
+    if pattern.startswith(("//", "~")):
         return True
     pattern = pattern.removeprefix(".") if pattern.startswith("./") else pattern
     pattern = pattern.strip("/").replace("**/", "*")
@@ -51,7 +52,7 @@ def _fits(pattern: str, command: str) -> bool:
 
 
 def _commands(code: str) -> Iterator[list[str]]:
-    """The words of all that may be a command, in quotes too, since a shell may be given those."""
+    """Yield the words of all that may be a command. What is in quotes may reach a shell too."""
     for part in re.split(r"(?<![<>])&|[;|()`\n]", code.replace("\\\n", "")):
         words = _words(_REDIRECTION.sub(" ", _ASSIGNMENTS.sub("", part)))
         is_wrapped = False
@@ -72,7 +73,7 @@ def _may_be(wanted: list[str], words: list[str]) -> bool:
     if _fits(pattern := " ".join(wanted), " ".join(words)):
         return True
     for place, (expected, word) in enumerate(zip(wanted, words, strict=False)):
-        if "$" in word and "=" not in word:  # it could stand for the rest
+        if "$" in word and "=" not in word:  # A variable could stand for the rest.
             return True
         if word == expected:
             continue

@@ -134,7 +134,7 @@ class UserHooks(Feature):
         if outcome.failed:
             failure = {**facts, "error": seen.output}
             verdicts += await self._fire("PostToolUseFailure", tool, failure, action.code)
-        if files[MAX_FILES:]:
+        if len(files) > MAX_FILES:
             self._warn(f"Hooks hear of {MAX_FILES} of the {len(files):,} files that changed.")
         for tool, path in files[:MAX_FILES]:
             verdicts += await self._fire("PostToolUse", tool, {}, path)

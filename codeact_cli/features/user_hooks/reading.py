@@ -60,7 +60,7 @@ class HookCommand:
 
     @property
     def watches_files(self) -> bool:
-        """One that matches everything has heard of the action, and is spared each of its files."""
+        """A hook that matches everything has heard of the action, and is spared its files."""
         is_general = self.matches("anything")
         wants_files = self.matches("Edit") or self.matches("Write")
         return self.event == "PostToolUse" and wants_files and not is_general
@@ -78,7 +78,7 @@ class HookCommand:
 
 
 def load_hooks(config: HooksConfig) -> list[HookCommand]:
-    """Blocks. Those of config.toml come first, and one that is given twice counts once."""
+    """The hooks of config.toml come first, and one that is given twice counts once."""
     sources = [(home.config_file(), table) for table in config.hook_tables]
     sources += [(path, _table_in(path)) for path in config.hooks]
     return list(dict.fromkeys(hook for path, table in sources for hook in _hooks(table, path)))
@@ -123,7 +123,7 @@ def _entries(groups: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
             raise UsageError(f"{where} must have the form {form}.")
         assert isinstance(group, dict)
         matcher = _field(group, "matcher", "", where).strip()
-        if re.fullmatch(r"[\w|, -]+", matcher):  # plain names are whole names
+        if re.fullmatch(r"[\w|, -]+", matcher):  # A plain name must match a whole name.
             matcher = f"^(?:{re.sub('[|, ]+', '|', matcher)})$"
         try:
             re.compile(matcher := "" if matcher == "*" else matcher)
@@ -166,14 +166,14 @@ def _hook(
 
 
 def _as_one_word(argument: str) -> str:
-    """A shell leaves it as it is, except that it fills in the project's folder."""
+    """Quote an argument, so that a shell changes nothing in it but the project's folder."""
     pieces = filter(None, _PLACEHOLDER.split(argument))
     quoted = (f'"{each}"' if _PLACEHOLDER.fullmatch(each) else shlex.quote(each) for each in pieces)
     return "".join(quoted) or "''"
 
 
 def _field(table: dict[str, Any], key: str, default: Any, where: str) -> Any:
-    """Of the same kind as `default`."""
+    """Return the value, which must be of the same kind as `default`."""
     kinds = {str: "text", bool: "true or false", int: "a number", float: "a number"}
     value = default if table.get(key) is None else table[key]
     if kinds.get(type(value)) != (expected := kinds[type(default)]):

@@ -20,11 +20,11 @@ _PROJECT_VARIABLES = ("CODEACT_PROJECT_DIR", "CLAUDE_PROJECT_DIR", "GEMINI_PROJE
 
 
 async def run_on_host(hook: HookCommand, payload: Mapping[str, Any], root: Path) -> ProcessResult:
-    """Its output goes to files, so that a job which it leaves running holds nothing up."""
+    """The output goes to files, so that a job which it leaves running holds nothing up."""
     environment = {
         **os.environ,
         **dict.fromkeys(_PROJECT_VARIABLES, str(root)),
-        # Or `python3 -c "import json"` would run a json.py that the model has written.
+        # Otherwise `python3 -c "import json"` would run a json.py that the model has written.
         "PYTHONSAFEPATH": "1",
         "PYTHONPATH": os.pathsep.join(filter(None, [*hook.imports, os.environ.get("PYTHONPATH")])),
     }

@@ -22,7 +22,8 @@ class Verdict:
     message: str = ""  # for the user
     stop_reason: str = ""
     asks_user: bool = False
-    new_codes: tuple[str, ...] = ()  # Python's is given under two names, and either may be changed
+    # A hook gets Python code under two names, and may change either.
+    new_codes: tuple[str, ...] = ()
 
 
 def verdict_of(hook: HookCommand, ending: ProcessResult) -> Verdict:
