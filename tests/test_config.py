@@ -40,9 +40,10 @@ def test_flags_beat_variables_which_beat_sections_which_beat_the_file(config, mo
     assert (loaded.sandbox.memory, loaded.agent.allow_import) == (1024**3, ("ctypes", "socket"))
 
 
-def test_a_file_saved_on_windows_reads_like_a_clean_one(config):
-    config.write_bytes(b"\xef\xbb\xbfno_bash = true\r\nmodel = 'a/b'\r\n")
-    assert (load_config({}).agent.no_bash, load_config({}).model.model) == (True, "a/b")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_saved_on_windows_reads_like_a_clean_one(config, encoding):
+    config.write_text("no_bash = true\nmodel = 'a/é'\n", encoding, newline="\r\n")
+    assert (load_config({}).agent.no_bash, load_config({}).model.model) == (True, "a/é")
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,6 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(config):
         (b"timeout = true", "must be a number"),
         (b"model = 3", "must be some text"),
         (b"workspace = '/x'", 'workspace."PATH"'),
-        ("model = 'é'".encode("cp1252"), "Save it as UTF-8"),
     ],
 )
 def test_a_bad_file_is_named_with_the_remedy(config, content, complaint):

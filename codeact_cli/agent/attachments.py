@@ -13,18 +13,17 @@ from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Asked, Event, Notice, Sink, Told
 from codeact_cli.core.images import MAX_IMAGE, ImageStore, image_format
 from codeact_cli.core.records import STDIN, Input
-from codeact_cli.core.text import byte_size, listed
+from codeact_cli.core.text import byte_size, decoded, listed
 from codeact_cli.core.threads import in_thread
 from codeact_cli.sandbox.inputs import MAX_KEPT, Inputs
 from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.sandbox.transfer import chunks_of
-from codeact_cli.workspace.contents import binary_kind, text_encoding
+from codeact_cli.workspace.contents import binary_kind
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.overview import PREVIEW_BYTES, preview
 
 MAX_INPUT = 4 * 1024**3
 _QUOTED_WHOLE = 20_000
-_BYTE_ORDER_MARK = "\ufeff"
 _CHUNK = 1024**2
 
 
@@ -145,8 +144,7 @@ class Attacher:
                     shown = _with_origin(kept.path, origin)
         label = f"The attached file {shown}"
         if quote and sample.size <= _QUOTED_WHOLE and not binary_kind(name, sample.start):
-            text = sample.start.decode(text_encoding(sample.start), "backslashreplace")
-            quoted = f"{label} holds:\n{text.removeprefix(_BYTE_ORDER_MARK)}"
+            quoted = f"{label} holds:\n{decoded(sample.start)}"
             return Attachment(quoted, input=kept, workspace_file=inside)
         return replace(self._describe(label, sample, kept), workspace_file=inside)
 

@@ -22,7 +22,7 @@ def records_in(text: str, suffix: str) -> Iterator[Placed]:
         return ((f"item {number}", item) for number, item in enumerate(whole, 1))
     if isinstance(whole, dict) or (start == "[" and "\n[" not in text.strip()):
         return iter([(f"line {getattr(whole, 'lineno', 1)}", whole)])
-    lines = enumerate(re.split(r"\r\n?|\n", text), 1)
+    lines = enumerate(re.split(r"[\r\n]", text), 1)
     return ((f"line {number}", _parsed(line)) for number, line in lines if line.strip())
 
 
@@ -72,7 +72,7 @@ def _record(names: list[str], row: list[str], delimiter: str) -> dict[str, Any] 
         return ValueError(f"more cells than columns. Put text that holds {delimiter!r} in quotes")
     record: dict[str, Any] = {}
     for name, cell in zip(names, row, strict=False):
-        if not (name and (cell := cell.replace("\r\n", "\n").strip())):
+        if not (name and (cell := cell.strip())):
             continue
         try:
             record[name] = _value(name.lower(), cell, delimiter)

@@ -13,6 +13,7 @@ from codeact_cli.config.sections import Config, ModelConfig, Option, options
 from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.spelling import real_path
+from codeact_cli.core.text import decoded
 
 _PREFIX = "CODEACT_"
 _OTHER_VARIABLES = ("HOME", "PROJECT_DIR", "PYTHON", "SERVE_TOKEN", "STDIN")  # these are no options
@@ -138,12 +139,21 @@ def _read_config() -> dict[str, Any]:
 
 def read_user_file(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        return data.decode(json.detect_encoding(data))  # UTF-8, or as a byte order mark says
+        return decoded(path.read_bytes())
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_user_json(path: Path) -> Any:
+    """Read JSON that may have comments and trailing commas, as other programs' settings do."""
+    import json5
+
+    try:
+        # json5 leaves a pair of \u escapes as two halves of a character, which json joins.
+        return json.loads(json.dumps(json5.loads(read_user_file(path))))
+    except (ValueError, RecursionError) as error:
+        problem = str(error).replace("<string>:", "line ")
+        raise UsageError(f"{path} is not valid JSON: {problem}. Correct it.") from None
 
 
 def _parse(option: Option, value: Any, source: str) -> Any:

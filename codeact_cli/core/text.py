@@ -1,11 +1,26 @@
-"""Makes untrusted text safe to show, and long text short."""
+"""Decodes files of text, makes untrusted text safe to show, and makes long text short."""
 
+import logging
 import re
 from collections.abc import Sequence
 
 # Strings end at a line break too, so that a stray opener cannot swallow all that follows.
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\a\x1b\n]*(?:\a|\x1b\\)?|[ -/]*[0-~])")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# A byte order mark wins over these. The last one has a character for every byte.
+_ENCODINGS = ("utf-8", "windows-1252", "iso-8859-1")
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns on stderr of each empty file.
+
+
+def decoded(data: bytes) -> str:
+    """Return the text of a user's file, however it was saved, with plain line ends.
+
+    Pass the whole file, since UTF-8 that is cut inside a character is taken for Windows-1252.
+    """
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
+    return text.replace("\r\n", "\n")
 
 
 def printable(text: str) -> str:

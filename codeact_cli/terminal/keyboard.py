@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from codeact_cli.core.text import one_line, printable
+from codeact_cli.core.text import decoded, one_line, printable
 from codeact_cli.core.threads import in_thread
 
 
@@ -75,7 +75,7 @@ def run_editor(text: str, suffix: str, terminal: int) -> str:
         command = f"{editor} {shlex.quote(str(path))}"  # $EDITOR is shell code, by convention
         if subprocess.call(command, shell=True, stdin=terminal, stdout=terminal) != 0:
             return text
-        return path.read_text(encoding="utf-8-sig", errors="replace").rstrip("\n")
+        return decoded(path.read_bytes()).rstrip("\n")
 
 
 class PlainKeyboard(Keyboard):

@@ -15,11 +15,12 @@ from codeact_cli.core.events import Finished, Notice, Sink
 from codeact_cli.core.questions import User
 from codeact_cli.core.records import Result
 from codeact_cli.core.streams import reserve_stdout
-from codeact_cli.core.text import byte_size
+from codeact_cli.core.text import byte_size, decoded
 from codeact_cli.sandbox.transfer import chunks_of
 from codeact_cli.session.configuring import config_for
 from codeact_cli.session.runtime import Runtime
 from codeact_cli.terminal.run_output import RunOutput
+from codeact_cli.workspace.contents import binary_kind
 from codeact_cli.workspace.folder import Folder
 
 MAX_TASK = 1024**2
@@ -122,10 +123,8 @@ async def _read_task() -> str:
                 f"A task may have {byte_size(MAX_TASK)} at most. "
                 'To pipe in data, give the task as an argument: codeact run "summarise this".'
             )
-    try:
-        return task.decode("utf-8-sig").replace("\r\n", "\n").strip()
-    except UnicodeError:
+    if kind := binary_kind("", task):
         raise UsageError(
-            "The task on standard input is not UTF-8 text. Save it as UTF-8; "
-            "or, if it is data, give the task as an argument."
-        ) from None
+            f"The task on standard input is {kind}. If it is data, give the task as an argument."
+        )
+    return decoded(task).strip()

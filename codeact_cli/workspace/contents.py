@@ -1,4 +1,4 @@
-"""What kind of file some bytes are the start of."""
+"""Tells the kind of a file from its first bytes."""
 
 import codecs
 import re
@@ -26,11 +26,11 @@ _ZIPPED = {
     r"\.od[stp]\b": "an OpenDocument file",
 }
 _CONTROL = re.compile(rb"[\0-\x06\x0e-\x1a]")
-_MOST_CONTROL = 0.03  # text may have a stray one
+_MOST_CONTROL = 0.03  # Text may have a stray control character.
 
 
 def binary_kind(name: str, start: bytes) -> str | None:
-    """In words; None for text, in whatever encoding."""
+    """Name the kind of a binary file in words. Return None for text, in whatever encoding."""
     if image := image_format(start):
         return f"a {image} image"
     kinds = [kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)]
@@ -39,9 +39,9 @@ def binary_kind(name: str, start: bytes) -> str | None:
     if kinds:
         return kinds[-1]
     is_text = len(_CONTROL.findall(start)) <= len(start) * _MOST_CONTROL
-    return None if is_text or text_encoding(start) != "utf-8" else "a binary file"
+    return None if is_text or is_utf16(start) else "a binary file"
 
 
-def text_encoding(start: bytes) -> str:
-    """Spreadsheets and PowerShell write UTF-16, and mark it so."""
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+def is_utf16(start: bytes) -> bool:
+    """Spreadsheets and PowerShell write UTF-16, and start it with a byte order mark."""
+    return start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

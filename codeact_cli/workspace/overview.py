@@ -5,7 +5,7 @@ import os
 import re
 
 from codeact_cli.core.text import byte_size, one_line
-from codeact_cli.workspace.contents import binary_kind, text_encoding
+from codeact_cli.workspace.contents import binary_kind, is_utf16
 from codeact_cli.workspace.folder import Folder
 
 PREVIEW_BYTES = 4096
@@ -52,7 +52,8 @@ def preview(name: str, start: bytes, size: int) -> str:
         return f"{name} is empty."
     if kind := binary_kind(name, start):
         return f"{name} is {kind}, of {size:,} bytes."
-    is_wide = (encoding := text_encoding(start)) == "utf-16"
+    is_wide = is_utf16(start)
+    encoding = "utf-16" if is_wide else "utf-8"
     decoder = codecs.getincrementaldecoder(encoding)("replace" if is_wide else "surrogateescape")
     text = decoder.decode(start, final=len(start) >= size)
     traits = {

@@ -1,27 +1,47 @@
-"""Reads which Python packages a project needs."""
+"""Reads which Python packages a project needs, from requirements files and pyproject.toml.
+
+Both `--with` and the preparation of a project read them here.
+"""
 
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from codeact_cli.core.errors import UsageError
+from codeact_cli.core.text import decoded
 from codeact_cli.workspace.folder import Folder
 
 PROJECT_FILES = ("requirements.txt", "pyproject.toml")
-_FOR_TESTS = ("dev", "test", "tests", "testing")
+# The groups and extras that are installed. Of two that conflict, the earlier wins.
+FOR_TESTS = ("test", "tests", "testing", "dev", "develop", "development")
 _LONGEST_FILE = 4 * 1024**2
+_DEEPEST_INCLUDE = 8
+_OPTION = re.compile(r"(--[a-z-]+|-[a-z])[ =]*(.*)")
+_LONG_OPTIONS = {
+    "-c": "--constraint",
+    "-e": "--editable",
+    "-f": "--find-links",
+    "-i": "--index-url",
+    "-r": "--requirement",
+}
+
+
+class RequirementLine(NamedTuple):
+    text: str
+    option: str  # The long name of pip's option, which is empty for a plain requirement.
+    value: str  # What follows the option, or else the whole requirement.
 
 
 @dataclass
 class Requirements:
-    """As lines for pip. The project itself is left out, since it is in the workspace."""
+    """Lines for pip. The project itself is left out, since it is in the workspace."""
 
     lines: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
-    elsewhere: list[str] = field(default_factory=list)  # names for which pip would find another
+    elsewhere: list[str] = field(default_factory=list)  # pip would find others under these names
 
     def read(self, path: Path, workspace: Path) -> None:
         self._read(path, workspace, self.lines, 0)
@@ -30,48 +50,39 @@ class Requirements:
         inside = path.is_relative_to(workspace)
         try:
             with Folder(workspace).open(str(path)) if inside else path.open("rb") as file:
-                text = file.read(_LONGEST_FILE).decode("utf-8-sig")
+                text = decoded(file.read(_LONGEST_FILE))
             if path.suffix == ".toml":
                 self._read_project(tomllib.loads(text))
                 return
         except OSError as error:
             raise UsageError(f"Cannot read {path}: {error.strerror}. Check --with.") from None
-        except UnicodeError:
-            raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         except (ValueError, TypeError, AttributeError, LookupError) as error:
             raise UsageError(f"{path} is not a valid project file: {error}. Correct it.") from None
 
-        for line in re.sub(r"\\\r?\n", " ", text).splitlines():
-            # One hash would demand them of all.
-            line = re.sub(r"(^|\s)#.*|\s+--hash[= ]\S+", "", line).strip()
-            included = re.fullmatch(r"(-r|--requirement|-c|--constraint)[ =]*(.+)", line)
-            if included and "://" not in line and depth < 8:
-                is_limit = included[1] in ("-c", "--constraint")
-                target = self.constraints if is_limit else self.lines
-                self._read(path.parent / included[2], workspace, target, depth + 1)
-            elif line and not re.match(r"(-e|--editable)?[ =]*(\.|file:)", line):
-                into.append(line)
+        for line in requirement_lines(text):
+            names_file = (
+                line.option in ("--requirement", "--constraint") and "://" not in line.value
+            )
+            is_local = line.option in ("", "--editable") and line.value.startswith((".", "file:"))
+            if names_file and depth < _DEEPEST_INCLUDE:
+                target = self.constraints if line.option == "--constraint" else into
+                self._read(path.parent / line.value, workspace, target, depth + 1)
+            elif not is_local:
+                into.append(line.text)
 
     def _read_project(self, table: dict[str, Any]) -> None:
         project, tools = table.get("project", {}), table.get("tool", {})
         poetry, uv = tools.get("poetry", {}), tools.get("uv", {})
-        extras = project.get("optional-dependencies", {})
-        of_groups = [poetry.get("group", {}).get(name, {}) for name in _FOR_TESTS]
-        tables = [each.get("dependencies", {}) for each in (poetry, *of_groups)]
-        tables.append(poetry.get("dev-dependencies", {}))
-        lines = [*project.get("dependencies", []), *uv.get("dev-dependencies", [])]
-        lines += [line for name in _FOR_TESTS for line in extras.get(name, [])]
-        lines += of_groups_named(table, _FOR_TESTS)
-        lines += [line for each in tables for line in of_poetry(each)]
+        names = names_for_tests(table)
+        lines = [*of_project(table, names), *for_development(table, names)]
         elsewhere = set(map(package_name, uv.get("sources", {})))
-        elsewhere.update(name for each in tables for name, _ in named_sources(each))
+        elsewhere.update(name for each in poetry_tables(poetry) for name, _ in named_sources(each))
         itself = package_name(project.get("name", ""))
-        for line in lines:  # grows, where a line such as `itself[docs]` stands for more
+        for line in lines:  # The list grows where a line such as `itself[docs]` stands for more.
             if not (name := package_name(line)):
                 continue
             if name == itself:
-                more = [x for extra in extras_in(line) for x in extras.get(extra, [])]
-                lines += [each for each in more if each not in lines]
+                lines += [each for each in of_project(table, extras_in(line)) if each not in lines]
             elif name in elsewhere:
                 self.elsewhere.append(name)
             else:
@@ -85,8 +96,18 @@ def read_requirements(path: Path, workspace: Path) -> list[str]:
     return found.lines
 
 
+def requirement_lines(text: str) -> Iterator[RequirementLine]:
+    """Parse a requirements file. Hashes are dropped, since one would make pip demand all."""
+    for line in text.replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
+        if option := _OPTION.fullmatch(line):
+            yield RequirementLine(line, _LONG_OPTIONS.get(option[1], option[1]), option[2])
+        elif line:
+            yield RequirementLine(line, "", line)
+
+
 def package_name(requirement: str) -> str:
-    """In its normal form; empty for an option or an address."""
+    """Return the name in its normal form. An option or an address has an empty one."""
     name = re.match(r"\w[\w.-]*+(?![:+/])", requirement)
     return re.sub(r"[-_.]+", "-", name[0]).lower() if name else ""
 
@@ -96,18 +117,82 @@ def extras_in(requirement: str) -> list[str]:
     return listed.replace(",", " ").split()
 
 
-def of_groups_named(table: dict[str, Any], wanted: Iterable[str]) -> Iterator[str]:
-    """The lines of a project's dependency groups, and of the groups that they include."""
-    groups, names, seen = table.get("dependency-groups", {}), list(wanted), set()
+def names_for_tests(table: dict[str, Any], of_tox_ini: Iterable[str] = ()) -> list[str]:
+    """Name the extras and groups for tests: the usual ones, and those that tox or Hatch uses."""
+    tools = table.get("tool", {})
+    for_tox = tools.get("tox", {}).get("env_run_base", {})
+    names = [*FOR_TESTS, *of_tox_ini]
+    names += [*for_tox.get("extras", []), *for_tox.get("dependency_groups", [])]
+    for environment in _hatch_environments(tools):
+        names += environment.get("features", [])
+    declared = [
+        *table.get("project", {}).get("optional-dependencies", {}),
+        *table.get("dependency-groups", {}),
+    ]
+    alike = [name for name in declared if "test" in name]
+    if not any(name in names for name in alike):
+        names += alike
+    return [name for name in names if isinstance(name, str)]
+
+
+def of_project(table: dict[str, Any], extras: Iterable[str]) -> Iterator[str]:
+    """Yield what the project of a pyproject.toml needs, with these extras."""
+    project = table.get("project", {})
+    yield from project.get("dependencies", [])
+    wanted = set(extras)
+    usual = [name for name in FOR_TESTS if name in wanted]
+    for extra in (*usual, *sorted(wanted.difference(usual))):
+        yield from project.get("optional-dependencies", {}).get(extra, [])
+    yield from of_poetry(table.get("tool", {}).get("poetry", {}).get("dependencies", {}))
+
+
+def for_development(table: dict[str, Any], wanted: list[str]) -> Iterator[str]:
+    """Yield the `wanted` groups of a pyproject.toml, and what its tools add for development."""
+    groups, tools = table.get("dependency-groups", {}), table.get("tool", {})
+    uv, poetry, tox = tools.get("uv", {}), tools.get("poetry", {}), tools.get("tox", {})
+    default = uv.get("default-groups", [])
+    yield from _of_groups(groups, [*wanted, *(groups if default == "all" else default)])
+    for name in FOR_TESTS:
+        yield from of_poetry(poetry.get("group", {}).get(name, {}).get("dependencies", {}))
+        yield from tools.get("pdm", {}).get("dev-dependencies", {}).get(name, [])
+    yield from of_poetry(poetry.get("dev-dependencies", {}))
+    yield from uv.get("dev-dependencies", [])
+    for line in tox.get("env_run_base", {}).get("deps", []):
+        if isinstance(line, str) and line[:1].isalpha():
+            yield line
+    for environment in _hatch_environments(tools):
+        yield from environment.get("dependencies", [])
+        yield from environment.get("extra-dependencies", [])
+
+
+def _hatch_environments(tools: dict[str, Any]) -> list[dict[str, Any]]:
+    environments = tools.get("hatch", {}).get("envs", {})
+    return [environments.get(name, {}) for name in ("hatch-test", *FOR_TESTS, "default")]
+
+
+def _of_groups(groups: dict[str, Any], wanted: list[str]) -> Iterator[str]:
+    """Yield the lines of the `wanted` dependency groups, and of the groups that they include.
+
+    `packaging.dependency_groups` would refuse a whole group for one of PDM's `-e file:` lines.
+    """
+    names, seen = list(wanted), set()
     while names:
-        if isinstance(name := names.pop(0), str) and name not in seen:
+        name = names.pop(0)
+        if isinstance(name, str) and name not in seen:
             seen.add(name)
-            yield from (each for each in groups.get(name, []) if isinstance(each, str))
-            names[:0] = [x["include-group"] for x in groups.get(name, []) if isinstance(x, dict)]
+            items = groups.get(name, [])
+            yield from (item for item in items if isinstance(item, str))
+            names = [item["include-group"] for item in items if isinstance(item, dict)] + names
+
+
+def poetry_tables(poetry: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return each table of dependencies in `[tool.poetry]`."""
+    owners = (poetry, *poetry.get("group", {}).values())
+    return [*(each.get("dependencies", {}) for each in owners), poetry.get("dev-dependencies", {})]
 
 
 def named_sources(table: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each package that Poetry or a Pipfile ties to an index of its own, with that index's name."""
+    """Yield each package that Poetry or a Pipfile ties to an index, with that index's name."""
     for name, given in table.items():
         for wanted in given if isinstance(given, list) else [given]:
             index = isinstance(wanted, dict) and (wanted.get("source") or wanted.get("index"))
@@ -116,7 +201,7 @@ def named_sources(table: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def of_poetry(table: dict[str, Any]) -> Iterator[str]:
-    """Pipfile has the same form."""
+    """Yield a table of Poetry's dependencies as lines for pip. A Pipfile has the same form."""
     for name, given in table.items():
         for wanted in given if isinstance(given, list) else [given]:
             wanted = wanted if isinstance(wanted, dict) else {"version": wanted}
@@ -125,7 +210,8 @@ def of_poetry(table: dict[str, Any]) -> Iterator[str]:
             extras = f"[{','.join(wanted['extras'])}]" if wanted.get("extras") else ""
             bounds = re.findall(r"([<>=!~]+)([\d.*]+)", poetry_specifier(wanted.get("python", "")))
             markers = [f"python_full_version {sign} '{version}'" for sign, version in bounds]
-            markers += [f"({wanted['markers']})"] if wanted.get("markers") else []
+            if wanted.get("markers"):
+                markers.append(f"({wanted['markers']})")
             marker = f" ; {' and '.join(markers)}" if markers else ""
             if "path" in wanted:
                 yield f"file:{wanted['path']}{extras}"
@@ -136,7 +222,7 @@ def of_poetry(table: dict[str, Any]) -> Iterator[str]:
 
 
 def poetry_specifier(given_range: str) -> str:
-    """Of several ranges, the last, since a specifier cannot say `or`."""
+    """Translate Poetry's range. Of several it takes the last, since a specifier has no `or`."""
     parts = []
     for sign, version in re.findall(r"([<>=!~^]*)\s*(\d[\w.*+!]*)", given_range.rpartition("|")[2]):
         numbers = [int(number) for number in re.findall(r"(?:^|\.)(\d+)", version)]

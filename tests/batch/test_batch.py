@@ -143,7 +143,7 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("name", SAVED)
 def test_tasks_are_read_as_people_save_them(tmp_path, name, encoding):
     (tmp_path / name).write_text(SAVED[name], encoding, newline="\r\n")
@@ -181,7 +181,6 @@ def test_an_expected_number_is_read_however_it_is_written(tmp_path, delimiter, c
         (b"id;task;expect\n1;t;1,200", "line 2: `expect` is 1,200.*1200 or 1.200"),
         (b"id,task\n1,add 1, 2", "line 2: more cells"),
         (b'id,task\n1,"open\n2,t', "line 2: its quotes"),
-        (b"id,task\n1,caf\xe9", "Save it as UTF-8"),
         (b"name,prompt\n1,t", "`id` and `task`"),
         (b'[\n{"id": 1, "task": "t"},\n{"id": 2 "task"}]', "line 3: not JSON"),
     ],

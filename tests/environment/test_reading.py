@@ -15,6 +15,7 @@ from codeact_cli.features.projects.python.wheels import plain
 from codeact_cli.features.projects.rust import Rust
 from codeact_cli.features.projects.steps import PreparationError
 from codeact_cli.workspace.folder import Folder
+from codeact_cli.workspace.requirements import read_requirements
 
 
 def files_of(folder, files, hidden=()):
@@ -34,6 +35,12 @@ d = "^0.0.4"
 e = { git = "https://example.com/e", tag = "v1" }
 [tool.poetry.group.docs.dependencies]
 f = "1.0"
+"""
+PYTEST = """[tool.pytest]
+ini_options.asyncio_mode = "auto"
+ini_options.addopts = [
+    "-n", "2",  # not --cov
+]
 """
 GROUPS = """[project]
 dependencies = ["a"]
@@ -60,9 +67,11 @@ docs = ["x"]
         ({"Pipfile": '[packages]\na = "*"\n[dev-packages]\nb = "==2"'}, "a|b==2"),
         ({"setup.py": "", "tox.ini": "[testenv]\ndeps =\n a\n py39: b\n {[x]deps}"}, "a"),
         (
-            {"setup.py": "setup(tests_require=['a>=1'])", "pytest.ini": "addopts = --cov"},
+            {"setup.py": "setup(tests_require=['a>=1'])", "pytest.ini": "[pytest]\naddopts=--cov"},
             "a>=1|pytest-cov",
         ),
+        ({"setup.py": "", "setup.cfg": "[options]\ntests_require =\n a\n b<2"}, "a|b<2"),
+        ({"pyproject.toml": PYTEST}, "pytest-asyncio|pytest-xdist"),
         ({"pyproject.toml": "project.optional-dependencies.unit-tests = ['a']"}, "a"),
         (
             {
@@ -77,6 +86,64 @@ docs = ["x"]
 def test_requirements_are_found_where_people_put_them(tmp_path, files, expected):
     files = files_of(tmp_path, files)
     assert "|".join(Declarations(files, files.roots(MANIFESTS)).requirements) == expected
+
+
+EVERY_TOOL = """[project]
+dependencies = ["a<2"]
+optional-dependencies = { checks = ["b"], docs = ["x"] }
+[dependency-groups]
+dev = ["-e file:///${PROJECT_ROOT}/plugin#egg=plugin", "c"]
+typing = ["d"]
+[tool]
+uv.default-groups = ["typing"]
+poetry.group.test.dependencies.e = "^1.2"
+pdm.dev-dependencies.dev = ["f"]
+hatch.envs.test = { features = ["checks"], dependencies = ["g"] }
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "expected"),
+    [
+        ("pyproject.toml", {"pyproject.toml": EVERY_TOOL}, "a<2 b c d e>=1.2,<2 f g"),
+        (
+            "requirements.txt",
+            {"requirements.txt": "-ra.txt\r\nb \\\r\n --hash=x".encode("utf-16"), "a.txt": "a"},
+            "a b",
+        ),
+    ],
+)
+def test_with_and_a_preparation_read_the_same_requirements(tmp_path, name, files, expected):
+    assert Declarations(files_of(tmp_path, files), ["."]).requirements == expected.split()
+    assert read_requirements(tmp_path / name, tmp_path) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "entry"),
+    [
+        ("uv.lock", "[[package]]\nsource.registry = 'https://own.example'"),
+        ("poetry.lock", "[[package]]\nsource = { url = 'https://own.example', type = 'legacy' }"),
+        ("pylock.toml", "[[packages]]\n  index  = 'https://own.example'"),
+    ],
+)
+def test_the_indexes_of_a_lock_are_found_however_it_is_laid_out(tmp_path, name, entry):
+    files = files_of(tmp_path, {name: f"# registry = 'https://old.example'\n{entry}\nname = 'a'"})
+    assert Python(files, ["."]).addresses == ["https://own.example"]
+
+
+def test_the_members_of_a_pnpm_workspace_are_read_as_yaml(tmp_path):
+    files = files_of(tmp_path, {
+        "package.json": "{}",
+        "pnpm-workspace.yaml": "# packages:\n#  - old\npackages: [apps/*]",
+        "apps/web/package.json": '{"dependencies": {"a": "1"}}',
+    })  # fmt: skip
+    assert Node(files, ["."]).declared() == ["a@1"]
+
+
+def test_cargos_lock_is_read_as_toml(tmp_path):
+    lock = "[[package]]\nname = 'a'\nsource='git+https://own.example/a?tag=1#abc'"
+    files = files_of(tmp_path, {"Cargo.toml": "package.name = 'b'", "Cargo.lock": lock})
+    assert Rust(files, ["."]).addresses == ["https://own.example/a"]
 
 
 def test_a_hidden_file_or_one_outside_is_not_read(tmp_path):

@@ -36,8 +36,9 @@ def find(work, hidden=()):
         ('description: "Quoted" and then not', '"Quoted" and then not'),
         ("description: >-\n  One\n\n  two\nlicense: MIT", "One two"),
         ("description: |\n  Use: this\n  name: that", "Use: this name: that"),
+        ("metadata:\n  when: a: b\ndescription: d", "d"),
         ("description:\n  One\n  two", "One two"),
-        ("metadata:\n  description: no\ndescription: For C# and #7 # not this", "For C# and #7"),
+        ("metadata:\n  description: no\ndescription: For C# too # not this", "For C# too"),
         ("argument-hint: [a] [b]\nallowed-tools:\n- Read\ndescription: é\x1b[2J", "é"),
         ("description: " + "x" * 2000, "x" * 1021 + "..."),
     ],
@@ -46,6 +47,18 @@ def test_front_matter_is_read_as_people_write_it(work, front, description):
     write_skill(work / ".claude/skills/pdf", f"name: pdf\n{front}")
     (skill,), problems = find(work)
     assert (skill.name, skill.description, problems) == ("pdf", description, [])
+
+
+@pytest.mark.parametrize("hint", ["[file]", "[a] [b]", "<a>: [b]"])
+def test_a_hint_keeps_its_brackets(work, hint):
+    write_skill(work / ".claude/skills/pdf", f'description: "d"\nargument-hint: {hint}')
+    (skill,), _ = find(work)
+    assert (skill.description, skill.argument_hint) == ("d", hint)
+
+
+def test_front_matter_that_is_nested_deeply_does_no_harm(work):
+    write_skill(work / ".claude/skills/pdf", "description: d\nmetadata: " + "[" * 50_000)
+    assert [skill.description for skill in find(work).skills] == ["d"]
 
 
 def test_a_file_saved_on_windows_with_a_bad_name_still_counts(work):

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codeact_cli.core import home
+from codeact_cli.core.text import decoded
 from codeact_cli.workspace import repository
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.survey import INSTRUCTION_FILES
 
 MAX_CHARACTERS = 32_000  # of each file
+_LARGEST_FILE = 16 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,9 @@ def within(workspace: Folder, folder: str = "") -> Instructions | None:
 def _read(folder: Folder, path: str, shown_as: str) -> Instructions | None:
     try:
         with folder.open(path) as file:
-            text = file.read(4 * MAX_CHARACTERS + 4).decode("utf-8-sig", "replace")
+            text = decoded(file.read(_LARGEST_FILE)).strip()
     except OSError:
         return None
-    text = text.replace("\r\n", "\n").strip()
     return (
         Instructions(shown_as, text[:MAX_CHARACTERS], len(text) > MAX_CHARACTERS) if text else None
     )

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from codeact_cli.config.hosts import HostRule, canonical
+from codeact_cli.core.text import decoded
 
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO")
 _OF_NPM = re.compile(r"(@[^:]+:)?registry|(//.+:)?(_auth|_authToken|username|_password)|strict-ssl")
@@ -195,7 +196,7 @@ class IndexSettings:
 
     def _text(self, path: Path) -> str:
         with contextlib.suppress(OSError):
-            return path.read_text("utf-8-sig", "replace") if self._is_outside(path) else ""
+            return decoded(path.read_bytes()) if self._is_outside(path) else ""
         return ""
 
     def _toml(self, path: Path) -> dict[str, Any]:

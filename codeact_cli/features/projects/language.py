@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
-from codeact_cli.core.text import byte_size, one_line
+from codeact_cli.core.text import byte_size, decoded, one_line
 from codeact_cli.features.projects.cache import WorkspaceCache, digest
 from codeact_cli.features.projects.steps import PreparationError, StepRunner
 from codeact_cli.sandbox.base import SandboxBase
@@ -61,10 +61,8 @@ class ProjectFiles:
         return data
 
     def text(self, path: str, *, is_lock: bool = False) -> str:
-        data = self.data(path, is_lock=is_lock) or b""
-        # PowerShell's `pip freeze > requirements.txt` writes UTF-16.
-        is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+        data = self.data(path, is_lock=is_lock)
+        return decoded(data) if data else ""
 
     def settings(self, path: str) -> str:
         """The user's file, even if it is hidden for a login. Take only addresses from it."""

@@ -132,8 +132,9 @@ class Node(Language):
     def _members(self, root: str, table: dict[str, Any]) -> list[str]:
         listed = table.get("workspaces") or []
         patterns = listed.get("packages", []) if isinstance(listed, dict) else listed
-        of_pnpm = self.files.text(f"{root}/pnpm-workspace.yaml").partition("packages:")[2]
-        patterns += re.findall(r"""(?m)^\s*- ["']?([^"'\s]+)""", re.split(r"\n\w", of_pnpm)[0])
+        path = f"{root}/pnpm-workspace.yaml"
+        with reading(path):
+            patterns += _parsed_yaml(self.files.text(path)).get("packages") or []
         within = filter(None, (inside(root, pattern) for pattern in patterns))
         found = [path for each in within for path in self.files.matching(f"{each}/package.json")]
         return sorted({os.path.dirname(path) or "." for path in found} - {root})
@@ -178,14 +179,21 @@ def _registries_in(files: ProjectFiles, root: str) -> dict[str, str]:
     return {key: "" if _is_public(x) else x for key, x in named.items()}
 
 
-def _registries_of_yarn(path: str, text: str) -> dict[str, str]:
+def _parsed_yaml(text: str) -> dict[str, Any]:
+    """Raises ValueError or TypeError unless the text is empty, or a table in YAML."""
+    if not text:
+        return {}
     import yaml
 
+    try:
+        return dict(yaml.safe_load(text) or {})
+    except yaml.YAMLError as error:
+        raise ValueError(error) from None
+
+
+def _registries_of_yarn(path: str, text: str) -> dict[str, str]:
     with reading(path):
-        try:
-            table = yaml.safe_load(text) or {}
-        except yaml.YAMLError as error:
-            raise ValueError(error) from None
+        table = _parsed_yaml(text)
         scopes = {f"@{name}:": each for name, each in table.get("npmScopes", {}).items()}
         servers = {
             key: each.get("npmRegistryServer") for key, each in {"": table, **scopes}.items()
@@ -233,7 +241,7 @@ def _without_addresses(path: str, lock: str) -> str:
         # npm asks for whatever an entry is resolved to, and a version will do.
         bare = re.sub(r"(?m)^ +resolved .*\n?", "", lock)
         return re.sub(
-            r'(?m)^(?!.*@npm:)(\S.*\n  version ("\d[\w.+-]*")\r?\n)', r"\1  resolved \2\n", bare
+            r'(?m)^(?!.*@npm:)(\S.*\n  version ("\d[\w.+-]*")\n)', r"\1  resolved \2\n", bare
         )
 
     def cleaned(entry: dict[str, Any]) -> dict[str, Any]:

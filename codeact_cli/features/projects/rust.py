@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.features.projects import cache
 from codeact_cli.features.projects.indexes import without_login
@@ -53,13 +54,11 @@ class Rust(Language):
         for root in roots:
             self._read(root)
         self._locks = {root: files.text(f"{root}/Cargo.lock", is_lock=True) for root in roots}
-        for lock in self._locks.values():
-            self.addresses += re.findall(r'(?m)^source = "git\+([^"?#]+)', lock)
+        for root, lock in self._locks.items():
+            self.addresses += _repositories_in(f"{root}/Cargo.lock", lock)
         self._replacement_name, self._replacement = _replacement_in(files, roots[0])
         self.addresses += filter(None, [self._replacement])
-        pinned = files.text("rust-toolchain.toml") or files.text("rust-toolchain")
-        channel = re.search(r"""channel\s*=\s*["']([\w.-]+)|\A([\w.-]+)\s*\Z""", pinned)
-        self._channel = channel and (channel[1] or channel[2])
+        self._channel = _pinned_channel(files)
 
     @classmethod
     def debian_packages(cls) -> tuple[str, ...]:
@@ -150,6 +149,26 @@ def _dependencies(manifest: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     tables = [owner.get(kind, {}) for owner in owners for kind in _KINDS]
     for table in (*tables, *manifest.get("patch", {}).values(), manifest.get("replace", {})):
         yield from table.items()
+
+
+def _repositories_in(path: str, lock: str) -> list[str]:
+    """Return the addresses of the git repositories that a Cargo.lock takes crates from."""
+    if "git+" not in lock:  # Most locks name none, and parsing one would slow down the start.
+        return []
+    with reading(path):
+        sources = [package.get("source", "") for package in tomllib.loads(lock).get("package", [])]
+        of_git = [source.removeprefix("git+") for source in sources if source.startswith("git+")]
+        return [address.partition("#")[0].partition("?")[0] for address in of_git]
+
+
+def _pinned_channel(files: ProjectFiles) -> str | None:
+    """The older file, `rust-toolchain`, holds either TOML or the channel's name alone."""
+    path = "rust-toolchain.toml" if files.exists("rust-toolchain.toml") else "rust-toolchain"
+    if re.fullmatch(r"[\w.-]+", name := files.text(path).strip()):
+        return name
+    with reading(path):
+        channel = files.table(path).get("toolchain", {}).get("channel")
+        return one_line(channel, 100) if channel else None
 
 
 def _replacement_in(files: ProjectFiles, root: str) -> tuple[str, str]:

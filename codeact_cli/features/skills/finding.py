@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from codeact_cli.core.text import one_line
+from codeact_cli.core.text import decoded, one_line, printable
 from codeact_cli.portable.skill_modules import holds_python
 from codeact_cli.workspace import repository
 from codeact_cli.workspace.folder import Folder, is_within
@@ -17,9 +17,10 @@ FILE = "SKILL.md"
 PLACES = (".agents/skills", ".claude/skills", ".codex/skills", ".gemini/skills")
 MAX_CHARACTERS = 100_000  # of a SKILL.md
 MAX_DESCRIPTION = 1024
-_LONGEST_VALUE = 4096
+_LONGEST_FRONT_MATTER = 8192  # libyaml recurses without a limit, so it is given no more
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_FIELD = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?:[ \t].*|$))*)", re.MULTILINE)
+# A key whose value is not a block, a list or wholly in quotes.
+_BEFORE_PROSE = re.compile(r"""(?m)^([\w-]+)[ \t]*:[ \t]*+(?![|>]|\n-|(".*"|'.*')\s*$)""")
 _NAME = re.compile(r"\w[\w.:-]{,63}")
 
 
@@ -94,10 +95,10 @@ def _load(start: Path, place: str, boundary: Folder | None, workspace: Folder) -
         raise BrokenSkillError(f"its {FILE} is a link to {file.name}. Make it a file")
     if is_within(str(file.relative_to(within.root)), within.hidden):
         raise BrokenSkillError("it is hidden from the sandbox. Show it with --unhide")
-    fields = dict(_FIELD.findall(_read(within, folder)[0]))
+    fields = _fields_in(printable(_read(within, folder)[0][:_LONGEST_FRONT_MATTER]))
 
     def value(key: str, size: int = 200) -> str:
-        return one_line(_scalar(fields.get(key, "")), size)
+        return one_line(_as_text(fields.get(key)), size)
 
     if not (description := value("description", MAX_DESCRIPTION)):
         raise BrokenSkillError(f"its {FILE} has no description. Add one to the front matter")
@@ -119,30 +120,35 @@ def _read(within: Folder, folder: Path) -> tuple[str, str]:
     """Return the front matter and the body."""
     try:
         with within.open_exactly(str(folder.relative_to(within.root) / FILE)) as file:
-            text = file.read(4 * MAX_CHARACTERS + 4).decode("utf-8-sig", "replace")
+            text = decoded(file.read(4 * MAX_CHARACTERS + 4))
     except OSError as error:
         raise BrokenSkillError(f"its {FILE} cannot be read: {error.strerror}") from None
     if len(text) > MAX_CHARACTERS:
         remedy = "Move some of it to other files"
         raise BrokenSkillError(f"its {FILE} has over {MAX_CHARACTERS:,} characters. {remedy}")
-    text = text.replace("\r\n", "\n")
     if not (front := _FRONT_MATTER.match(text)):
-        remedy = "Start it with a name and a description, in UTF-8, between two lines of ---"
+        remedy = "Start it with a name and a description between two lines of ---"
         raise BrokenSkillError(f"its {FILE} has no front matter. {remedy}")
     return front[1], text[front.end() :].strip()
 
 
-def _scalar(written: str) -> str:
-    """Each value is read by itself, as people write colons and brackets that YAML would refuse."""
-    written = written.lstrip()[:_LONGEST_VALUE]
-    if not written.startswith(("'", '"', "|", ">")):
-        return re.sub(r"(?:^|\s)#\s.*", "", written)
+def _fields_in(front_matter: str) -> dict[str, Any]:
+    """People write colons and brackets that YAML refuses. Each value is then read as a block."""
     import yaml
 
-    with contextlib.suppress(yaml.YAMLError):
-        loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
-        return str(yaml.load(f"value: {written}", loader)["value"])
-    return written
+    loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+    for text in (front_matter, _BEFORE_PROSE.sub(r"\1: >\n ", front_matter)):
+        with contextlib.suppress(yaml.YAMLError, ValueError, RecursionError):
+            fields = yaml.load(text, loader)
+            return fields if isinstance(fields, dict) else {}
+    raise BrokenSkillError(f"the front matter of its {FILE} is not YAML. Correct it")
+
+
+def _as_text(value: Any) -> str:
+    """A hint such as `[file]` is a list to YAML."""
+    if isinstance(value, list):
+        return f"[{', '.join(each for each in value if isinstance(each, str))}]"
+    return value if isinstance(value, str) else ""
 
 
 def _modules_in(folder: Path) -> Iterator[str]:

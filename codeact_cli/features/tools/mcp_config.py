@@ -11,7 +11,7 @@ from typing import Any
 
 from codeact_cli.config.mcp import ServerConfig
 from codeact_cli.config.sections import ToolsConfig
-from codeact_cli.config.sources import read_user_file
+from codeact_cli.config.sources import read_user_file, read_user_json
 from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import one_line
@@ -24,7 +24,7 @@ def read_servers(config: ToolsConfig) -> list[ServerConfig]:
     own = _File(home.config_file(), config.workspace)
     entries = {name: (entry, own) for name, entry in config.mcp_servers}
     for path in config.mcp_config:
-        document = _read(path)
+        document = read_user_json(path)
         match document.get("mcp", document) if isinstance(document, dict) else None:
             case {"mcpServers": dict(servers), **rest} | {"servers": dict(servers), **rest}:
                 file = _File(path, config.workspace, rest.get("inputs"))
@@ -61,17 +61,6 @@ def _guarded(server: ServerConfig, root: Path) -> ServerConfig:
         lacks=server.lacks or next(dangers([*server.files, *scripts], root), ""),
         files=(*server.files, *scripts, *(each for each in folders if root in each.parents)),
     )
-
-
-def _read(path: Path) -> Any:
-    import json5  # VS Code allows comments, and a comma after the last item
-
-    try:
-        # json5 leaves a pair of \u escapes as two halves of a character, which json joins.
-        return json.loads(json.dumps(json5.loads(read_user_file(path))))
-    except (ValueError, RecursionError) as error:
-        problem = str(error).replace("<string>:", "line ")
-        raise UsageError(f"{path} is not JSON: {problem}. Correct it.") from None
 
 
 class _File:

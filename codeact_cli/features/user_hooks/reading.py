@@ -1,6 +1,5 @@
 """Reads the user's hooks, written as Claude Code, Codex and Gemini CLI have them."""
 
-import json
 import math
 import re
 import shlex
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from codeact_cli.config.sections import HooksConfig
-from codeact_cli.config.sources import read_user_file
+from codeact_cli.config.sources import read_user_json
 from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import one_line
@@ -28,7 +27,6 @@ GEMINIS_TOOLS = {"Bash": "run_shell_command", "Edit": "replace", "Write": "write
 _CODEXS_TOOLS = {"Edit": "apply_patch", "Write": "apply_patch"}
 _SECONDS = 600
 _SECONDS_AT_THE_END = 10
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _PLACEHOLDER = re.compile(r"(\$\{(?:CODEACT|CLAUDE|GEMINI)_PROJECT_DIR\})")
 
 
@@ -85,13 +83,7 @@ def load_hooks(config: HooksConfig) -> list[HookCommand]:
 
 
 def _table_in(path: Path) -> dict[str, Any]:
-    def without_comment(match: re.Match[str]) -> str:  # which Gemini's settings may have
-        return match[1] or "\n" * match[0].count("\n")
-
-    try:
-        settings = json.loads(_STRING_OR_COMMENT.sub(without_comment, read_user_file(path)))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid JSON: {error}. Correct it.") from None
+    settings = read_user_json(path)
     if not isinstance(settings, dict) or not isinstance(table := settings.get("hooks"), dict):
         raise UsageError(f'{path} has no hooks. Write them as {{"hooks": {{"Stop": [...]}}}}.')
     switches = settings.get("hooksConfig")

@@ -5,22 +5,25 @@ import contextlib
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from codeact_cli.features.projects.language import ProjectFiles, inside, reading
-from codeact_cli.features.projects.python.origins import Origins
+from codeact_cli.features.projects.python.origins import Origins, locked_index
 from codeact_cli.workspace.requirements import (
-    of_groups_named,
+    FOR_TESTS,
+    RequirementLine,
+    for_development,
+    names_for_tests,
     of_poetry,
+    of_project,
     package_name,
     poetry_specifier,
+    requirement_lines,
     source_address,
 )
 
-# The groups and extras that are installed. Of two that conflict, the earlier wins.
-FOR_TESTS = ("test", "tests", "testing", "dev", "develop", "development")
 _REQUIREMENTS = (
     *("requirements.txt", "requirements/base.txt", "requirements/common.txt"),
     *(
@@ -32,13 +35,11 @@ _REQUIREMENTS = (
 )
 MANIFESTS = ("pyproject.toml", "setup.py", "Pipfile", "*requirements*.txt", "requirements/*.txt")
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
-_PLUGINS = {
-    "pytest-asyncio": r"(?m)^asyncio_mode\b",
-    "pytest-cov": r"(?s)addopts.{0,300}--cov\b",
-    "pytest-xdist": r"""addopts.*[\s"'](-n|--numprocesses)\b""",
-}
-_OPTION = re.compile(r"(--[a-z-]+|-[a-z])[ =]*(.*)")
-_LOCKED_INDEX = re.compile(r"""(?:registry|\nindex|"legacy"\s+url) ?= ?["'](http[^"']+)""")
+_PYTEST_SECTIONS = {"pytest.ini": "pytest", "tox.ini": "pytest", "setup.cfg": "tool:pytest"}
+_PLUGIN_OPTIONS = {"pytest-cov": r"--cov\b", "pytest-xdist": r"(?<![\w-])(-n|--numprocesses)\b"}
+_OTHER_THAN_PYPI = re.compile(r"://(?!pypi\.org/|files\.pythonhosted\.org/)")
+# Such a line of tox's has a substitution, or is for some environments only.
+_CONDITIONAL = re.compile(r"[{}]|^[\w!,.-]+\s*:\s")
 _WITH_EXTRAS = re.compile(r"(.*?)(?:\[([\w, .-]*)\])?")
 
 
@@ -73,17 +74,28 @@ class Declarations:
             self._read_root(root)
         paths = [f"{root}/{name}" for root in roots for name in _LOCKS]
         self._locks = {path: text for path in paths if (text := files.text(path, is_lock=True))}
+        self._parsed_locks: dict[str, list[dict[str, Any]]] = {}
         for path, text in self._locks.items():
-            with reading(path):
-                for address in dict.fromkeys(map("".join, _LOCKED_INDEX.findall(text))):
+            if _OTHER_THAN_PYPI.search(text):  # Parsing every lock would slow down the start.
+                self._read_locked_indexes(path)
+
+    def _read_locked_indexes(self, path: str) -> None:
+        with reading(path):
+            for address in dict.fromkeys(map(locked_index, self._packages_in(path))):
+                if address and address.startswith("http"):
                     self.origins.add_index(address, is_general=False)
 
+    def _packages_in(self, path: str) -> list[dict[str, Any]]:
+        if path not in self._parsed_locks:
+            lock = tomllib.loads(self._locks[path])
+            self._parsed_locks[path] = lock.get("package") or lock.get("packages") or []
+        return self._parsed_locks[path]
+
     def locked(self) -> Iterator[str]:
-        """The locked versions. On the way, `origins` learns where each package is from."""
-        for path, text in self._locks.items():
+        """Yield the locked versions. On the way, `origins` learns where each package is from."""
+        for path in self._locks:
             with reading(path):
-                lock = tomllib.loads(text)
-                packages = lock.get("package") or lock.get("packages") or []
+                packages = self._packages_in(path)
                 names = [package["name"] for package in packages]
                 for package in packages:
                     self.origins.read_locked(os.path.basename(path), package)
@@ -97,15 +109,13 @@ class Declarations:
 
     def _read_root(self, root: str) -> None:
         table = self._files.table(f"{root}/pyproject.toml")
-        tox = configparser.RawConfigParser(strict=False)
-        with contextlib.suppress(configparser.Error):
-            tox.read_string(self._files.text(f"{root}/tox.ini"))
+        tox = self._ini(f"{root}/tox.ini")
         with reading(f"{root}/pyproject.toml"):
             tools = table.setdefault("tool", {})
             tools.setdefault("tox", self._files.table(f"{root}/tox.toml"))
-            names = _names_for_tests(table, tox)
+            names = names_for_tests(table, _extras_and_groups(tox))
             self._read_project(root, set(names))
-            for line in _for_development(table, names):
+            for line in for_development(table, names):
                 self._add(root, line)
         for path in (p for each in _REQUIREMENTS for p in self._files.matching(f"{root}/{each}")):
             self._read_requirements(path, self.requirements)
@@ -117,9 +127,19 @@ class Declarations:
             for kind in ("packages", "dev-packages"):
                 for line in of_poetry(pipfile.get(kind, {})):
                     self._add(root, line)
-        for line in tox.get("testenv", "deps", fallback="").splitlines():
-            self._read_line(root, line.replace("{toxinidir}", "."), self.requirements, of_tox=True)
-        self._read_undeclared(root)
+        of_tox = tox.get("testenv", "deps", fallback="").replace("{toxinidir}", ".")
+        for each in requirement_lines(of_tox):
+            if not _CONDITIONAL.search(each.text):
+                self._read_line(root, each, self.requirements)
+        self._read_tests_require(root)
+        with reading(f"{root}/pyproject.toml"):
+            self._read_pytest_plugins(root, tools.get("pytest", {}))
+
+    def _ini(self, path: str) -> configparser.RawConfigParser:
+        parser = configparser.RawConfigParser(strict=False)
+        with contextlib.suppress(configparser.Error):
+            parser.read_string(self._files.text(path))
+        return parser
 
     def _read_project(self, folder: str, extras: set[str]) -> None:
         if folder in self.projects:
@@ -142,16 +162,14 @@ class Declarations:
                 is_editable = system.get("build-backend") != "mesonpy"
                 self.projects.setdefault(folder, LocalProject(extras, needs, is_editable))
             own_name = package_name(project.get("name") or poetry.get("name") or "")
-            self.names.update([own_name] if own_name else [])
+            if own_name:
+                self.names.add(own_name)
             self._read_python(project, poetry, script + config)
             self.origins.read_uv(uv)
             self.origins.read_poetry(poetry)
             self.origins.read_pdm(tools.get("pdm", {}))
             self._read_uv(folder, uv)
-            for line in (
-                *_of_project(project, extras),
-                *of_poetry(poetry.get("dependencies", {})),
-            ):
+            for line in of_project(table, extras):
                 self._add(folder, line)
 
     def _read_python(self, project: dict[str, Any], poetry: dict[str, Any], setup: str) -> None:
@@ -173,49 +191,54 @@ class Declarations:
             elif address := source_address(source):
                 self.sources[package_name(name)] = address
 
-    def _read_undeclared(self, root: str) -> None:
-        """What no installer reads: `tests_require`, and plug-ins that pytest is set up to use."""
-        names = ("pyproject.toml", "pytest.ini", "setup.cfg", "setup.py", "tox.ini")
-        text = "\n".join(self._files.text(f"{root}/{name}") for name in names)
-        for listed in re.findall(r"(?i)tests?_require\w{0,5} ?= ?\[([^]]{0,2000})\]", text):
+    def _read_tests_require(self, root: str) -> None:
+        """Older projects list their tests' needs in `tests_require`, which no installer reads."""
+        script = self._files.text(f"{root}/setup.py")
+        for listed in re.findall(r"(?i)tests?_require\w{0,5} ?= ?\[([^]]{0,2000})\]", script):
             self.requirements += re.findall(r"""["'](\w[\w.<>=!~, -]*)["']""", listed)
-        for listed in re.findall(
-            r"(?m)^tests_require ?=((?:.*\n[ \t])*.*)", self._files.text(f"{root}/setup.cfg")
-        ):
-            self.requirements += filter(None, map(str.strip, listed.splitlines()))
-        self.requirements += [name for name, sign in _PLUGINS.items() if re.search(sign, text)]
+        listed = self._ini(f"{root}/setup.cfg").get("options", "tests_require", fallback="")
+        self.requirements += [line.text for line in requirement_lines(listed)]
+
+    def _read_pytest_plugins(self, root: str, of_pyproject: dict[str, Any]) -> None:
+        """Add the plug-ins that pytest's settings rely on, which projects often do not declare."""
+        settings = [of_pyproject, of_pyproject.get("ini_options", {})]
+        for name, section in _PYTEST_SECTIONS.items():
+            parser = self._ini(f"{root}/{name}")
+            if parser.has_section(section):
+                settings.append(parser[section])
+        if any("asyncio_mode" in each for each in settings):
+            self.requirements.append("pytest-asyncio")
+        options = " ".join(str(each.get("addopts", "")) for each in settings)
+        for plugin, option in _PLUGIN_OPTIONS.items():
+            if re.search(option, options):
+                self.requirements.append(plugin)
 
     def _read_requirements(self, path: str, into: list[str]) -> None:
         if path not in self._seen:
             self._seen.add(path)
-            for line in re.sub(r"\\\r?\n", " ", self._files.text(path)).splitlines():
+            for line in requirement_lines(self._files.text(path)):
                 self._read_line(os.path.dirname(path) or ".", line, into)
 
-    def _read_line(self, folder: str, line: str, into: list[str], of_tox: bool = False) -> None:
-        line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
-        # Of tox's lines, only those that every environment gets.
-        if not line or (of_tox and re.search(r"[{}]|^[\w!,.-]+\s*:\s", line)):
-            return
-        flag, value = option.groups() if (option := _OPTION.fullmatch(line)) else ("", line)
-        if flag in ("-r", "--requirement", "-c", "--constraint"):
+    def _read_line(self, folder: str, line: RequirementLine, into: list[str]) -> None:
+        option, value = line.option, line.value
+        if option in ("--requirement", "--constraint"):
+            target = self.constraints if option == "--constraint" else into
             if path := self._inside(folder, value):
-                self._read_requirements(
-                    path, self.constraints if flag in "-c --constraint" else into
-                )
-        elif flag in ("-i", "--index-url", "--extra-index-url"):
-            self.origins.add_index(value, is_default=flag != "--extra-index-url")
-        elif flag == "--no-index":
+                self._read_requirements(path, target)
+        elif option in ("--index-url", "--extra-index-url"):
+            self.origins.add_index(value, is_default=option == "--index-url")
+        elif option == "--no-index":
             self.no_index = True
-        elif flag in ("-f", "--find-links") and "://" in value:
+        elif option == "--find-links" and "://" in value:
             self.pages.append(value)
             self.origins.general.append(value)
-        elif flag in ("-f", "--find-links"):
+        elif option == "--find-links":
             found = self._files.matching(f"{self._inside(folder, value)}/*.whl")
             self.wheels += [path for path in found if self._files.data(path, is_lock=True)]
-        elif into is self.constraints:
-            into += [] if flag else [line]
-        elif flag in ("", "-e", "--editable"):
-            self._add(".", value)  # pip takes a path from where it runs, not from the file
+        elif into is self.constraints and not option:
+            into.append(value)
+        elif into is self.requirements and option in ("", "--editable"):
+            self._add(".", value)  # pip takes a path from where it runs, not from the file.
 
     def _add(self, folder: str, line: str) -> None:
         if named := re.match(r"(?:-e )?([\w.-]+)(?:\[.*?\])?\s*@\s*(\S+)", line):
@@ -239,52 +262,13 @@ class Declarations:
 
     def _inside(self, folder: str, path: str) -> str | None:
         found = None if "://" in path else inside(folder, path)
-        self.outside += [] if found else [path]
+        if not found:
+            self.outside.append(path)
         return found
 
 
-def _of_project(project: dict[str, Any], extras: Iterable[str]) -> Iterator[str]:
-    yield from project.get("dependencies", [])
-    for extra in sorted(extras, key=lambda name: (*FOR_TESTS, name).index(name)):
-        yield from project.get("optional-dependencies", {}).get(extra, [])
-
-
-def _names_for_tests(table: dict[str, Any], tox: configparser.RawConfigParser) -> list[str]:
-    """Of extras and groups: the usual ones, and those that tox or Hatch installs for tests."""
-    names, tools = list(FOR_TESTS), table["tool"]
+def _extras_and_groups(tox: configparser.RawConfigParser) -> Iterator[str]:
+    """Yield those that a tox.ini installs in every environment."""
     for key in ("extras", "dependency_groups"):
-        names += re.findall(
-            r"(?m)^\s*([\w-]+)\s*$", tox.get("testenv", key, fallback="").replace(",", "\n")
-        )
-        names += tools["tox"].get("env_run_base", {}).get(key, [])
-    for environment in _of_hatch(tools):
-        names += environment.get("features", [])
-    declared = [
-        *table.get("project", {}).get("optional-dependencies", {}),
-        *table.get("dependency-groups", {}),
-    ]
-    alike = [name for name in declared if "test" in name]
-    names += alike if not set(alike).intersection(names) else []
-    return [name for name in names if isinstance(name, str)]
-
-
-def _of_hatch(tools: dict[str, Any]) -> list[dict[str, Any]]:
-    environments = tools.get("hatch", {}).get("envs", {})
-    return [environments.get(name, {}) for name in ("hatch-test", *FOR_TESTS, "default")]
-
-
-def _for_development(table: dict[str, Any], wanted: list[str]) -> Iterator[str]:
-    groups, tools = table.get("dependency-groups", {}), table.get("tool", {})
-    uv, poetry, tox = tools.get("uv", {}), tools.get("poetry", {}), tools.get("tox", {})
-    for_tox = tox.get("env_run_base", {})
-    names = list(wanted)
-    names += groups if (default := uv.get("default-groups", [])) == "all" else default
-    yield from of_groups_named(table, names)
-    for name in FOR_TESTS:
-        yield from of_poetry(poetry.get("group", {}).get(name, {}).get("dependencies", {}))
-        yield from tools.get("pdm", {}).get("dev-dependencies", {}).get(name, [])
-    yield from of_poetry(poetry.get("dev-dependencies", {}))
-    yield from uv.get("dev-dependencies", [])
-    yield from (x for x in for_tox.get("deps", []) if isinstance(x, str) and x[:1].isalpha())
-    for of_hatch in _of_hatch(tools):
-        yield from (*of_hatch.get("dependencies", []), *of_hatch.get("extra-dependencies", []))
+        listed = tox.get("testenv", key, fallback="").replace(",", "\n")
+        yield from re.findall(r"(?m)^\s*([\w-]+)\s*$", listed)

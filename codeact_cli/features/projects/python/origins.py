@@ -9,7 +9,12 @@ from collections.abc import Collection, Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
-from codeact_cli.workspace.requirements import named_sources, package_name, source_address
+from codeact_cli.workspace.requirements import (
+    named_sources,
+    package_name,
+    poetry_tables,
+    source_address,
+)
 
 USUAL = ""  # stands for the public index, or for the user's own in its place
 _PUBLIC_HOSTS = ("pypi.org", "pypi.python.org")
@@ -20,6 +25,15 @@ _TOOLS = """cython editables flit-core hatch-vcs hatchling maturin meson-python 
 
 def index_at(address: str) -> str:
     return USUAL if urlsplit(address).hostname in _PUBLIC_HOSTS else address
+
+
+def locked_index(package: dict[str, Any]) -> str | None:
+    """Return the index that a package's entry names, in a lock of uv or Poetry or a pylock.toml."""
+    source = package.get("source", {})
+    if source.get("type") == "legacy":
+        return str(source["url"])
+    index: str | None = source.get("registry") or package.get("index")
+    return index
 
 
 class Origins:
@@ -76,9 +90,8 @@ class Origins:
             is_first = priority not in ("explicit", "supplemental")
             address = source.get("url", USUAL)
             self.add_index(address, source["name"], is_general=is_first, is_default=is_first)
-        for owner in (poetry, *poetry.get("group", {}).values()):
-            self._read_dependencies(owner.get("dependencies", {}))
-        self._read_dependencies(poetry.get("dev-dependencies", {}))
+        for table in poetry_tables(poetry):
+            self._read_dependencies(table)
 
     def read_pdm(self, pdm: dict[str, Any]) -> None:
         for source in pdm.get("source", []):
@@ -103,10 +116,8 @@ class Origins:
         """What the project declares comes first, since its lock may be out of date."""
         source = package.get("source", {})
         direct = package.get("vcs") or package.get("archive") or package.get("directory") or {}
-        if index := source.get("registry") or package.get("index"):
+        if index := locked_index(package):
             place = index_at(index)
-        elif source.get("type") == "legacy":
-            place = index_at(source["url"])
         elif source or direct or package.keys() & {"git", "url", "path"}:
             given, keys = package | source | direct, ("git", "url", "path", "editable", "directory")
             place = next((given[key] for key in keys if key in given), "the workspace")
