@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = ["Agent", "CodeactError", "Result", "tool"]
-_HOMES = {"Agent": "api", "Result": "api", "CodeactError": "core.errors", "tool": "tools.marking"}
+_HOMES = {"Agent": "api", "Result": "api", "CodeactError": "core.errors", "tool": "core.marking"}
 
 
 def __getattr__(name: str) -> object:
