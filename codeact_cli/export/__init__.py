@@ -21,11 +21,12 @@ def render(stored: StoredSession, kind: str) -> bytes:
 def export_to(
     path: Path, stored: StoredSession, kind: str | None = None, overwrite: bool = False
 ) -> None:
-    if (kind := kind or path.suffix[1:].lower() or "md") not in _FORMATS:
+    kind = kind or path.suffix[1:].lower() or "md"
+    if kind not in _FORMATS:
         raise UsageError(f"{path.name} names no format. End it in .md, .html, .ipynb or .py.")
     document = render(stored, kind)
     try:
-        is_stream = path.is_fifo() or path.is_char_device()  # which has nothing to lose
+        is_stream = path.is_fifo() or path.is_char_device()  # these have no contents to lose
         with open(path, "wb" if overwrite or is_stream else "xb", opener=_not_following) as file:
             file.write(document)
     except OSError as error:

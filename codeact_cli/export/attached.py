@@ -37,7 +37,10 @@ def todays_files(
 
 
 def put_in_copy(files: dict[Attached, Path], workspace: Path, copy: Path) -> None:
-    """Replace, in the copy of the workspace, the files that were attached from there. Blocks."""
+    """Replace, in the copy of the workspace, the files that were attached from there.
+
+    This does blocking I/O.
+    """
     for attached, source in files.items():
         if isinstance(attached, str):
             _put(source, workspace, copy, attached)
@@ -61,7 +64,11 @@ def _put(source: Path, workspace: Path, copy: Path, path: str) -> None:
 def _paired(
     attached: list[Attached], given: Sequence[Path], workspace: Path
 ) -> dict[Attached, Path]:
-    """By name where that is the same. The rest stand, in order, for all others or all that went."""
+    """Match each given file with the attached file that it replaces.
+
+    Files of the same name match. The rest stand, in order, for all the other attached files, or for
+    all that have gone.
+    """
     pairs: dict[Attached, Path] = {}
     unpaired = []
     for path in given:

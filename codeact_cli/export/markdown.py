@@ -43,7 +43,7 @@ def _words(words: Words) -> Iterator[str]:
 
 
 def inert(line: str) -> str:
-    """It keeps its emphasis, links and spans of code."""
+    """Escape HTML and images in a line, which keeps its emphasis, links and spans of code."""
     return _ACTIVE.sub(lambda m: m["span"] or f"\\{m[0]}", printable(line))
 
 

@@ -65,7 +65,7 @@ def packages_for(
     modules: set[str] = set()
     sources = [action.code for action in actions]
     wanted += [package for action in actions for package in _installed_by(action)]
-    for source in sources:  # which grows by the workspace's own modules
+    for source in sources:  # the list grows by the workspace's own modules
         for name in set(_imported_by(source)) - modules:
             modules.add(name)
             with contextlib.suppress(OSError), Folder(workspace).open(f"{name}.py") as file:
@@ -90,9 +90,9 @@ def only_installs(action: Action) -> bool:
 
 
 def _imported_by(code: str) -> Iterator[str]:
-    """By pattern, so as to cover the Python within bash too."""
+    """Find imports by a pattern, which covers the Python within bash too."""
     for one, several in _IMPORT.findall(code):
-        yield from [one] if one else re.findall(r"(?:^|,) *(\w+)", several)
+        yield from re.findall(r"(?:^|,) *(\w+)", one or several)
 
 
 def _installed_by(action: Action) -> Iterator[str]:
@@ -109,7 +109,7 @@ def _installed_by(action: Action) -> Iterator[str]:
 
 
 def _declared_by(workspace: Path) -> Iterator[str]:
-    """Any other module is the project's own, or one of its dependencies."""
+    """Yield the project's dependencies, since a module that is not known may be one of them."""
     for name in PROJECT_FILES:
         with contextlib.suppress(UsageError):
             yield from read_requirements(workspace / name, workspace)

@@ -25,7 +25,6 @@ from codeact_cli.export.parts import (
     Words,
     without_answer,
 )
-from codeact_cli.export.text_tables import Table, split_tables
 
 _PAGE = """\
 <!doctype html>
@@ -45,6 +44,9 @@ _PAGE = """\
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MARKDOWN = MarkdownIt("js-default").disable(["image", "link", "autolink", "reference"])
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?|NaN|null|\.\.\.|")
+
+
+Table = list[list[str]]
 
 
 def as_page(document: Document) -> str:
@@ -82,15 +84,15 @@ def _run(run: RanAction) -> Iterator[str]:
     yield f"<details open><summary>{language}{status}</summary>"
     yield f'<pre class="code">{code}</pre></details>'
     output = re.sub(r"(?m)^\[image \d+ shown\]\n?", "", without_answer(seen.output))
-    for piece in split_tables(output):
-        yield f"<pre>\n{_text(piece)}</pre>" if isinstance(piece, str) else _table(piece)
+    if output := output.strip("\n"):
+        yield f"<pre>\n{_text(output)}</pre>"
     for data in map(Path.read_bytes, filter(Path.is_file, map(Path, seen.images))):
         address = f"data:image/{image_format(data)};base64,{base64.b64encode(data).decode()}"
         yield f'<img alt="A figure that the code above drew" src="{address}">'
 
 
 def _as_table(value: Any) -> Table | None:
-    """Of records, or of labels with their values."""
+    """Return a list of records, or a dictionary, as a table whose first row is its heading."""
     if isinstance(value, dict) and value:
         return [[], *([label, Answer(item).text] for label, item in value.items())]
     if not (isinstance(value, list) and value and all(isinstance(row, dict) for row in value)):
@@ -104,7 +106,7 @@ def _table(table: Table) -> str:
     are_numbers = [all(map(_NUMBER.fullmatch, column)) for column in zip(*rows, strict=True)]
 
     def row(cells: list[str], tag: str) -> str:
-        kinds = (' class="number"' * is_number for is_number in are_numbers)
+        kinds = (' class="number"' if is_number else "" for is_number in are_numbers)
         pairs = zip(kinds, map(_text, cells), strict=False)
         return f"<tr>{''.join(f'<{tag}{kind}>{cell}</{tag}>' for kind, cell in pairs)}</tr>\n"
 

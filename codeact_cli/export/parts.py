@@ -47,7 +47,7 @@ class Document:
     inputs: Path  # the folder of the session's copies
     calls: list[str]  # the tools that its code called
     equipped: events.Equipped | None
-    started: events.SessionStarted  # the last time
+    started: events.SessionStarted  # the latest of its starts
 
     @property
     def packages(self) -> tuple[str, ...]:
@@ -55,7 +55,7 @@ class Document:
 
     @property
     def tools(self) -> list[str]:
-        """The names that the code knew them by."""
+        """The names by which the code knew the tools that it called."""
         names = {name.partition(".")[0] for name in self.calls}
         return sorted(name for name in names if name.isidentifier() and not iskeyword(name))
 
@@ -100,8 +100,9 @@ def _parts_of(happened: Iterable[events.Event]) -> Iterator[Part]:
 def _without_actions(reply: str) -> list[ReplyLine]:
     lines, in_action = [], False
     for line in read_reply(reply)[0]:
-        in_action |= line.runs
+        in_action = in_action or line.runs
         if not in_action:
             lines.append(line)
-        in_action &= line.kind != "closing"
+        if line.kind == "closing":
+            in_action = False
     return lines

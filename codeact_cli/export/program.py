@@ -45,7 +45,7 @@ class Program:
         self._places = [*self._workspaces, *(each.path for p in requests for each in p.inputs)]
 
     def header(self) -> str:
-        """In the form of PEP 723."""
+        """Return the header of PEP 723, which names the Python and the packages."""
         actions = [Action(run.action.language, what_ran(run).whole) for run in self._runs]
         actions += [Action(run.action.language, what_ran(run).failing) for run in self._runs]
         shown = "".join(run.observation.output for run in self._runs)
@@ -65,7 +65,9 @@ class Program:
         modules += [exact_json, plain, jsonable] if "final_answer" in code else []
         modules += [editing] if "edit_file" in code else []
         sources = "".join(f"{_as_argument(module)},\n" for module in (*modules, rerun))
-        names = ["final_answer", "show", "edit_file", "install", *["display"] * self._echoes]
+        names = ["final_answer", "show", "edit_file", "install"]
+        if self._echoes:  # a notebook has its own
+            names.append("display")
         max_output = self._document.started.max_output
         lines = [
             f'{_LOADER}\n\nif "_rerun" not in globals():',
@@ -85,18 +87,20 @@ class Program:
         return "\n".join(lines)
 
     def code(self, run: RanAction) -> str:
-        """Empty if none of it is to run again."""
+        """Return the action as Python, or nothing if none of it is to run again."""
         (whole, failing), language = what_ran(run), run.action.language
         if language == "tool" or only_installs(run.action):
             return ""
-        parts = [self._python(whole) if language == "python" else f"_rerun.bash({_quoted(whole)})"]
-        parts *= bool(whole.strip())
+        parts = []
+        if whole.strip():
+            is_python = language == "python"
+            parts.append(self._python(whole) if is_python else f"_rerun.bash({_quoted(whole)})")
         if failing:
             parts.append(f"_rerun.{language}({_quoted(failing)}, failed=True)")
         return "\n".join(parts)
 
     def _python(self, code: str) -> str:
-        """As it was written, wherever that can stand in the middle of a script."""
+        """Keep the code as it was written, wherever that can stand in the middle of a script."""
         tree = _parsed(code)
         if not tree or printable(code) != code or _ENDS_EARLY.search(code) or _cannot_stand(tree):
             return f"_rerun.python({_quoted(code)})"
@@ -111,8 +115,10 @@ class Program:
         elif self._echoes and tree.body and isinstance(last := tree.body[-1], ast.Expr):
             called = last.value.func if isinstance(last.value, ast.Call) else None
             if getattr(called, "id", "") not in _GIVE_NOTHING:
-                extra = isinstance(last.value, ast.Tuple)
-                yield from _wrapped(last, "_rerun.echo" + "(" * extra, ")" * extra)
+                if isinstance(last.value, ast.Tuple):  # it may have no brackets of its own
+                    yield from _wrapped(last, "_rerun.echo(", ")")
+                else:
+                    yield from _wrapped(last, "_rerun.echo")
         for text in _texts(tree):
             if any(place in ast.unparse(text) for place in self._places):
                 yield from _wrapped(text, "_rerun.here")
@@ -133,13 +139,13 @@ def _parsed(code: str) -> ast.Module | None:
 
 
 def _cannot_stand(tree: ast.Module) -> bool:
-    """Whether it awaits outside a function, or has an answer before its end."""
+    """Whether the code awaits outside a function, or has an answer before its end."""
     try:
         compile(tree, "", "exec", dont_inherit=True)
     except SyntaxError:
         return True
     called = (getattr(node.func, "id", "") for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return list(called).count("final_answer") > bool(_closing_answer(tree))
+    return list(called).count("final_answer") > (1 if _closing_answer(tree) else 0)
 
 
 def _closing_answer(tree: ast.Module) -> ast.Name | None:

@@ -39,7 +39,7 @@ class Rerun:
         self.show, self.display, self.echo = shown.show, shown.display, shown.echo
         self.show_figures = shown.show_changed
         self._notebook = "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython()
-        if self._notebook:  # which would close each figure, though a later cell may add to it
+        if self._notebook:  # it would close each figure, though a later cell may add to it
             self._notebook.events.register("post_run_cell", lambda _: shown.show_changed())
         path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
         os.environ.update(MPLBACKEND="Agg", PATH=path)
@@ -49,7 +49,7 @@ class Rerun:
         _use_font()
 
     def here(self, text: str) -> str:
-        """The text, with this machine's paths in place of the sandbox's."""
+        """Return the text with this machine's paths in place of the sandbox's."""
         places = "|".join(map(re.escape, sorted(self._places, key=len, reverse=True)))
         pattern = rf"(?<![\w.~)}}-])({places})(?![\w.-])"
         return re.sub(pattern, lambda found: self._places[found[1]], text)
@@ -63,7 +63,7 @@ class Rerun:
         self._places[path] = self._plainly(source)
 
     def take_stdin(self, path: str, copy: str = "") -> None:
-        """From the file that CODEACT_STDIN names, or standard input, or else the session's copy."""
+        """Take piped data from $CODEACT_STDIN, or standard input, or else the session's copy."""
         source, self._given_data = self._given_data, None
         if not (source or self._notebook or not sys.stdin or sys.stdin.isatty()):
             with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as piped:
@@ -157,7 +157,7 @@ class Rerun:
             return beside.submit(self._loop.run_until_complete, value).result()
 
     def _plainly(self, path: str) -> str:
-        """A name for it that needs no quotes, in Python or in bash."""
+        """Return a name for the path that needs no quotes, in Python or in bash."""
         if re.fullmatch(r"[\w./-]+", path := os.path.abspath(path)):
             return path
         link = os.path.join(tempfile.mkdtemp(dir=self._scratch), "link" + os.path.splitext(path)[1])
@@ -177,7 +177,7 @@ class Rerun:
 
 
 def _use_font() -> None:
-    """For Chinese, Japanese and Korean, if the header has brought it."""
+    """Give matplotlib the font for Chinese, Japanese and Korean, if the header has brought it."""
     fonts = importlib.util.find_spec("noto_cjk_sans_jp_regular")
     if fonts and fonts.origin and importlib.util.find_spec("matplotlib"):
         manager = importlib.import_module("matplotlib.font_manager").fontManager

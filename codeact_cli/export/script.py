@@ -18,7 +18,7 @@ def as_script(document: Document) -> str:
         if isinstance(part, UserMessage):
             sections += [f"\n# Task: {one_line(part.text, 300)}", program.inputs(part)]
         elif isinstance(part, RanAction) and (code := program.code(part)):
-            sections.append(code + "\n_rerun.show_figures()" * bool(part.observation.images))
+            sections.append(f"{code}\n_rerun.show_figures()" if part.observation.images else code)
         elif isinstance(part, RanAction) and part.observation.status != "ok":
             sections.append(f"# Left out, as it did not work: {one_line(part.action.code, 60)}")
     return "\n\n".join(filter(None, sections)) + "\n"

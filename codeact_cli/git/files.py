@@ -27,7 +27,7 @@ def text(file: str | None) -> str:
 
 
 def read(root: Path, path: str) -> str | None:
-    """A file's kind ("plain", "program" or "link"), a space, and its bytes as Latin-1."""
+    """Return a file's kind ("plain", "program" or "link"), a space, and its bytes as Latin-1."""
     folder, name = os.path.split(path)
     with (
         contextlib.suppress(FileNotFoundError, NotADirectoryError),

@@ -55,7 +55,7 @@ class PrivateRepositories:
         self._is_in_order = False  # whether each of the user's repositories has had its turn
 
     def mounts(self, tops: Collection[str]) -> list[tuple[Path, str]]:
-        """The folders to mount read-only, in order, each with its path in the sandbox."""
+        """Return the folders to mount read-only, in order, each with its path in the sandbox."""
         self._note(tops)
         found = []
         for user in filter(None, map(self._user, sorted(self._tops))):
@@ -97,11 +97,11 @@ class PrivateRepositories:
 
     @property
     def user_is_quiet(self) -> bool:
-        """The same, for the user's side alone."""
+        """Whether it is certain that none of the user's repositories has changed."""
         return all(private.user_is_quiet for private in list(self._by_top.values()))
 
     def take(self, tops_in_copy: Collection[str], objects: Objects) -> list[RepositoryChange]:
-        """What the sandbox has done since it was last settled."""
+        """Return what the sandbox has done since its changes were last settled."""
         found: list[RepositoryChange] = []
         shown = (top or "." for top in tops_in_copy if not (top and self._is_absent(top)))
         for top in sorted({*shown, *self._by_top}):
@@ -110,7 +110,7 @@ class PrivateRepositories:
         return found
 
     def settle(self, change: RepositoryChange) -> None:
-        """It has been carried over, or is waiting."""
+        """Note that the change has been made in the user's repository, or waits for an apply."""
         with self._remarking(change.top, "could not be read"):
             if change.removes:
                 self._forget(change.top)
@@ -119,7 +119,7 @@ class PrivateRepositories:
                 private.settle(change, self._user(change.top) if change.creates else None)
 
     def remarks(self) -> list[str]:
-        """Sentences for the model and the user. Each is given once for as long as it holds."""
+        """Return news for the model and the user. Each remark is given once while it holds."""
         holding = [*self._news, *self._troubles.values()]
         for private in self._by_top.values():
             holding += (remark for remarks in private.remarks.values() for remark in remarks)
@@ -177,7 +177,7 @@ class PrivateRepositories:
             self._tops.add(os.path.relpath(self._outer.top, self._workspace))
 
     def _user(self, top: str) -> Repository | None:
-        """The user's repository there, unless its history is not for the sandbox to see."""
+        """Return the user's repository there, unless the sandbox may not see its history."""
         user = at(Path(os.path.normpath(self._workspace / top)))
         allowed = [self._workspace, *([self._outer.common] if self._outer else [])]
         return user if user and any(map(user.common.is_relative_to, allowed)) else None
@@ -186,7 +186,7 @@ class PrivateRepositories:
         return os.path.relpath(self._workspace / top / ".git", self._root)
 
     def _git_dir(self, top: str) -> str | None:
-        """Where in the tree the sandbox has that repository. A submodule's `.git` is a pointer."""
+        """Return that repository's place in the tree. A submodule's `.git` only points to it."""
         path = self._in_tree(top)
         if pointer := files.text(files.read(self._tree, path)):
             named = pointer.partition("gitdir: ")[2].rstrip("\n")
@@ -203,8 +203,9 @@ class PrivateRepositories:
         borrowed, copied = [], []
         for store in stores:
             for name in ("objects", "lfs/objects"):
-                place = self._mounted.get(store / name)
-                if not (place := str(store / name) if self._borrowing == "direct" else place):
+                is_direct = self._borrowing == "direct"
+                place = str(store / name) if is_direct else self._mounted.get(store / name)
+                if not place:
                     copied.append((store / name, name))
                 elif name == "objects":
                     borrowed.append(place)
@@ -277,7 +278,7 @@ class InPlace:
         return not self._watch or all(scanner.is_quiet for scanner in self._watch.scanners)
 
     def take(self, objects: Objects) -> list[RepositoryChange]:
-        """What has changed since the last call."""
+        """Return what has changed since the last call."""
         with contextlib.suppress(GitError, OSError):
             old, self._state = self._state, self._read()
             if old and self._repository:
@@ -300,7 +301,7 @@ class InPlace:
 
 
 def _stores(common: Path) -> list[Path]:
-    """The git folders that hold a repository's objects: its own, and those of its alternates."""
+    """Return the git folders that hold a repository's objects: its own, and its alternates'."""
     found = [common] if _is_real_folder(common / "objects") else []
     for store in found:
         for line in files.text(files.read(store, "objects/info/alternates")).splitlines():

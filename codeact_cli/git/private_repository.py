@@ -98,7 +98,8 @@ class PrivateRepository:
                     self._merge()
                 self._pull()
             self._is_brought_in = True
-        self._is_brought_in |= not self.user
+        if not self.user:
+            self._is_brought_in = True
 
     def take(self, objects: Objects) -> list[RepositoryChange]:
         self._pull()
@@ -112,7 +113,7 @@ class PrivateRepository:
         return self._taken
 
     def removal(self, objects: Objects) -> RepositoryChange | None:
-        """For one that the sandbox has made, handed over, and then removed."""
+        """Return the removal of a repository that the sandbox made and had handed over."""
         data = {k: v for k, v in self._base.items() if k in self._settled}
         return repository_change.between(self.shadow.repository, self.top, data, {}, objects, {})
 
@@ -230,7 +231,7 @@ class PrivateRepository:
         return [change] if change else []
 
     def _with_settings(self, new: State) -> tuple[State, State]:
-        """The states before and after, with such hooks and settings as may be taken."""
+        """Return the states before and after, with such hooks and settings as may be taken."""
         mine, old, remarks = self._read(), self._base, self.remarks["take"]
         keys = rules.hooks_and_settings(state.differing(old, mine))
         if self.is_new:

@@ -23,7 +23,10 @@ _BEING_REMOVED = ".codeact-removed-git"
 
 @dataclass(frozen=True)
 class Side:
-    """Before or after. It keeps the objects that the other side lacks, as git may prune them."""
+    """The repository before a change, or after it.
+
+    It keeps the objects that the other side lacks, since git may prune them.
+    """
 
     values: dict[str, str | None]  # by the keys of a State
     needs: list[str]  # the ids that those name
@@ -100,12 +103,13 @@ def between(
     made = {row.split()[0]: row.split()[1:] for row in rows}
     first = [commit for commit, parents in made.items() if made.keys().isdisjoint(parents)]
     words = ", ".join(_words(source, changed, old, new))
-    words += "" if top.strip("./") == "" else f" in {one_line(top, 120)}"
+    if top.strip("./"):
+        words += f" in {one_line(top, 120)}"
     return RepositoryChange(top, before, dataclasses.replace(after, lfs=lfs), words, first)
 
 
 def obstacle(changes: Sequence[RepositoryChange], workspace: Path, objects: Objects) -> str | None:
-    """Why these could not all be made, in order, in the user's repositories."""
+    """Return why these could not all be made, in order, in the user's repositories."""
     states: dict[str, State] = {}
     moved: dict[str, set[str]] = {}
     try:
@@ -122,7 +126,7 @@ def obstacle(changes: Sequence[RepositoryChange], workspace: Path, objects: Obje
 
 
 def carry_over(change: RepositoryChange, workspace: Path, objects: Objects) -> None:
-    """Make it in the user's repository, or what is left to make of it."""
+    """Make the change in the user's repository, or what is left to make of it."""
     repository = _find(workspace, change.top)
     _check(change, repository, present := _read(repository), change.after.values, objects)
     if change.removes:
@@ -163,7 +167,7 @@ def _side(
 
 
 def _commits(source: Repository, ends: Iterable[str], old: State, format_: str) -> list[str]:
-    """A line for each commit that leads to `ends` and that `old` lacks, the oldest first."""
+    """Return a line for each commit that leads to `ends` and that `old` lacks, the oldest first."""
     given = [*ends, *(f"^{id_}" for id_ in state.tips(old))]
     listing = ("rev-list", "--reverse", "--topo-order", f"--format=>{format_}", "--stdin")
     return [row[1:] for row in source.lines(*listing, given=given) if row.startswith(">")]
@@ -286,7 +290,7 @@ def _create(workspace: Path, change: RepositoryChange) -> Repository:
 
 
 def _remove(workspace: Path, top: str) -> None:
-    """By way of another name, so that a kill leaves no half of a repository."""
+    """The repository is renamed first, so that a kill leaves no half of it."""
     files.remove_tree(workspace, os.path.join(top, _BEING_REMOVED))
     if at(workspace / top):
         with Folder(workspace).directory(top) as folder:

@@ -41,7 +41,7 @@ def is_lfs_hook(file: str) -> bool:
 
 
 def outgoing(source: Repository, base: State, mine: State, guard: Guard) -> tuple[State, list[str]]:
-    """`base` with the data that the sandbox may change, and remarks on the rest.
+    """Return `base` with the data that the sandbox may change, and remarks on the rest.
 
     Raises GitError if none of it may be taken.
     """
@@ -84,9 +84,9 @@ def outgoing(source: Repository, base: State, mine: State, guard: Guard) -> tupl
 def incoming(
     source: Repository, seen: State, theirs: State, mine: State
 ) -> tuple[set[str], set[str]]:
-    """Of the keys that the user has changed since `seen`: those to write, and those to hold back.
+    """Return which of the user's changes since `seen` to write, and which to hold back.
 
-    The sandbox has the rest already, or has built on them.
+    Both are sets of keys. The sandbox has the rest already, or has built on them.
     """
     moved = set(state.differing(seen, theirs))
     both = {key for key in moved if mine.get(key) not in (seen.get(key), theirs.get(key))}
@@ -151,7 +151,7 @@ def _committed(
 
 
 def _following_head(source: Repository, base: State, mine: State, paths: set[str]) -> set[str]:
-    """Those of `paths` whose entries have changed only because another commit is checked out."""
+    """Return the paths whose entries changed only because another commit is checked out."""
     if not paths:
         return set()
     trees = (state.tip(each) or state.empty("tree", base["format"]) for each in (base, mine))
@@ -162,7 +162,7 @@ def _following_head(source: Repository, base: State, mine: State, paths: set[str
 def changed_entries(
     source: Repository, *arguments: str, given: bytes = b""
 ) -> set[tuple[str, str | None]]:
-    """Each changed path, with the entry that the index would have for it afterwards."""
+    """Return each path that `git diff-tree` lists, with its entry in the index afterwards."""
     listing = source.git("diff-tree", "-r", "-z", "--raw", "--no-renames", *arguments, given=given)
     rows = os.fsdecode(listing).split("\0")[:-1]
     found = set()

@@ -1,4 +1,4 @@
-"""Those of the user's git settings that the sandbox gets. No login is among them."""
+"""The git settings of the user's that the sandbox gets. No login is among them."""
 
 import contextlib
 import os
@@ -45,7 +45,7 @@ _USERS_FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attribute
 
 
 def for_sandbox(repository: Repository) -> State:
-    """The settings, and the user's own ignore and attributes files."""
+    """Return the settings, and the user's own ignore and attributes files."""
     listing = repository.lines("config", "--show-scope", "-lz", end="\0")
     rows = [pair for pair in zip(listing[::2], listing[1::2], strict=True) if pair[0] != "command"]
     found: State = {}
@@ -71,7 +71,7 @@ def for_sandbox(repository: Repository) -> State:
 
 
 def for_new_repositories() -> tuple[str, str]:
-    """The sandbox's global settings, and the patterns that the user ignores everywhere."""
+    """Return the sandbox's global settings, and the patterns that the user ignores everywhere."""
     nowhere = Path(os.devnull)
     with contextlib.suppress(GitError):
         found = for_sandbox(Repository(nowhere, nowhere / ".git", nowhere / ".git"))
@@ -89,7 +89,7 @@ def _without_logins(text: str) -> str:
 
 
 def as_text(settings: State) -> str:
-    """As a file of git's. Keys that are not settings are passed over."""
+    """Return the settings as a file of git's. Other keys are passed over."""
     sections: dict[str, str] = {}
     for key in state.paths(settings, "config/"):
         section, _, name = key.rpartition(".")

@@ -5,7 +5,6 @@ to a folder that only the host sees, with settings that the host wrote, and git 
 """
 
 import contextlib
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -55,27 +54,30 @@ class Shadow:
         self.put(_MARK, files.plain(""))
 
     def set_up(self, format_: str, borrowed: Path | None, *, is_reftable: bool = False) -> State:
-        """Returns the settings that make a repository of this kind."""
+        """Write the shadow's settings, and return those that make a repository of this kind."""
         kind = {"core.repositoryformatversion": "1", "core.bare": "false"}
-        kind |= {"extensions.objectformat": format_} if format_ != "sha1" else {}
-        kind |= {"extensions.refstorage": "reftable"} if is_reftable else {}
+        if format_ != "sha1":
+            kind["extensions.objectformat"] = format_
+        if is_reftable:
+            kind["extensions.refstorage"] = "reftable"
         own = {"core.logallrefupdates": "false", "core.splitindex": "false"}
         own |= {"core.sparsecheckout": "false", "index.sparse": "false"}
         if borrowed:
             files.write(self._folder, "objects/info/alternates", files.plain(f"{borrowed}\n"))
-            own |= {"remote.any.promisor": "true"} if any(borrowed.glob("pack/*.promisor")) else {}
+            if any(borrowed.glob("pack/*.promisor")):
+                own["remote.any.promisor"] = "true"
         text = settings.as_text({f"config/{k}": f"{value}\0" for k, value in (kind | own).items()})
         files.write(self._folder, "config", files.plain(text))
         return {f"config/{key}": f"{value}\0" for key, value in kind.items()}
 
     def set_up_as_found(self, borrowed: Path | None) -> None:
-        """For a repository that the sandbox made. Its files show its kind."""
+        """Set up for a repository that the sandbox made, whose files show its kind."""
         names = [path for path in self.scanner.stats if _OBJECT.fullmatch(path)]
         format_ = "sha256" if any(re.search("[0-9a-f]{62}", name) for name in names) else "sha1"
         self.set_up(format_, borrowed, is_reftable="reftable" in self.scanner.stats)
 
     def fill(self, user: Repository | None, wanted: State) -> State:
-        """Start with the user's index and the bulk of `wanted`. Returns what it has of that."""
+        """Start with the user's index and the bulk of `wanted`. Return what it has of that."""
         has = self.set_up(wanted["format"], user.common / "objects" if user else None)
         has |= {k: v for k, v in wanted.items() if k.startswith(("config/", "format", "HEAD"))}
         bulk = ("refs/heads/", "refs/tags/", "refs/remotes/")
@@ -134,7 +136,7 @@ class Shadow:
                 self._copied_objects.add(target)
 
     def pull(self, before_news: Callable[[], None]) -> bool:
-        """Copy over what the sandbox has written. Returns whether any of it was news."""
+        """Copy over what the sandbox has written. Return whether any of it was news."""
         with Folder(self._tree).directory(self.git_dir):  # no symlink leads there
             self._unread |= self.scanner.look()
         is_news = any(_LOCK.fullmatch(path) for path in self._unread)
@@ -168,11 +170,7 @@ class Shadow:
         for path in set(new) - self._lfs.keys():
             with Folder(self._tree).open_exactly(f"{self.git_dir}/{path}") as file:
                 name = objects.add_file(file)
-            with objects.open(name) as kept:
-                digest = hashlib.sha256()
-                while data := kept.read(1 << 20):
-                    digest.update(data)
-            if digest.hexdigest() != os.path.basename(path):
+            if name != os.path.basename(path):  # both are meant to be its SHA-256
                 raise GitError(f".git/{path} is damaged")
             self._lfs[path] = name
         return {path: self._lfs[path] for path in new}
@@ -181,7 +179,7 @@ class Shadow:
         return bool(_FOLDERS.fullmatch(path) or _OBJECT_FOLDERS.fullmatch(path))
 
     def _pull_object(self, path: str) -> bool:
-        """None is ever removed here, so that what the sandbox prunes can still be brought back."""
+        """No object is removed here, so that what the sandbox prunes can still be brought back."""
         file_stat = self.scanner.stats.get(path)
         if (
             not file_stat

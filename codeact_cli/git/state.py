@@ -1,4 +1,4 @@
-"""A repository as one flat table, which is read and written with git's plumbing.
+"""A repository as one flat dictionary, which is read and written with git's plumbing.
 
     format         "sha1" or "sha256"
     HEAD, refs/…   an object's id, or "ref: " and another ref's name
@@ -40,7 +40,7 @@ FOLDERS = re.compile(r"(?:hooks|info|rebase-merge|rebase-apply|sequencer)(?:/.+)
 
 
 def read(repository: Repository) -> State:
-    """All but the settings."""
+    """Read all but the settings."""
     state = read_refs(repository) | read_files(repository)
     return state | read_index(repository, state["format"])
 
@@ -93,7 +93,7 @@ def read_index(repository: Repository, format_: str) -> State:
 
 
 def read_settings(repository: Repository, file: Path | None = None) -> State:
-    """Those of one file, by default the repository's own."""
+    """Read the settings of one file, by default the repository's own."""
     state: State = {}
     if (file := file or repository.common / "config").exists():
         for row in repository.lines("config", f"--file={file}", "--no-includes", "-lz", end="\0"):
@@ -111,7 +111,7 @@ def empty(kind: str, format_: str) -> str:
 
 
 def branch(state: Edits) -> str:
-    """The ref that a commit would move, which is HEAD itself if that is detached."""
+    """Return the ref that a commit would move, which is HEAD itself if that is detached."""
     head = state.get("HEAD") or ""
     return head.removeprefix("ref: ") if head.startswith("ref: ") else "HEAD"
 
@@ -125,7 +125,7 @@ def is_ref(key: str) -> bool:
 
 
 def tips(state: Edits) -> set[str]:
-    """The ids that its refs and its stash name."""
+    """Return the ids that the refs and the stash name."""
     named = [value for key, value in state.items() if value and is_ref(key)]
     named += (entry.partition(" ")[0] for entry in _stash(state))
     return {value for value in named if not value.startswith("ref: ")}
@@ -144,7 +144,10 @@ def differing(old: Edits, new: Edits) -> list[str]:
 
 
 def edited(state: State, before: Edits, after: Edits) -> State:
-    """With the values of `after`. The stash only gains and loses what it did since `before`."""
+    """Return `state` with the values of `after`.
+
+    The stash gains and loses only the entries that it did between `before` and `after`.
+    """
     result = {**state, **after}
     if "stash" in after:
         present, old, new = _stash(state), _stash(before), _stash(after)

@@ -36,7 +36,7 @@ _LOW_SPACE = 1024**3
 
 
 class PrivateCopy:
-    """Its methods block, and one thread at a time may call them."""
+    """Its methods do blocking I/O, and one thread at a time may call them."""
 
     folders: SyncedFolders
 
@@ -57,18 +57,17 @@ class PrivateCopy:
         self._closing.callback(self.survey.close)
         own = None if config.no_outer_git else repository.find(config.workspace)
         self.outer = own if own and not own.common.is_relative_to(config.workspace) else None
-        top = self.outer.top if self.outer else config.workspace  # which the tree stands for
+        top = self.outer.top if self.outer else config.workspace
         self.tree = self._copy_folder.tree
         self.root = self.tree / config.workspace.relative_to(top)
         self.failure: OSError | None = None  # why changes are stuck in the copy
-        self.own_change_filters: list[
-            Callable[[str], bool]
-        ] = []  # which changes on the host are its own
-        self._mounted: dict[str, int] = {}  # each path with its inode
+        # While a hook or code with no sandbox runs, these tell which paths it may have changed.
+        self.own_change_filters: list[Callable[[str], bool]] = []
+        self._mounted: dict[str, int] = {}  # what is too large to copy, each with its inode
         self._repositories: PrivateRepositories | None = None
         self._in_place: InPlace | None = None
         self.outdated_mounts = 0  # a sandbox that started before this rose must end
-        self.git_may_differ = False  # until `git_changes` has looked
+        self.git_may_differ = False  # it stays true until `git_changes` has looked
         self._git_refusal = ""
         self._is_filled = False
         self._absent: object = None  # what git last knew to be missing from the copy
@@ -101,11 +100,11 @@ class PrivateCopy:
         self._closing.callback(self._repositories.close)
 
     def borrowed(self) -> list[tuple[Path, str]]:
-        """The folders of git's objects, each with the place at which to mount it."""
+        """Return the folders of git's objects, each with the place at which to mount it."""
         return self._repositories.mounts(self.survey.repositories) if self._repositories else []
 
     def reserve_too_large(self) -> list[str]:
-        """Return what is too large to copy, and so is mounted read-only from the user's folder."""
+        """Make places to mount what is too large to copy, and return its paths."""
         stats = self.survey.stats
         self._mounted = {path: stats[path][INODE] for path in self.folders.mountable()}
         for path in self._mounted:
@@ -140,13 +139,13 @@ class PrivateCopy:
 
     @property
     def user_is_quiet(self) -> bool:
-        """The same, for the user's side alone."""
+        """Whether it is certain that the user's side has not changed. This never blocks."""
         git = self._repositories
         are_files_quiet = not self.folders.unseen and self.survey.scanner.is_quiet
         return are_files_quiet and (not git or git.user_is_quiet)
 
     def exchange(self, *, is_patient: bool = False, everywhere: bool = False) -> None:
-        """Bring each side's changes to the other. Patience leaves what is still being written."""
+        """Bring each side's changes to the other. `is_patient` leaves what is being written."""
         folders = self.folders
         folders.look(everywhere=everywhere)
         if not self._keeps_files:
@@ -162,12 +161,12 @@ class PrivateCopy:
         if self._in_place:
             folders.unsent.clear()
         elif not (is_patient and self.failure):
-            self._bring_out(folders.ready_to_send(_SANDBOXS_PAUSE * is_patient))
-        self._bring_in(settled(folders.unseen, _USERS_PAUSE * is_patient))
+            self._bring_out(folders.ready_to_send(_SANDBOXS_PAUSE if is_patient else 0))
+        self._bring_in(settled(folders.unseen, _USERS_PAUSE if is_patient else 0))
         self._bring_in_git()
 
     def git_changes(self) -> list[RepositoryChange]:
-        """What the sandbox has done in its repositories, and the user's still lack."""
+        """Return what the sandbox has done in its repositories, and the user's still lack."""
         if not self._repositories:
             return []
         self.journal.open()
@@ -180,7 +179,11 @@ class PrivateCopy:
         return self._repositories.unfinished if self._repositories else []
 
     def git_remarks(self) -> list[str]:
-        """Ask between actions, as a git that is at work looks damaged. This never blocks."""
+        """Return the news of the repositories.
+
+        This never blocks. Ask only between actions, since a repository in which git is at work
+        looks damaged.
+        """
         return self._repositories.remarks() if self._repositories else []
 
     def bring_out_git(self) -> None:
@@ -190,11 +193,12 @@ class PrivateCopy:
             except (GitError, OSError) as error:
                 cause = one_line(str(error), 300).rstrip(".")
                 refusal = f"The user's repository did not take {change.describe()}: {cause}."
-                self.folders.remarks += [refusal] if refusal != self._git_refusal else []
+                if refusal != self._git_refusal:
+                    self.folders.remarks.append(refusal)
                 self._git_refusal = refusal
 
     def follow_undo_or_apply(self) -> None:
-        """After an undo, a redo, an apply or a discard."""
+        """Bring the copy up to date after an undo, a redo, an apply or a discard."""
         self.folders.hold(self.journal.waiting()[0])
         self.folders.look()
         bring_in(
@@ -204,7 +208,7 @@ class PrivateCopy:
         self._replay_withheld()
 
     def disk_warning(self) -> str:
-        """The sandbox may write where nothing is brought back, so its changes do not show this."""
+        """Warn if the disk is filling, as the sandbox may write where no change is recorded."""
         free = shutil.disk_usage(self.root).free
         used = self._free - free
         if used <= self.folders.limit and (free >= _LOW_SPACE or used <= free):
@@ -215,7 +219,7 @@ class PrivateCopy:
         )
 
     def close(self) -> None:
-        """Call it once no sandbox is at work on the copy."""
+        """Keep the copy for the next session, or remove it. No sandbox may be at work on it."""
         if self._is_filled and self.folders.unsent and self.journal.session:
             self._copy_folder.release()  # a later command keeps what is stuck in it
         elif self._is_filled:

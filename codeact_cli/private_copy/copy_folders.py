@@ -1,7 +1,8 @@
-"""The folders that hold private copies. A copy is kept between sessions, and used by one at a time.
+"""The folders that hold private copies.
 
-A slot holds `tree/`, which the sandbox gets; `manifest`, which says what the tree held when it was
-last put away; and `session`, a file that is there from a session's start until its orderly end.
+Each is kept between sessions, and used by one at a time. A folder holds `tree/`, which the sandbox
+gets; `manifest`, which says what the tree held when it was last put away; and `session`, a file
+that is there from a session's start until its orderly end.
 """
 
 import contextlib
@@ -28,7 +29,7 @@ KEPT_IN_ALL = 8
 DAYS_KEPT = 14
 _DAYS_KEPT_AFTER_KILL = 30
 _DAY = 24 * 3600
-_TIME_TO_TAKE = 60  # seconds in which a new slot may not have been locked yet
+_TIME_TO_TAKE = 60  # seconds in which a new folder may not have been locked yet
 
 
 class CopyManifest(NamedTuple):
@@ -43,7 +44,7 @@ class CopyManifest(NamedTuple):
 
 
 class CopyFolder:
-    """Whoever holds one has its lock, until `release`. Its methods block."""
+    """Whoever holds one has its lock, until `release`. Its methods do blocking I/O."""
 
     def __init__(self, folder: Path) -> None:
         """Raises BlockingIOError if it is in use."""
@@ -58,7 +59,7 @@ class CopyFolder:
 
     @classmethod
     def take(cls, workspace: Path, session: str) -> "CopyFolder":
-        """The workspace's latest idle one, or a new one. Without a session, it is not kept."""
+        """Take the workspace's latest idle one, or a new one. Without a session it is not kept."""
         copy_folder = None
         for idle in _unused(_of(workspace) if session else ()):
             if idle.session is None and idle.tree.is_dir():
@@ -75,12 +76,12 @@ class CopyFolder:
 
     @staticmethod
     def sessions_at(workspace: Path) -> set[str]:
-        """Those that have a slot, because they are running or did not end in order."""
+        """Return the sessions that hold a copy, as they are running or did not end in order."""
         return {session for folder in _of(workspace) if (session := _session_in(folder))}
 
     @staticmethod
     def abandoned(workspace: Path, session: str) -> Iterator["CopyFolder"]:
-        """Those that it left when it was killed, or could not bring all its changes over."""
+        """Yield the copies that a session left when killed, or with changes stuck in them."""
         return _unused(folder for folder in _of(workspace) if _session_in(folder) == session)
 
     @property
@@ -105,13 +106,13 @@ class CopyFolder:
         return CopyManifest.empty()
 
     def write_manifest(self, manifest: CopyManifest) -> None:
-        """With marshal, which reads 60,000 entries several times faster than JSON does."""
+        """This uses marshal, which reads 60,000 entries several times faster than JSON does."""
         whole: Any = (_rules(), tuple(manifest.findings), *manifest[1:])
         (unfinished := self.folder / "manifest.new").write_bytes(marshal.dumps(whole))
         unfinished.replace(self.folder / "manifest")
 
     def put_away(self, manifest: CopyManifest) -> None:
-        """For a copy that holds nothing that would be missed."""
+        """Keep the copy for a later session. It must hold nothing that would be missed."""
         try:
             if self.session:
                 self.write_manifest(manifest)
@@ -145,19 +146,23 @@ def prune() -> None:
             else:
                 has_room = kept[key] < KEPT_FOR_WORKSPACE and kept.total() < KEPT_IN_ALL
                 stays = copy_folder.session is None and has_room and age < DAYS_KEPT * _DAY
-                kept[key] += stays
-            copy_folder.release() if stays else copy_folder.remove()
+                if stays:
+                    kept[key] += 1
+            if stays:
+                copy_folder.release()
+            else:
+                copy_folder.remove()
 
 
 def remove_idle(workspace: Path) -> None:
-    """For a workspace that has no session left."""
+    """Remove the copies of a workspace that has no session left."""
     for copy_folder in _unused(_of(workspace)):
         copy_folder.remove()
 
 
 @functools.cache
 def _rules() -> str:
-    """A table is trusted only by the code that wrote it, since other code may hide more."""
+    """A manifest is trusted only by the code that wrote it, since other code may hide more."""
     sources = (
         Path(str(file)).read_bytes() for file in (__file__, survey.__file__, secrets.__file__)
     )
@@ -184,7 +189,7 @@ def _of(workspace: Path) -> list[Path]:
 
 
 def _by_age(folders: Iterable[Path]) -> dict[Path, float]:
-    """Each with its age in seconds, the newest first."""
+    """Return each folder with its age in seconds, the newest first."""
     ages = {}
     for folder in folders:
         with contextlib.suppress(OSError):
@@ -197,7 +202,7 @@ def _key(workspace: Path) -> str:
 
 
 def _kept() -> Path:
-    """Not in the cache, where a cleaner's removals would pass for the sandbox's own."""
+    """Copies are not kept in the cache, where a cleaner's removals would pass for the sandbox's."""
     return home.data_folder() / "copies"
 
 

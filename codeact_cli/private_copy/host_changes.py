@@ -17,7 +17,10 @@ from codeact_cli.workspace.survey import is_apart
 def made_in_place(
     folders: SyncedFolders, paths: Collection[str], objects: Objects
 ) -> Iterator[Change]:
-    """As by a hook, or with no sandbox. Call this while the copy still has the old versions."""
+    """Yield what a hook, or code with no sandbox, changed in the user's own folder.
+
+    Call this while the copy still has the old versions.
+    """
     ignored = IgnoredFolders(folders.users)
     for path in sorted(paths):
         old, is_gone = folders.agreed_at(path), path not in folders.survey.stats
@@ -25,18 +28,18 @@ def made_in_place(
             with contextlib.suppress(FileInUseError):
                 new = stored(folders.users, path, objects)
                 if stored(folders.own, path, objects) == old:
-                    yield ignored.sort(Change(path, old, new))
+                    yield ignored.with_zone(Change(path, old, new))
 
 
 def only_named(folders: SyncedFolders) -> list[Change]:
-    """All that has changed, where no copy is kept since nothing could be undone. Hooks need it."""
+    """Return all that has changed, for hooks, where there is no undo and so nothing is stored."""
     changes, ignored = [], IgnoredFolders(folders.users)
     for path in sorted(folders.unseen):
         old = folders.agreed_at(path)
         new = _unstored(folders.survey.stats[path]) if folders.survey.is_shown(path) else None
         if old != new:
             folders.agree(path, new)
-            changes.append(ignored.sort(Change(path, old, new)))
+            changes.append(ignored.with_zone(Change(path, old, new)))
     folders.unseen.clear()
     return changes
 
@@ -48,7 +51,10 @@ def _unstored(file_stat: FileStat) -> Version:
 
 
 class WritableMounts:
-    """Nothing in them is kept. Undo must hear of losses, to spare what was made of those."""
+    """Notices what is lost from writable mounts, whose files are never stored.
+
+    Undo must hear of a loss, so that it spares the files that may have been made from it.
+    """
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self._scanners = {
@@ -61,11 +67,12 @@ class WritableMounts:
         return all(scanner.is_quiet for scanner in self._scanners.values())
 
     def losses(self) -> list[Change]:
-        """Since the last call."""
+        """Return what has been removed or overwritten since the last call."""
         changes = []
         for folder, scanner in self._scanners.items():
             for inner in sorted(scanner.look() if folder.is_dir() else ()):
-                old, new = self._versions.pop(path := str(folder / inner), None), None
+                path = str(folder / inner)
+                old, new = self._versions.pop(path, None), None
                 if (file_stat := scanner.stats.get(inner)) and not stat.S_ISDIR(file_stat[MODE]):
                     new = self._versions[path] = _unstored(file_stat)
                 changes.append(Change(path, old, new, "mount"))

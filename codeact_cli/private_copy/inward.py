@@ -73,7 +73,7 @@ class _Inward:
             folders.leave_out(self._unfit, can_mount=False)
 
     def _mode_for(self, path: str) -> int:
-        """Of what the copy should have there, or 0."""
+        """Return the mode of what the copy should have there, or 0 for nothing."""
         folders = self._folders
         if (chain := folders.waiting.get(path)) and not is_within(path, folders.survey.hidden):
             return chain[-1].new.mode if chain[-1].new else 0
@@ -108,7 +108,7 @@ class _Inward:
                 self._unfit.append(path)
 
     def _copy_small_file(self, parent: int, path: str) -> bool:
-        """The quick way for most of a first copy, as nobody reads that yet. Say if it would do."""
+        """Copy a file the quick way, as nobody reads the copy yet. Return whether it could."""
         folders, (above, _, name) = self._folders, path.rpartition("/")
         if path in folders.agreed or path in folders.waiting:
             return False
@@ -138,7 +138,9 @@ class _Inward:
 
     def _make_folders_for(self, path: str) -> None:
         """The user may have removed a folder in which a change is waiting."""
-        for folder in reversed(list(folders_above(path))) if path in self._folders.waiting else ():
+        if path not in self._folders.waiting:
+            return
+        for folder in reversed(list(folders_above(path))):
             with self._folders.own.directory(os.path.dirname(folder)) as parent:
                 if not writing.mark_of(parent, os.path.basename(folder)):
                     writing.put_folder(parent, os.path.basename(folder), 0o755)
@@ -149,7 +151,7 @@ class _Inward:
         waiting = folders.waiting[path][-1].new if path in folders.waiting else None
         agreed = folders.agreed_at(path)
         if stat.S_ISREG(mode) and not (agreed or waiting):
-            return self._copy_file(parent, path, mark)  # which reads it once, not twice
+            return self._copy_file(parent, path, mark)  # this reads it once, not twice
         version = as_copied(waiting) or version_at(folders.users, path)
         if not version or not version.is_stored or stat.S_IFMT(version.mode) != stat.S_IFMT(mode):
             raise _NotNowError
@@ -201,13 +203,13 @@ class _Inward:
 
 
 def _follow_touch(parent: int, name: str, file_stat: FileStat) -> None:
-    """`make`, and many a server, go by a file's time."""
+    """Pass on a new time alone, since `make` and many a server go by a file's time."""
     if file_stat[WRITTEN] > os.lstat(name, dir_fd=parent).st_mtime_ns:
         os.utime(name, ns=(file_stat[WRITTEN],) * 2, dir_fd=parent, follow_symlinks=False)
 
 
 def _clone(source: BinaryIO, target: BinaryIO) -> bool:
-    """Where the file system can, the two share their blocks until one is changed."""
+    """Let the two files share their blocks, and return whether the file system can."""
     with contextlib.suppress(OSError):
         fcntl.ioctl(target, _FICLONE, source.fileno())
         return True

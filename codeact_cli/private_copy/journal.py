@@ -8,7 +8,7 @@ from codeact_cli.workspace.objects import Objects
 
 
 class Journal:
-    """This one stores nothing. A session that is stored has a subclass. Its methods block."""
+    """A journal that stores nothing. A stored session has a subclass, which does blocking I/O."""
 
     session = ""  # the id
     holds_back = False  # whether changes wait for an apply, as under --copy
@@ -26,11 +26,11 @@ class Journal:
         return (), ()
 
     def record(self, changes: Sequence[Change]) -> None:
-        """Raises OSError unless they could be undone after a kill."""
+        """Record the changes. Raises OSError unless they could be undone after a kill."""
         self.changes += changes
 
     def record_git(self, change: RepositoryChange) -> None:
-        """Raises OSError unless it could be undone after a kill."""
+        """Record the change. Raises OSError unless it could be undone after a kill."""
         self.git_changes.append(change)
 
     def withheld(self) -> Sequence[RepositoryChange]:

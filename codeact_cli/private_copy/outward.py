@@ -9,7 +9,7 @@ import fcntl
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from codeact_cli.core.text import listed
@@ -23,7 +23,7 @@ from codeact_cli.workspace.changes import Change, Version, by_path
 from codeact_cli.workspace.databases import unit_of
 from codeact_cli.workspace.folder import Folder, is_within, open_regular
 from codeact_cli.workspace.ignore import IgnoredFolders
-from codeact_cli.workspace.objects import Objects
+from codeact_cli.workspace.objects import Objects, locked
 from codeact_cli.workspace.restore import carry_out
 from codeact_cli.workspace.survey import is_apart
 
@@ -42,7 +42,7 @@ def bring_out(
 
 
 def stored(folder: Folder, path: str, objects: Objects) -> Version | None:
-    """What is there now, with its contents in the store. Raises OSError if they do not fit."""
+    """Store what is at the path now, and return its version. Raises OSError if it does not fit."""
     version = version_at(folder, path)
     if version and version.is_file and not objects.has_intact(version.content):
         above, name = os.path.split(path)
@@ -88,8 +88,8 @@ class _Outward:
         self._objects = objects
         self._ignored = IgnoredFolders(folders.own)
         self._left: dict[str, list[str]] = defaultdict(list)  # the paths, by the reason
-        self._busy: set[str] = set()  # by `unit_of`
-        self._stuck: set[str] = set()  # for want of room, until there is some
+        self._busy: set[str] = set()  # the files and databases that are being written
+        self._stuck: set[str] = set()  # the paths that must wait for room on the disk
         self._unkeepable: set[str] = set()  # removals for which the store has no room
 
     def bring(self, paths: Collection[str]) -> None:
@@ -106,7 +106,8 @@ class _Outward:
             if self._journal.holds_back:
                 self._hold(allowed)
             else:
-                with _alone_in(self._objects.folder):
+                # A workspace's sessions share a store, and take turns at writing the user's files.
+                with locked(self._objects.folder, fcntl.LOCK_EX):
                     self._apply(allowed)
         folders.unseen.update(dict.fromkeys(folders.put_off, 0.0))
         folders.put_off.clear()
@@ -137,7 +138,7 @@ class _Outward:
         return not (is_apart(path) or is_within(path, self._folders.reserved))
 
     def _is_own(self, path: str) -> bool:
-        """Whether the user has something there that the copy lacks. The sandbox's stays its own."""
+        """Whether the user has something there that the copy lacks, so that nothing crosses."""
         return is_within(path, self._folders.survey.hidden) or is_within(
             path, self._folders.too_large
         )
@@ -185,7 +186,9 @@ class _Outward:
         times = _written(folders.survey.stats, path), _written(folders.scanner.stats, path)
         if chain := folders.waiting.get(path):
             times = chain[-1].times[1], times[1]
-        return self._ignored.sort(Change(path, old, new, "", self._has_other_names(path), times))
+        return self._ignored.with_zone(
+            Change(path, old, new, "", self._has_other_names(path), times)
+        )
 
     def _has_other_names(self, path: str) -> bool:
         try:
@@ -261,22 +264,11 @@ class _Outward:
                 self._left[why + kept].append(change.path)
 
     def _databases_changed_by_both(self, changes: Iterable[Change]) -> set[str]:
-        """One side's journal would corrupt the other side's database."""
+        """Return their paths, as one side's journal would corrupt the other side's database."""
         folders = self._folders
         units = {unit_of(change.path) for change in changes if folders.is_database(change.path)}
         torn = {unit for unit in units if folders.has_changed_in(folders.users, unit)}
         return {change.path for change in changes if unit_of(change.path) in torn}
-
-
-@contextlib.contextmanager
-def _alone_in(store: Path) -> Iterator[None]:
-    """The sessions of a workspace share a store, and take turns at writing the user's files."""
-    descriptor = os.open(store, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _size(stats: FileStats, path: str) -> int:

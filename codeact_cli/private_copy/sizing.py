@@ -18,12 +18,12 @@ def weight_of(stats: FileStats) -> int:
 
 
 def build_caches(stats: FileStats) -> set[str]:
-    """The folders that say of themselves that they can be made again, as cargo's `target` does."""
+    """Return the folders that are tagged as caches, as cargo's `target` is."""
     return {os.path.dirname(path) for path in stats if path.endswith("/CACHEDIR.TAG")}
 
 
 def too_large(stats: FileStats, allowance: int) -> set[str]:
-    """Caches of builds go first, then large files one by one, and then whole folders."""
+    """Choose caches of builds first, then large files one by one, and then whole folders."""
     excess = weight_of(stats) - allowance
     if excess <= 0:
         return set()
@@ -33,7 +33,7 @@ def too_large(stats: FileStats, allowance: int) -> set[str]:
         return max(children[folder], key=weights.__getitem__, default="")
 
     def next_folder() -> str:
-        """The innermost that makes up the excess, or else the heaviest at the top."""
+        """Return the innermost that makes up the excess, or else the heaviest at the top."""
         path = heaviest_in("")
         while (inner := heaviest_in(path)) and weights[inner] >= excess:
             path = inner
@@ -45,7 +45,8 @@ def too_large(stats: FileStats, allowance: int) -> set[str]:
     first = [*sorted(build_caches(stats)), *large[: _MOST_PATHS // 2]]
     chosen: set[str] = set()
     while excess > 0:
-        if is_within(path := first.pop(0) if first else next_folder(), chosen):
+        path = first.pop(0) if first else next_folder()
+        if is_within(path, chosen):
             continue
         chosen = {other for other in chosen if not is_within(other, {path})} | {path}
         if len(chosen) > _MOST_PATHS:
@@ -53,7 +54,8 @@ def too_large(stats: FileStats, allowance: int) -> set[str]:
                 f"The workspace has too many files for a copy of {byte_size(allowance)}. "
                 "Raise --max-copy, free some disk space, or list some in .codeactignore."
             )
-        excess -= (weight := weights[path])
+        weight = weights[path]
+        excess -= weight
         for holder in (path, *folders_above(path)):
             weights[holder] -= weight
     return chosen

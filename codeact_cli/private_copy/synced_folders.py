@@ -1,7 +1,7 @@
 """The user's folder and its copy: what the two last agreed on, and where each has changed since.
 
-A stamp only says where to look. Whether a path has changed is always decided by its digest, so
-that neither side takes the echo of a write from the other for news.
+A file's size and times only say where to look. Whether a path has changed is always decided by its
+digest, so that neither side takes the echo of a write from the other for news.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ Access = Literal["mount", "stream", "direct", "in place"]
 
 
 class SyncedFolders:
-    """Its methods block, and one thread at a time may use it."""
+    """Its methods do blocking I/O, and one thread at a time may call them."""
 
     def __init__(
         self, survey: Survey, own: Path, manifest: CopyManifest, limit: int, access: Access
@@ -40,15 +40,15 @@ class SyncedFolders:
         self.survey = survey
         self.users, self.own = Folder(survey.root), Folder(own)
         self.access = access
-        self.is_filling = True  # until a sandbox may act on it
-        self.is_given_up = False  # so that a long first copy can be interrupted
+        self.is_filling = True  # no sandbox may act on the copy until this is false
+        self.is_given_up = False  # setting this interrupts a long first copy
         self.agreed = manifest.agreed
         self.remarks: list[str] = []  # for the user and the model
         # Each side's changes that have yet to cross, with the time at which each was last heard.
         self.unseen = dict.fromkeys(survey.first_changes | manifest.stale, 0.0)
         self.unsent: dict[str, float] = {}
-        self.put_off: set[str] = set()  # the user's, until the sandbox's own changes have gone out
-        self.waiting: dict[str, list[Change]] = {}  # under --copy, for an apply
+        self.put_off: set[str] = set()  # the user's changes that wait for the sandbox's to go out
+        self.waiting: dict[str, list[Change]] = {}  # under --copy, what waits for an apply
         self.reserved: set[str] = set()  # the places of mounts
         self._git_folders: set[str] = set()
         self.limit = limit
@@ -82,13 +82,13 @@ class SyncedFolders:
         self.unseen.update(dict.fromkeys(self.survey.refresh(), time.monotonic()))
 
     def ready_to_send(self, patience: float) -> set[str]:
-        """Nothing goes during a removal, as somebody may be removing the copy itself."""
+        """Return no path during a removal, as somebody may be removing the copy itself."""
         ready, there = settled(self.unsent, patience), self.scanner.stats
         unsettled = self.unsent.keys() - ready
         return set() if any(p in self.agreed and p not in there for p in unsettled) else ready
 
     def just_made(self, seconds: float) -> set[str]:
-        """The user's newest files. One may be an editor's, and about to be renamed to `.env`."""
+        """Return the user's newest files, as an editor may be about to rename one to `.env`."""
         if self.access == "in place":
             return set()
         stats, now = self.survey.stats, time.time_ns()
@@ -108,7 +108,7 @@ class SyncedFolders:
             self.agreed.pop(path, None)
 
     def is_database(self, path: str) -> bool:
-        """Whether it is a part of one, which shows by a journal on either side."""
+        """Whether the path is a part of a database, which a journal on either side shows."""
         known = self.agreed, self.scanner.stats, self.survey.stats
         return any(journal in paths for journal in parts_of(path)[1:] for paths in known)
 
@@ -126,7 +126,7 @@ class SyncedFolders:
         self.unseen.update(dict.fromkeys([*before, *self.waiting], 0.0))
 
     def mountable(self) -> set[str]:
-        """What is too large, and can be shown as it is because nothing in it is hidden."""
+        """Return what is too large to copy, and can be mounted because nothing in it is hidden."""
         if not (self.too_large and self.access == "mount"):
             return set()
         survey = self.survey
@@ -218,7 +218,7 @@ def as_copied(version: Version | None) -> Version | None:
 
 
 def settled(pending: dict[str, float], patience: float) -> set[str]:
-    """The paths that have been left alone for so many seconds, with the folders above them."""
+    """Return the paths that have been left alone for so many seconds, with the folders above."""
     since = time.monotonic() - patience
     busy = {unit_of(path) for path, heard in pending.items() if heard > since}
     ready = {path for path in pending if unit_of(path) not in busy} if busy else set(pending)

@@ -52,7 +52,7 @@ def encode(event: events.Event) -> dict[str, Any]:
 
 
 def line_start(kind: type[events.Event]) -> bytes:
-    """Of each line of the log that holds such an event."""
+    """Return how each line of the log that holds such an event begins."""
     return b'{"type": "%s"' % _NAMES[kind].encode()
 
 

@@ -8,15 +8,15 @@ from codeact_cli.core import events
 
 @dataclass(eq=False)
 class TurnRecord:
-    """A text other than the title is the name of a stored object."""
+    """What the log says of one turn."""
 
     title: str = ""
-    serial: int = 0  # its place among all that the session ever began
-    # The log falls into stretches, each begun by a turn, an undo or a redo. These count for it.
+    serial: int = 0  # its number among all the turns that the session ever began
+    # Each turn, undo or redo begins a new segment of the log. These segments belong to this turn.
     segments: list[int] = field(default_factory=list)
     acted: bool = False
     finished: bool = False
-    state: str | None = None
+    state: str | None = None  # the name of the variables that it saved
     changes: list[events.Changed] = field(default_factory=list)
     git_changes: list[events.GitChanged] = field(default_factory=list)
     is_recorded: bool = False  # whether its changes to files were logged
@@ -26,13 +26,13 @@ class TurnRecord:
 
     @property
     def time(self) -> int:
-        """Its place among the turns of all the workspace's sessions."""
+        """The time of its last change orders it among the turns of all the workspace's sessions."""
         times = [each.time for each in self.changes] + [each.time for each in self.git_changes]
         return max([self.started, *times])
 
 
 class UndoTarget(NamedTuple):
-    """A turn, and the parts of it that an undo or a redo moves."""
+    """A turn, and the parts of it that an undo takes back or a redo brings back."""
 
     turn: TurnRecord
     files: bool
@@ -49,20 +49,18 @@ class History:
     """A turn's files and its conversation can be taken back apart, so each has its own stack."""
 
     def __init__(self) -> None:
-        self.segment = 0
+        self.segment = 0  # the number of the log's latest segment
         self.copied: events.Copied | None = None
         self.waiting: list[str] = []  # the lists of changes and the plans since `copied`
         self.waiting_in_git: list[tuple[str, bool]] = []  # each with whether it goes forwards
         self.withheld_in_git: tuple[str, ...] = ()
         self.every_turn: list[TurnRecord] = []  # those that can no longer be redone, too
-        self.kept: list[events.PlanStarted | events.SetAside] = []
+        self.kept: list[events.PlanStarted | events.SetAside] = []  # for `codeact recover`
         self.unfinished_plan: events.PlanStarted | None = None
         self._stack = [TurnRecord(segments=[0], finished=True)]  # the first stands for "before any"
         self.in_files: list[TurnRecord] = []  # the turns whose changes to files stand
         self.forked: events.Forked | None = None
-        self.undone_or_redone: list[
-            TurnRecord
-        ] = []  # by an undo or a redo, since the last turn began
+        self.undone_or_redone: list[TurnRecord] = []  # since the last turn began
         self._undone: list[_Undo] = []
 
     @property
@@ -72,7 +70,7 @@ class History:
 
     @property
     def turns(self) -> list[TurnRecord]:
-        """Those that stand in the conversation."""
+        """The turns that stand in the conversation."""
         return self._stack[1:]
 
     @property
@@ -81,7 +79,7 @@ class History:
 
     @property
     def undone_at(self) -> int:
-        """When the last undo that can be reversed was. The turns of one rewind share a time."""
+        """The time of the last undo that can be redone. The turns of one rewind share a time."""
         return self._undone[-1].time if self._undone else 0
 
     @property
@@ -89,14 +87,14 @@ class History:
         return self._undone[-1].target if self._undone else None
 
     def to_undo(self, part: events.Part = "all") -> UndoTarget | None:
-        """The latest turn of which that part stands."""
+        """Return the latest turn of which that part stands."""
         files = self.in_files[-1:] if part != "conversation" else []
-        conversation = self._stack[1:][-1:] if part != "files" else []
+        conversation = self.turns[-1:] if part != "files" else []
         turn = max([*files, *conversation], key=lambda each: each.serial, default=None)
         return UndoTarget(turn, turn in files, turn in conversation) if turn else None
 
     def back_to(self, first: TurnRecord, part: events.Part = "all") -> list[UndoTarget]:
-        """All that a rewind to before that turn takes back, the latest first."""
+        """Return all that a rewind to before that turn takes back, the latest first."""
         files = set(self.in_files if part != "conversation" else ())
         conversation = set(self.turns if part != "files" else ())
         later = reversed(self.every_turn[first.serial - 1 :])
@@ -105,13 +103,13 @@ class History:
 
     @property
     def only_said(self) -> list[TurnRecord]:
-        """Those that stand in the conversation, and whose changes to files were taken back."""
+        """The turns that stand in the conversation, though their files were taken back."""
         in_files = set(self.in_files)
         return [turn for turn in self.turns if turn.changes and turn not in in_files]
 
     @property
     def only_done(self) -> list[TurnRecord]:
-        """Those that have left the conversation, and whose changes to files may stand."""
+        """The turns that have left the conversation, though their files may stand."""
         said = set(self.turns)
         inherited = [turn for turn in self.every_turn if turn.origin and turn.acted]
         own = [turn for turn in self.in_files if turn.changes]
@@ -119,8 +117,8 @@ class History:
 
     @property
     def is_fresh_fork(self) -> bool:
-        """Whether it has no turn of its own yet."""
-        return any(turn.origin for turn in self.every_turn[-1:])
+        """Whether the session is a fork that has no turn of its own yet."""
+        return bool(self.every_turn and self.every_turn[-1].origin)
 
     @property
     def standing_segments(self) -> set[int]:
@@ -128,14 +126,16 @@ class History:
 
     @property
     def state(self) -> str | None:
-        """The latest saved one."""
+        """The name of the latest saved variables among the turns that stand."""
         return next((turn.state for turn in reversed(self._stack) if turn.state), None)
 
     @property
     def state_is_current(self) -> bool:
         """False if a later turn ran code and did not save what it left."""
-        relevant = (turn for turn in reversed(self._stack) if turn.state or turn.acted)
-        return all(turn.state for turn in [next(relevant, None)] if turn)
+        for turn in reversed(self._stack):
+            if turn.state or turn.acted:
+                return bool(turn.state)
+        return True
 
     def apply(self, event: events.Event) -> None:
         turn = self._stack[-1]
@@ -182,15 +182,17 @@ class History:
 
     def _add_changes(self, event: events.Changed) -> None:
         """What a background job writes between turns belongs to the latest turn that stands."""
-        self.waiting += [event.changes] if self.copied else []
-        if not self.in_files:
+        if self.copied:
+            self.waiting.append(event.changes)
+        if self.in_files:
+            self.in_files[-1].changes.append(event)
+        else:
             self.kept.append(events.SetAside(event.changes, event.time))
-            return
-        self.in_files[-1].changes.append(event)
 
     def _add_git_change(self, event: events.GitChanged) -> None:
         self.withheld_in_git = ()
-        self.waiting_in_git += [(event.change, True)] if self.copied else []
+        if self.copied:
+            self.waiting_in_git.append((event.change, True))
         if self.in_files:
             self.in_files[-1].git_changes.append(event)
 
@@ -198,7 +200,8 @@ class History:
         self.withheld_in_git = ()  # it would no longer fit the files
         if not self.copied:
             return
-        self.waiting += [plan] if plan else []
+        if plan:
+            self.waiting.append(plan)
         for each in turn.git_changes if forwards else reversed(turn.git_changes):
             if self.waiting_in_git[-1:] == [(each.change, not forwards)]:
                 self.waiting_in_git.pop()

@@ -20,7 +20,7 @@ class Log:
             os.close(self._file)
             raise
         status = os.fstat(self._file)
-        self.last_alive = status.st_mtime  # of the writer before this one
+        self.last_alive = status.st_mtime  # when the writer before this one last wrote
         self._size = status.st_size
         self.unwritten: list[bytes] = []  # the lines that wait for room on the disk
         self._missing_line_end = b""
@@ -60,7 +60,7 @@ class Log:
 
 
 def read_records(path: Path) -> Iterator[Any]:
-    """None stands for a damaged line. A torn last line was never complete, and is passed over."""
+    """Yield each record, or None for a damaged line. A torn last line is passed over."""
     with path.open("rb") as file:
         for line in file:
             if line.strip() and ((record := _parse(line)) is not None or line.endswith(b"\n")):

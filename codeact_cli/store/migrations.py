@@ -486,7 +486,7 @@ def _differences(snapshot: Record, folder: Folder, objects: Objects) -> list[Cha
         if old != new and not (old and new and old == (new.mode, unstored)):
             if new and stat.S_ISREG(new.mode):
                 _store(folder, path, objects)
-            changes.append(ignored.sort(Change(path, old, new)))
+            changes.append(ignored.with_zone(Change(path, old, new)))
     return changes
 
 

@@ -17,11 +17,12 @@ from codeact_cli.store import migrations, store
 from codeact_cli.store.history import History
 from codeact_cli.store.store import StoredSession
 from codeact_cli.workspace.changes import read_changes
-from codeact_cli.workspace.objects import Objects
+from codeact_cli.workspace.objects import Objects, locked
 
 TURNS_KEPT = 50
 DAYS_KEPT = 30
 _DAY = 24 * 3600
+_ALONE_OR_FAIL = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 
 def prune_daily() -> None:
@@ -38,20 +39,10 @@ def prune() -> None:
     for stored in store.newest_first():
         sessions[stored.shared].append(stored)
     for shared in (home.data_folder() / "workspaces").glob("*"):
-        # In use, or by a newer codeact whose objects this one cannot account for.
-        with contextlib.suppress(OSError, UsageError), _alone_in(shared):
+        # A workspace is passed over if it is in use, or has a session of a newer codeact.
+        with contextlib.suppress(OSError, UsageError), locked(shared, _ALONE_OR_FAIL):
             if (shared / "objects").stat().st_mtime < started:  # or it has a session not seen above
                 _prune_workspace(shared, sessions[shared])
-
-
-@contextlib.contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _prune_workspace(shared: Path, sessions: list[StoredSession]) -> None:

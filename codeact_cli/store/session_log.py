@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import os
 import secrets
 import threading
 import time
@@ -17,7 +16,7 @@ from codeact_cli.store.history import History
 from codeact_cli.store.log import Log
 from codeact_cli.store.store import FORMAT, StoredSession
 from codeact_cli.workspace.copying import remove_tree
-from codeact_cli.workspace.objects import sync_files
+from codeact_cli.workspace.objects import locked, sync_files
 
 
 def new_id() -> str:
@@ -69,8 +68,10 @@ class SessionLog:
                 raise
         damaged = 0
         for event in stored.read():
-            damaged += event is None
-            session.history.apply(event or events.Event())
+            if event:
+                session.history.apply(event)
+            else:
+                damaged += 1
         if damaged:
             warning = f"Damaged lines in {stored.log} were passed over: {damaged}."
             notify(events.Notice(warning, "warning"))
@@ -78,7 +79,7 @@ class SessionLog:
 
     @classmethod
     def read_only(cls, stored: StoredSession, notify: events.Sink = _ignore) -> "SessionLog":
-        """Return it as it is now, though another process may be writing it."""
+        """Return the session as it is now, though another process may be writing it."""
         if (old := stored.as_old()) and migrations.needs_opening(old):
             cls.reopen(stored, notify).close()
         session = cls(stored, _ignore)
@@ -87,7 +88,7 @@ class SessionLog:
 
     @classmethod
     def check_free(cls, stored: StoredSession) -> None:
-        """Raise what reopening it would, if it is in use."""
+        """Raise UsageError if another process has the session open."""
         with contextlib.closing(cls(stored, _ignore)) as session:
             session._open_or_explain()
 
@@ -125,9 +126,7 @@ class SessionLog:
                 home.private_folder(folder)
             self._log = self._cleanup.enter_context(contextlib.closing(Log(self.stored.log)))
             # Pruning takes this lock for itself, so it never runs beside a session.
-            shared = os.open(self.stored.shared, os.O_RDONLY)
-            self._cleanup.callback(os.close, shared)
-            fcntl.flock(shared, fcntl.LOCK_SH)
+            self._cleanup.enter_context(locked(self.stored.shared, fcntl.LOCK_SH))
         return self._log
 
     def sync(self) -> None:

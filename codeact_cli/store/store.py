@@ -62,7 +62,7 @@ class StoredSession:
 
     @property
     def may_have_moved(self) -> bool:
-        """A move that was told before can be corrected."""
+        """Whether the workspace is gone, or was given a new place that may need correcting."""
         return bool(self.origin) or not self.workspace.is_dir()
 
     def objects(self) -> Objects:
@@ -88,7 +88,7 @@ class StoredSession:
         return self._decoded(migrations.upgraded_records(old) if old else self._records())
 
     def title(self) -> str:
-        """Its first task."""
+        """Return its first task."""
         if self.format > FORMAT:
             return "(written by a newer codeact)"
         for event in self._decoded(self._records()):  # migrating would read the whole log
@@ -111,7 +111,7 @@ class StoredSession:
         return history
 
     def standing_events(self, history: History | None = None) -> Iterator[events.Event]:
-        """All but those of the turns that were taken back."""
+        """Yield its events, but for those of the turns that were taken back."""
         standing, replay = (history or self.history()).standing_segments, History()
         for event in filter(None, self.read()):
             replay.apply(event)
@@ -158,13 +158,13 @@ def to_resume(config: StoreConfig, workspace: Path) -> StoredSession | None:
 
 
 def find(reference: str) -> StoredSession:
-    """By its id, or by a start or an end of it that no other has."""
+    """Find a session by its id, or by a start or an end of it that no other has."""
     if not reference.strip():
         raise UsageError("The session's id is empty. `codeact sessions list` shows the ids.")
     ids = [log.parent.name for log in sessions_folder().glob("*/log.jsonl")]
     partial = [id for id in ids if id.startswith(reference) or id.endswith(reference)]
     found = [reference] if reference in ids else sorted(partial, reverse=True)
-    if found[1:]:
+    if len(found) > 1:
         raise UsageError(f"{reference} fits several sessions: {listed(found, 4)}. Give more of it.")
     if not found or not (stored := _read_header(sessions_folder() / found[0] / "log.jsonl")):
         raise UsageError(f"There is no session {reference}. `codeact sessions list` shows them.")
@@ -172,7 +172,7 @@ def find(reference: str) -> StoredSession:
 
 
 def with_id(id: str) -> StoredSession | None:
-    """None also for a session that has had no turn, and so has not been stored."""
+    """Return None if there is no such session, as for one that has had no turn."""
     is_name = id.replace("-", "").isalnum()
     return _read_header(sessions_folder() / id / "log.jsonl") if is_name else None
 

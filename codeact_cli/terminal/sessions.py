@@ -20,7 +20,6 @@ from codeact_cli.undo import backups, timeline
 from codeact_cli.undo.undoing import only_copies
 from codeact_cli.undo.working_copy import apply, discard, session_changes, unapplied
 from codeact_cli.workspace.diffs import unified
-from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.patches import Patch
 
 
@@ -47,7 +46,7 @@ def show_diff(config: WorkspaceConfig, reference: str | None, whole: bool) -> No
         lines = list(unified(changes, log.objects))
         PlainConsole(sys.stdout, soft_wrap=True).print(coloured(lines))
         return
-    patch = Patch(stored.workspace, log.objects, [Folder(stored.workspace)])
+    patch = Patch(stored.workspace, log.objects)
     sys.stdout.buffer.writelines(os.fsencode(f"{line}\n") for line in patch.lines(changes))
     if patch.incomplete:
         lacking = listed(patch.incomplete, 20)

@@ -44,7 +44,7 @@ class Backup:
 
 
 def backups_of(sessions: Iterable[StoredSession]) -> list[Backup]:
-    """The latest first."""
+    """Return all that these sessions keep, the latest first."""
     found = []
     for stored in (each for each in sessions if each.format <= FORMAT):
         log = for_reading(stored, lambda _: None)
@@ -53,7 +53,7 @@ def backups_of(sessions: Iterable[StoredSession]) -> list[Backup]:
             files = {c.path: c.old for c in reversed(changes) if c.old and c.old.is_file}
             if files := {p: old for p, old in files.items() if objects.has(old.content)}:
                 found.append(Backup(name, time, before, files, objects))
-    # A move that is made a second time keeps the same files under the same name.
+    # A plan that is carried out a second time keeps the same files under the same name.
     latest = {each.id: each for each in sorted(found, key=lambda backup: backup.time)}
     return sorted(latest.values(), key=lambda backup: backup.time, reverse=True)
 

@@ -10,8 +10,8 @@ from codeact_cli.core.errors import UsageError
 from codeact_cli.store.history import History
 from codeact_cli.store.session_log import SessionLog, new_id
 from codeact_cli.store.store import FORMAT, StoredSession
+from codeact_cli.undo.session_journal import waiting_files
 from codeact_cli.undo.undoing import numbered
-from codeact_cli.undo.waiting import waiting_files
 from codeact_cli.undo.working_copy import as_waiting
 from codeact_cli.workspace.copying import remove_tree
 
@@ -23,7 +23,10 @@ _ABOUT_FILES = (
 
 
 def fork(original: StoredSession, number: int | None = None) -> StoredSession:
-    """As it was after turn `number`, or as it is. It may be open meanwhile. Blocks."""
+    """Fork the session as it was after turn `number`, or as it is.
+
+    It may be open meanwhile. This does blocking I/O.
+    """
     history = original.history() if original.log.exists() else History()
     if not history.turns:
         raise UsageError("The session has no turn yet, so there is nothing to fork.")
@@ -31,12 +34,13 @@ def fork(original: StoredSession, number: int | None = None) -> StoredSession:
     inherited = _inherited(original, history, history.turns.index(last) + 1)
     forked = dataclasses.replace(original, id=new_id(), format=FORMAT)
     try:
+        own = _own_events(original, history)
         home.private_folder(forked.folder)
         for folder in filter(Path.is_dir, (original.images, original.inputs)):
             shutil.copytree(folder, forked.folder / folder.name)
         if original.origin:
             shutil.copy(original.moved_to, forked.moved_to)
-        SessionLog.write_whole(forked, [*inherited, *_own_events(original, history)])
+        SessionLog.write_whole(forked, [*inherited, *own])
     except OSError as error:
         remove_tree(forked.folder)
         raise UsageError(f"Cannot write the fork in {forked.folder}: {error.strerror}.") from None
@@ -54,7 +58,8 @@ def _own_events(original: StoredSession, history: History) -> list[events.Event]
 
 def _inherited(original: StoredSession, history: History, turns: int) -> Iterator[events.Event]:
     for event in original.standing_events(history):
-        turns -= isinstance(event, events.Asked | events.Typed)
+        if isinstance(event, events.Asked | events.Typed):
+            turns -= 1
         if turns < 0:
             return
         if not isinstance(event, _ABOUT_FILES):

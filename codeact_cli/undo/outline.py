@@ -21,7 +21,7 @@ class PastTurn:
 
 
 def past_turns(log: SessionLog) -> list[PastTurn]:
-    """Blocks."""
+    """Return the turns that stand. This does blocking I/O."""
     if not (turns := log.history.turns):
         return []
     standing, files = log.stored.standing_events(log.history), _files_by_turn(log, turns[0])

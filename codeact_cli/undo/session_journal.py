@@ -14,9 +14,8 @@ from codeact_cli.private_copy.journal import Journal
 from codeact_cli.private_copy.outward import stranded
 from codeact_cli.store import store
 from codeact_cli.store.session_log import SessionLog
-from codeact_cli.undo.waiting import waiting_files, waiting_in_git
 from codeact_cli.workspace import writing
-from codeact_cli.workspace.changes import Change, read_changes
+from codeact_cli.workspace.changes import Change, by_path, read_changes
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.objects import Objects
 
@@ -70,8 +69,25 @@ class SessionJournal(Journal):
         self._log.flush()
 
 
+def waiting_files(log: SessionLog) -> list[Change]:
+    """Return the changes that wait under --copy. This does blocking I/O.
+
+    A path has several only if somebody else edited it between two of them.
+    """
+    changes = read_changes(log.history.waiting, log.objects)
+    return [change for chain in by_path(changes).values() for change in chain]
+
+
+def waiting_in_git(log: SessionLog) -> list[RepositoryChange]:
+    changes = []
+    for name, forwards in log.history.waiting_in_git:
+        change = RepositoryChange.load(name, log.objects)
+        changes.append(change if forwards else change.reversed())
+    return changes
+
+
 def recover(log: SessionLog, notify: events.Sink) -> None:
-    """Keep what the session's last sandbox wrote and could not hand over. Blocks."""
+    """Keep what the session's last sandbox could not hand over. This does blocking I/O."""
     for copy_folder in CopyFolder.abandoned(log.stored.workspace, log.stored.id):
         _remove_unfinished(log)
         try:
@@ -87,7 +103,7 @@ def recover(log: SessionLog, notify: events.Sink) -> None:
 
 
 def recover_others(own: store.StoredSession, notify: events.Sink) -> None:
-    """Do so for the workspace's other sessions that were killed. Blocks."""
+    """Recover the workspace's other sessions that were killed. This does blocking I/O."""
     ids = {*CopyFolder.sessions_at(own.workspace), *store.to_migrate_first(own.workspace)} - {
         own.id
     }

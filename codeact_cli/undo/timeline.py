@@ -48,14 +48,14 @@ def undo(
 
 
 def redo(config: WorkspaceConfig, reference: str | None, notify: events.Sink) -> None:
-    """All that the last undo took back."""
+    """Bring back all that the last undo took back."""
     stored = _last_to_redo(config.workspace) if reference is None else located(reference, config)
     with opened(stored, notify) as (log, emit):
         undoing.redo(log, emit)
 
 
 def located(reference: str, config: WorkspaceConfig) -> StoredSession:
-    """If its workspace has moved, the user has named the new place."""
+    """Find a session. If its workspace has moved, -C names the new place."""
     stored = store.find(reference)
     if config.workspace_is_named and stored.may_have_moved:
         return store.follow_move(stored, config.workspace)
@@ -79,7 +79,7 @@ def newest(workspace: Path, fits: Callable[[StoredSession], bool], lack: str) ->
 
 @contextlib.contextmanager
 def opened(stored: StoredSession, notify: events.Sink) -> Iterator[tuple[SessionLog, events.Sink]]:
-    """A session to change without a sandbox, with the sink for its events."""
+    """Open a session to change without a sandbox, and give it with the sink for its events."""
     with contextlib.closing(SessionLog.reopen(stored, notify)) as log:
 
         def emit(event: events.Event) -> None:
@@ -91,7 +91,7 @@ def opened(stored: StoredSession, notify: events.Sink) -> Iterator[tuple[Session
 
 
 def for_reading(stored: StoredSession, notify: events.Sink) -> SessionLog:
-    """It may be open elsewhere. If it was killed instead, its last changes are rescued first."""
+    """Read a session that may be open elsewhere. If it was killed, rescue its files first."""
     stored.check_format()
     try:
         log = SessionLog.read_only(stored, notify)
@@ -128,7 +128,7 @@ def _last_to_undo(
 
 
 def _was_idle_since(stored: StoredSession, time: int) -> bool:
-    """If so, neither its log nor an older one need be read. A file's time can lag by 2 s."""
+    """Whether its log, and so every older one, is older. A file's time can lag by 2 s."""
     return stored.log.stat().st_mtime_ns + 2 * 10**9 < time
 
 
@@ -140,7 +140,7 @@ def _changed_files(turn: TurnRecord, log: SessionLog) -> bool:
         return True
     try:
         return bool(net(changes_of(turn, log.objects)))
-    except UsageError:  # they have been pruned, which an undo of that turn will say
+    except UsageError:  # they have been pruned, and an undo of that turn will say so
         return True
 
 

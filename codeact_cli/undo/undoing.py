@@ -1,4 +1,8 @@
-"""Undo and redo of files. docs/sessions.md states their rules. None of this needs a sandbox."""
+"""Undo and redo of files, by the rules in docs/sessions.md.
+
+This does blocking I/O. An undo, a rewind and a redo need no sandbox, and raise PartialError at
+their end if they left something out.
+"""
 
 import contextlib
 import os
@@ -12,7 +16,7 @@ from codeact_cli.git.repository_change import RepositoryChange, carry_over, obst
 from codeact_cli.store.history import History, TurnRecord
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import StoredSession
-from codeact_cli.undo.waiting import waiting_files
+from codeact_cli.undo.session_journal import waiting_files
 from codeact_cli.workspace.change_plan import HOLDS_OTHERS, Plan, inspect, plan, read_plan
 from codeact_cli.workspace.changes import Change, as_files, describe, read_changes
 from codeact_cli.workspace.folder import Folder
@@ -28,16 +32,13 @@ class FilesClashError(ClashError):
 
 
 def changes_of(turn: TurnRecord, objects: Objects) -> list[Change]:
-    """In the order in which they happened."""
+    """Return the turn's changes, in the order in which they happened."""
     with _unless_pruned(turn):
         return read_changes((changed.changes for changed in turn.changes), objects)
 
 
 def undo_turn(log: SessionLog, emit: events.Sink, part: events.Part = "all") -> None:
-    """Take back the last turn of which that part stands.
-
-    Like the next two, it blocks, and raises PartialError at its end if it left something out.
-    """
+    """Take back the last turn of which that part stands."""
     unfinished = _unfinished_undo(log)
     part = unfinished.part if unfinished else part
     require_whole("undo", _undo_or_redo(log, emit, "undo", part, time.time_ns()))
@@ -90,7 +91,7 @@ def numbered(stored: StoredSession, history: History, number: int) -> TurnRecord
 
 
 def left_by_undos(log: SessionLog) -> list[str]:
-    """The files that undo or redo could not put back, since the last turn began."""
+    """Return the files that undo or redo could not put back, since the last turn began."""
     left: dict[str, str] = {}
     for turn in log.history.undone_or_redone:
         if turn.last_undo_or_redo and turn.last_undo_or_redo.plan:
@@ -100,7 +101,7 @@ def left_by_undos(log: SessionLog) -> list[str]:
 
 
 def only_copies(stored: StoredSession) -> list[str]:
-    """The paths of the files that its undos replaced or removed, and that have not come back."""
+    """Return the files that its undos replaced or removed, and that have not come back."""
     objects = stored.objects()
     replaced: set[tuple[str, str]] = set()  # each path with a content that it had
     for started in stored.history().kept:
@@ -143,15 +144,15 @@ def _undo_or_redo(
         own = changes_of(turn, log.objects)
         if not (turn.last_undo_or_redo and turn.last_undo_or_redo.plan):
             return own if forwards else _reversed(own)
-        # The last move knows large files by their digests, and what came of each merge.
+        # The plan of the last undo or redo has the digests of large files, and the merges' results.
         with _unless_pruned(turn):
-            moved = read_plan(turn.last_undo_or_redo.plan, log.objects).steps
+            steps = read_plan(turn.last_undo_or_redo.plan, log.objects).steps
         if forwards:
-            return _reversed(moved)
-        paths = {step.path for step in moved}
+            return _reversed(steps)
+        paths = {step.path for step in steps}
         late = (each.changes for each in turn.changes if each.time > turn.last_undo_or_redo.time)
         of_jobs = [change for change in read_changes(late, log.objects) if change.path in paths]
-        return _reversed(moved + of_jobs + [change for change in own if change.path not in paths])
+        return _reversed(steps + of_jobs + [change for change in own if change.path not in paths])
 
     with finishing(kind):
         if target.files:
@@ -203,7 +204,7 @@ def _change_files_and_git(
 
 
 def still_to_make(changes: list[RepositoryChange], log: SessionLog) -> list[RepositoryChange]:
-    """A move that was cut short may have made the first few, which then no longer fit."""
+    """Drop the first few changes if a plan that was cut short has made them already."""
     ends = (changes[start:] for start in range(len(changes)))
     fitting = (end for end in ends if not obstacle(end, log.stored.workspace, log.objects))
     return next(fitting, changes)
@@ -217,11 +218,11 @@ def change_files(
     part: events.Part = "all",
     going: Sequence[str] = (),
 ) -> tuple[str, Plan]:
-    """Return the stored plan's name and its outcome. A move that was cut short is finished instead.
+    """Plan the changes and make them, or else finish the plan that was cut short.
 
-    The plan, and every byte that it will replace, is on the disk before the first file is touched.
-    Under --copy only an apply touches any, and the other plans join what waits. The paths that are
-    `going` by other means count as gone.
+    Return the stored plan's name and its outcome. The plan, and every byte that it will replace, is
+    on the disk before the first file is touched. Under --copy only an apply touches any, and the
+    other plans join what waits. The paths that are `going` by other means count as gone.
     """
     folder, only_waits = Folder(log.stored.workspace), log.history.copied and kind != "apply"
     if (unfinished := log.history.unfinished_plan) and unfinished.kind == kind:

@@ -1,4 +1,4 @@
-"""Applies or discards what waits under `--copy`, and gives the changes of any session."""
+"""Applies or discards what waits under `--copy`, and gives diffs. This does blocking I/O."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -10,7 +10,7 @@ from codeact_cli.git.repository_change import carry_over, obstacle
 from codeact_cli.store.migrations import UpgradeError
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.store.store import StoredSession
-from codeact_cli.undo.session_journal import SessionJournal
+from codeact_cli.undo.session_journal import SessionJournal, waiting_files, waiting_in_git
 from codeact_cli.undo.undoing import (
     FilesClashError,
     change_files,
@@ -20,7 +20,6 @@ from codeact_cli.undo.undoing import (
     require_whole,
     still_to_make,
 )
-from codeact_cli.undo.waiting import waiting_files, waiting_in_git
 from codeact_cli.workspace.change_plan import Plan
 from codeact_cli.workspace.changes import (
     Change,
@@ -37,7 +36,6 @@ Extent = Literal["last_turn", "last_turn_with_changes", "session"]
 
 
 def apply(log: SessionLog, emit: events.Sink) -> None:
-    """Like the others here, it blocks."""
     assert log.history.copied
     workspace = log.stored.workspace
     with finishing("apply"):
@@ -115,9 +113,10 @@ def session_diff(log: SessionLog, extent: Extent) -> Iterator[str]:
 
 
 def session_changes(log: SessionLog, extent: Extent) -> list[Change]:
-    """On a copy, all that waits to be applied takes the place of a turn's changes. Blocks.
+    """Return the changes to show.
 
-    The whole session's diff has a file more than once if somebody else edited it between turns.
+    Under --copy, all that waits stands for the last turn. The whole session's diff has a file more
+    than once if somebody else edited it between turns.
     """
     history, objects = log.history, log.objects
     if extent == "session":
@@ -133,7 +132,7 @@ def session_changes(log: SessionLog, extent: Extent) -> list[Change]:
 
 
 def unapplied(stored: StoredSession) -> str:
-    """In words, the work in its copy that would go with the session."""
+    """Describe the waiting work that would be lost with the session."""
     try:
         log = SessionLog.read_only(stored)
         files, in_git = describe(as_files(waiting_files(log))), waiting_in_git(log)

@@ -40,7 +40,7 @@ class Plan:
 
     @property
     def missed(self) -> list[str]:
-        """The work that is left out. A folder that stays for the sake of other files is none."""
+        """The paths whose changes were left out, but for folders that other files keep in place."""
         return [path for path, why in self.left.items() if why != HOLDS_OTHERS]
 
     @property
@@ -56,9 +56,10 @@ class _ObstacleError(Exception):
 def plan(
     changes: Iterable[Change], folder: Folder, objects: Objects, waiting: Iterable[Change] = ()
 ) -> Plan:
-    """`changes` are in the order in which to make them. Nothing in the folder is touched.
+    """Plan the changes, which are in the order in which to make them.
 
-    The folder is taken to be as it would be with the changes that are `waiting`.
+    Nothing is touched. The folder is taken to be as it would be with the changes that are
+    `waiting`.
     """
     overlay = {change.path: change.new for change in waiting}
     return _Planner(folder, objects, overlay).plan(by_path(changes))
@@ -84,7 +85,7 @@ def read_plan(name: str, objects: Objects) -> Plan:
 
 
 def inspect(folder: Folder, path: str) -> tuple[Version | None, str]:
-    """What is there now and, for a file, the content that it would have if it were not stored."""
+    """Return what is at the path now and, for a file, its content as an unstored version."""
     directory, name = os.path.split(path)
     try:
         with folder.directory(directory) as parent:
@@ -221,7 +222,7 @@ class _Planner:
                     self._leave(path, _NO_FOLDER)
 
     def _spare_what_is_in_use(self) -> None:
-        """And a database of which any part is left, since the others would corrupt it."""
+        """Leave files that are open for writing, and all parts of a database if one is left."""
         reasons = {unit_of(path): why for path, why in self._left.items() if why == EDITED}
         for path, old, *_ in self._steps.values():
             is_replaced = (old and old.is_file) or unit_of(path) != path
@@ -235,11 +236,12 @@ class _Planner:
         """A file that cannot take its new name keeps its old one."""
         namesakes = {path for path, why in self._left.items() if why == _HAS_NAMESAKE}
         stuck = {chains[path][-1].new for path in self._left if is_within(path, namesakes)}
-        for path, old, new, *_ in list(self._steps.values()) if stuck else ():
+        if not stuck:
+            return
+        for path, old, new, *_ in list(self._steps.values()):
             if old and not (old.is_folder or new) and old in stuck:
                 self._leave(path, "it could not be given its new name")
-        if stuck:
-            self._drop_the_impossible()
+        self._drop_the_impossible()
 
     def _is_taken(self, path: str) -> bool:
         with contextlib.suppress(OSError), self._folder.directory(os.path.dirname(path)) as parent:
@@ -254,7 +256,7 @@ class _Planner:
         return any(not step or step.new for step in steps)
 
     def _spare_what_was_made(self) -> None:
-        """It may have been made from what cannot return. Only edits to text go ahead."""
+        """Leave all but edits to text, as a file may have been made from what cannot return."""
         for path, old, new, *_ in list(self._steps.values()):
             if not old or old.is_folder or (new and old.content == new.content):
                 continue
@@ -267,7 +269,7 @@ class _Planner:
         self._left[path] = reason
 
     def _include_closed_folders(self) -> None:
-        """As steps that change nothing, so that they are opened for the work and closed again."""
+        """Add steps that change nothing, so that read-only folders are opened and closed again."""
         for parent in {os.path.dirname(path) for path in self._steps} - {"", *self._steps}:
             version, _ = inspect(self._folder, parent)
             if version and version.is_folder and not version.mode & stat.S_IWUSR:
@@ -279,7 +281,7 @@ class _Planner:
                 self._store(version)
 
     def _store(self, version: Version) -> None:
-        """Whatever its size. One that only waits has no file from which to mend its copy."""
+        """Store the version from the file that has it, unless the stored copy is intact."""
         path = self._holders.get(version.content)
         if path and not self._objects.has_intact(version.content):
             with self._folder.open_exactly(path) as file:

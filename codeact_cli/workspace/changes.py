@@ -35,7 +35,7 @@ class Version(NamedTuple):
 
     @classmethod
     def unstored(cls, status: os.stat_result) -> "Version":
-        """It stays the same when the file is renamed, so that it can be found in its new place."""
+        """Return a version that stays the same when its file is renamed, so it can be found."""
         identity = f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
         return cls(status.st_mode, NOT_STORED + identity)
 
@@ -70,6 +70,10 @@ class Change(NamedTuple):
         return [version for version in (self.old, self.new) if version]
 
     @property
+    def is_of_folder(self) -> bool:
+        return all(version.is_folder for version in self.versions)
+
+    @property
     def takes_away(self) -> bool:
         """Whether it removes a file, or rewrites an unstored one without making it longer."""
         old, new = self.old, self.new
@@ -100,7 +104,7 @@ def read_changes(names: Iterable[str], objects: Objects) -> list[Change]:
 
 
 def by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:
-    """Each path's changes, in order. They are joined, except where someone else came between."""
+    """Return each path's changes in order, joined except where somebody else came between."""
     chains: dict[str, list[Change]] = defaultdict(list)
     for change in changes:
         if (chain := chains[change.path]) and chain[-1].new == change.old:
@@ -116,28 +120,28 @@ def by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:
 
 
 def net(changes: Iterable[Change]) -> list[Change]:
-    """One change for each path, from its first version to its last."""
+    """Return one change for each path, from its first version to its last."""
     spans = (chain[-1]._replace(old=chain[0].old) for chain in by_path(changes).values())
     return [change for change in spans if change.versions]
 
 
 def as_files(changes: Iterable[Change]) -> tuple[FileChange, ...]:
-    """What a person counts, which is a folder only if nothing in it is counted."""
+    """Return the changed files as a person counts them: a folder only if nothing in it is."""
     every = net(changes)
     parents = {os.path.dirname(change.path) for change in every}
     return tuple(
         FileChange(
-            change.path + "/" * all(version.is_folder for version in change.versions),
+            f"{change.path}/" if change.is_of_folder else change.path,
             "added" if not change.old else "modified" if change.new else "deleted",
             is_ignored=change.zone == "ignored",
         )
         for change in every
-        if not (change.path in parents and all(v.is_folder for v in change.versions))
+        if not (change.path in parents and change.is_of_folder)
     )
 
 
 def describe(files: Sequence[FileChange]) -> str:
-    """Such as "2 files: a.py, b.py (new); and ignored files: out/ (90 new)"."""
+    """Return words such as "2 files: a.py, b.py (new); and ignored files: out/ (90 new)"."""
     plain = [_named(file) for file in files if not file.is_ignored]
     groups: dict[tuple[str, str], list[FileChange]] = defaultdict(list)
     for file in files:
@@ -146,14 +150,15 @@ def describe(files: Sequence[FileChange]) -> str:
     ignored: list[str] = []
     for (folder, change), group in sorted(groups.items(), key=lambda item: item[0][1] != "deleted"):
         many = f"{folder}/ ({len(group):,} {'new' if change == 'added' else change})"
-        ignored += [many] if group[_NAMED_IN_IGNORED:] else map(_named, group)
+        ignored += [many] if len(group) > _NAMED_IN_IGNORED else map(_named, group)
     parts = [f"{counted(len(plain), 'file')}: {listed(plain)}"] if plain else []
-    parts += [f"ignored files: {listed(ignored)}"] if ignored else []
+    if ignored:
+        parts.append(f"ignored files: {listed(ignored)}")
     return "; and ".join(parts)
 
 
 def run_unasked(changes: Iterable[Change]) -> list[str]:
-    """The paths that were written, of those that the user's own tools run or obey by themselves."""
+    """Return the paths that were written and that the user's tools run or obey by themselves."""
     written = (change for change in net(changes) if change.new and not change.new.is_folder)
     return [change.path for change in written if _RUNS_UNASKED.search(change.path)]
 

@@ -16,7 +16,7 @@ def portable(folder: Folder) -> Iterator[Found]:
 
 
 def copy_tree(folder: Folder, target: Path) -> None:
-    """`target` is an empty folder."""
+    """Copy the folder into `target`, which is an empty folder."""
     modes = {}
     for path, entry, parent in portable(folder):
         mode = entry.stat(follow_symlinks=False).st_mode
@@ -34,7 +34,7 @@ def copy_tree(folder: Folder, target: Path) -> None:
 
 
 def remove_tree(root: Path) -> None:
-    """Folders that forbid writing go too. A tree that is not there is no error."""
+    """Remove a tree, with its read-only folders. One that is not there is no error."""
     if os.path.lexists(root):
         for parent, folders, _ in os.walk(root):
             for path in (os.path.join(parent, name) for name in folders):

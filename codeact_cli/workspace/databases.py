@@ -16,7 +16,7 @@ def unit_of(path: str) -> str:
 
 
 def parts_of(path: str) -> list[str]:
-    """All that its unit may hold, the database first."""
+    """Return the database that the path may belong to, and then its journals."""
     return [unit_of(path) + ending for ending in ("", *_JOURNALS)]
 
 
@@ -40,7 +40,7 @@ def _is_locked(folder: Folder, path: str) -> bool:
     """On macOS, the lock that an open database holds is the only sign."""
     with contextlib.suppress(OSError), folder.open_exactly(path) as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which meets other locks there
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # there, any lock refuses this
         except BlockingIOError:
             return True
     return False

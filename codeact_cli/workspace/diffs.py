@@ -25,7 +25,7 @@ def unified(
     prefix: str = "",
     binary_patch: BinaryPatch = lambda _: None,
 ) -> Iterator[str]:
-    """Lines without their ends. Bytes that are not UTF-8 are surrogates, as in `os.fsdecode`."""
+    """Yield a diff's lines without their ends. Bytes that are not UTF-8 become surrogates."""
     for change in diffed(changes):
         if _changes_type(change):
             # git takes a change between a file and a symlink only as a removal and an addition.
@@ -37,7 +37,7 @@ def unified(
 
 
 def diffed(changes: Iterable[Change]) -> Iterator[Change]:
-    """Those that a diff shows, which knows no folders and no ignored files."""
+    """Yield the changes that a diff shows, which leaves out folders and ignored files."""
     for change in changes:
         old, new = (v if v and not v.is_folder else None for v in (change.old, change.new))
         if old != new and not change.zone:
@@ -47,7 +47,7 @@ def diffed(changes: Iterable[Change]) -> Iterator[Change]:
 def previews(
     changes: Iterable[Change], objects: Objects
 ) -> tuple[tuple[FileDiff, ...], tuple[FileChange, ...]]:
-    """The start of the first few files' diffs, and the files that are left over."""
+    """Return the start of the first few files' diffs, and the files that are left over."""
     by_name = {change.path: change for change in net(changes)}
     files = as_files(by_name.values())
     plain = [file for file in files if file.path in by_name and not file.is_ignored]
@@ -58,7 +58,7 @@ def previews(
 
 
 def text_lines(version: Version | None, objects: Objects) -> list[bytes] | None:
-    """With their ends. None if it is binary, too large, or not stored."""
+    """Return the lines with their ends, or None if it is binary, too large, or not stored."""
     if not version or not version.is_file:
         return [os.fsencode(version.content)] if version else []
     try:
@@ -136,8 +136,10 @@ def _hunk_lines(hunk: list[Edit], old: Lines, new: Lines) -> Iterator[str]:
 
 
 def _range(start: int, end: int) -> str:
-    """As git writes it: from 1, and an empty one by the line before it."""
-    return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
+    """git counts lines from 1, and names an empty range by the line before it."""
+    if end - start == 1:
+        return str(end)
+    return f"{start + 1},{end - start}" if end > start else f"{start},0"
 
 
 def _marked(mark: str, lines: Lines) -> Iterator[str]:

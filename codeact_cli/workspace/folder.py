@@ -83,7 +83,7 @@ def is_within(path: str, paths: Collection[str]) -> bool:
 
 
 def read_start(parent: int, name: str, size: int) -> tuple[bytes, os.stat_result]:
-    """With the file's status afterwards. It is several times cheaper than a file object."""
+    """Return a file's start and its status afterwards, for much less than a file object costs."""
     descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
     try:
         return os.read(descriptor, size), os.fstat(descriptor)
@@ -132,4 +132,4 @@ def walk(
             os.close(directory)
 
     with folder.directory(start) as top:
-        yield from visit(top, start and f"{start}/")
+        yield from visit(top, f"{start}/" if start else "")

@@ -35,7 +35,7 @@ _MOST_LINKS = 40
 def find_scripts(
     command: str, directory: Path, start_of: Callable[[str], Path] | None = None
 ) -> tuple[str, list[Path]]:
-    """The files that a command runs in `directory`, as far as its words show.
+    """Return the command, and the files that it runs in `directory` as far as its words show.
 
     `start_of` gives the folder from which a script's relative path starts. The command is returned
     with those folders filled in.
@@ -84,7 +84,7 @@ def _expanded(word: str, root: Path) -> str:
 
 
 def dangers(scripts: Iterable[Path], root: Path) -> Iterator[str]:
-    """Why making these read-only would not keep the model from choosing what runs."""
+    """Yield reasons why the model could choose what runs, even if these were read-only."""
     for script in scripts:
         shown = script.relative_to(root) if script.is_relative_to(root) else script
         if Path(os.path.realpath(script)).is_relative_to(root) and not os.path.exists(script):

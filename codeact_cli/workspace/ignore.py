@@ -35,7 +35,7 @@ def read_patterns(folder: Folder, path: str, any_case: bool = False) -> Patterns
 
 
 class IgnoredFolders:
-    """By the .gitignore files as they are when each is first needed."""
+    """Tells which folders git ignores. Each .gitignore is read when it is first needed."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -47,11 +47,10 @@ class IgnoredFolders:
             self._verdicts[folder] = os.path.dirname(folder) in self or self._is_listed(folder)
         return self._verdicts[folder]
 
-    def sort(self, change: Change) -> Change:
-        """Return it with its zone. An ignored file, such as local settings, counts as any other."""
-        is_folder = all(version.is_folder for version in change.versions)
-        is_ignored = (change.path if is_folder else os.path.dirname(change.path)) in self
-        return change._replace(zone="ignored") if is_ignored else change
+    def with_zone(self, change: Change) -> Change:
+        """Return the change with its zone. A lone ignored file counts as any other file."""
+        folder = change.path if change.is_of_folder else os.path.dirname(change.path)
+        return change._replace(zone="ignored") if folder in self else change
 
     def _is_listed(self, path: str) -> bool:
         parent = path

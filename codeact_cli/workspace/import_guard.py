@@ -49,7 +49,7 @@ def share(folder: Path) -> None:
 
 
 def unshare(folder: Path) -> None:
-    """For a program that has closed its agent, and may mean to import the agent's work."""
+    """Allow imports again, since a program that has closed its agent may want the agent's work."""
     _sharers[folder] -= 1
     if _sharers[folder] <= 0:
         del _sharers[folder]
@@ -84,7 +84,7 @@ class _SourceLoader(SourceFileLoader):
 
 
 def _since(file: str) -> int | None:
-    """When a sandbox was first able to write to this file's place."""
+    """Return when a sandbox was first able to write to this file's place."""
     names = [file, os.path.realpath(file)] if os.path.islink(file) else [file]
     folders = (folder for name in names for folder in _folders_around(os.path.dirname(name)))
     return min(filter(None, map(_shared_since.get, folders)), default=None)
@@ -92,7 +92,7 @@ def _since(file: str) -> int | None:
 
 @functools.cache
 def _folders_around(directory: str) -> list[Path]:
-    """As it is named and as it really lies, but none beyond the installation."""
+    """Return the folders above it, as named and as resolved, but none beyond the installation."""
     folders: list[Path] = []
     for place in (Path(directory), Path(os.path.realpath(directory))):
         folders += itertools.takewhile(lambda f: f not in _INSTALLATION, (place, *place.parents))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 Lines = Sequence[bytes]
-_DEPTH = 6  # how often a stretch between two anchors is searched for anchors of its own
+_DEPTH = 6  # how often the lines between two anchors are searched for anchors of their own
 _LOOK_AHEAD = 50
 
 
@@ -29,13 +29,13 @@ def edits(old: Lines, new: Lines) -> list[Edit]:
 
 
 def merge(base: Lines, ours: Lines, theirs: Lines) -> list[bytes] | None:
-    """Both sides' edits together, or None if one side's could overlap or touch the other's."""
+    """Return both sides' edits together, or None if one side's could touch the other's."""
     mine, yours = _replacements(base, ours), _replacements(base, theirs)
     reached = {True: -1, False: -1}
     for (first, last), is_mine in sorted(
-        (reach, side is mine)
+        (span, side is mine)
         for side, other in ((mine, yours), (yours, mine))
-        for replacement, reach in side.items()
+        for replacement, span in side.items()
         if replacement not in other
     ):
         if first <= reached[not is_mine]:
@@ -52,7 +52,10 @@ def merge(base: Lines, ours: Lines, theirs: Lines) -> list[bytes] | None:
 def _replacements(
     base: Lines, side: Lines
 ) -> dict[tuple[int, int, tuple[bytes, ...]], tuple[int, int]]:
-    """Each with its reach: among lines that repeat, an edit could as well be higher or lower."""
+    """Return each edit with the range of lines in which it could lie.
+
+    Among lines that repeat, an edit could as well be higher or lower.
+    """
     found, every = {}, edits(base, side)
     for number, (start, end, new_start, new_end) in enumerate(every):
         floor = every[number - 1].end if number else 0
@@ -67,7 +70,7 @@ def _replacements(
 
 
 def _pairs(old: Lines, new: Lines, span: Edit, depth: int) -> Iterator[tuple[int, int]]:
-    """The positions of lines that stay. This is patience diff: unique lines are the anchors."""
+    """Yield the positions of lines that stay. This is patience diff: unique lines are anchors."""
     i, end, j, new_end = span
     while i < end and j < new_end and old[i] == new[j]:
         yield i, j
@@ -81,12 +84,15 @@ def _pairs(old: Lines, new: Lines, span: Edit, depth: int) -> Iterator[tuple[int
             yield x, y
             i, j = x + 1, y + 1
         rest = Edit(i, end, j, new_end)
-        yield from _pairs(old, new, rest, depth - 1) if anchors else _nearest(old, new, rest)
+        if anchors:
+            yield from _pairs(old, new, rest, depth - 1)
+        else:
+            yield from _nearest(old, new, rest)
     yield from zip(range(end, span.end), range(new_end, span.new_end), strict=True)
 
 
 def _anchors(old: Lines, new: Lines, span: Edit) -> list[tuple[int, int]]:
-    """The longest run, in the same order on both sides, of lines that each side has once."""
+    """Return the longest run, in the same order on both sides, of lines that each has once."""
     in_old = Counter(old[span.start : span.end])
     in_new = Counter(new[span.new_start : span.new_end])
     place = {new[y]: y for y in range(span.new_start, span.new_end) if in_new[new[y]] == 1}
@@ -115,6 +121,7 @@ def _nearest(old: Lines, new: Lines, span: Edit) -> Iterator[tuple[int, int]]:
             seen_old.setdefault(old[x], x)
             seen_new.setdefault(new[y], y)
             if line := next((s for s in (old[x], new[y]) if s in seen_old and s in seen_new), None):
-                yield (x := seen_old[line]), (y := seen_new[line])
+                x, y = seen_old[line], seen_new[line]
+                yield x, y
                 break
         i, j = x + 1, y + 1

@@ -1,6 +1,7 @@
 """Contents stored by their hash, so that each is kept once however often it is seen."""
 
 import contextlib
+import fcntl
 import hashlib
 import io
 import json
@@ -46,7 +47,7 @@ class Objects:
         return open(self.path(digest), "rb")
 
     def files_of(self, digest: str) -> list[str]:
-        """The names in the folder that make up an object."""
+        """Return the names in the folder that make up an object."""
         chunks = self._chunks_of(digest)
         return [digest + _CHUNKS, *chunks] if chunks else [digest]
 
@@ -75,7 +76,7 @@ class Objects:
         return digest
 
     def vouch_for(self, digest: str) -> None:
-        """Have the next `sync` cover it, whoever wrote it."""
+        """Have the next `sync` cover the object, whoever wrote it."""
         self._unsynced.update(self.files_of(digest))
 
     def sync(self) -> None:
@@ -143,6 +144,17 @@ def sync_files(folder: Path, paths: Collection[str]) -> None:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+@contextlib.contextmanager
+def locked(folder: Path, operation: int) -> Iterator[None]:
+    """Hold a lock on the folder against other processes. `operation` is that of `flock`."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, operation)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def private(path: str, flags: int) -> int:

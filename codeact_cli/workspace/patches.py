@@ -4,7 +4,7 @@ import base64
 import hashlib
 import string
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from codeact_cli.workspace import repository
@@ -18,11 +18,11 @@ _LENGTHS = string.ascii_uppercase + string.ascii_lowercase  # git's letters for 
 
 
 class Patch:
-    def __init__(self, workspace: Path, objects: Objects, folders: Sequence[Folder]) -> None:
-        """`folders` may hold the files that were too large to be stored. Blocks."""
+    def __init__(self, workspace: Path, objects: Objects) -> None:
+        """This does blocking I/O."""
         self.incomplete: list[str] = []  # the paths whose contents could not be had
         self._objects = objects
-        self._folders = folders
+        self._folder = Folder(workspace)
         self._prefix, self._algorithm = "", "sha1"
         if found := repository.nearest(workspace):
             # In a subfolder, `git apply` silently skips a path that does not start from the top.
@@ -59,10 +59,9 @@ class Patch:
         if self._objects.has(version.content):
             with self._objects.open(version.content) as file:
                 return file.read()
-        for folder in self._folders:
-            if version.is_stored and inspect(folder, path)[0] == version:
-                with folder.open_exactly(path) as file:
-                    return file.read()
+        if version.is_stored and inspect(self._folder, path)[0] == version:
+            with self._folder.open_exactly(path) as file:
+                return file.read()
         raise FileNotFoundError(path)
 
     def _blob_id(self, data: bytes | None) -> str:

@@ -40,7 +40,7 @@ class Repository:
     def git(
         self, *arguments: str, given: bytes | BinaryIO = b"", into: BinaryIO | None = None
     ) -> bytes:
-        """For plumbing. Its working tree is empty, so that no file passes through a filter."""
+        """Run a plumbing command. The working tree is empty, so no file passes through a filter."""
         environment = {k: v for k, v in os.environ.items() if k not in _CHOOSES_REPOSITORY}
         settings = [word for setting in _RUNS_NOTHING for word in ("-c", setting)]
         try:
@@ -74,7 +74,7 @@ class Repository:
         return os.fsdecode(self.git(*arguments, given=data)).split(end)[:-1]
 
     def text(self, *arguments: str) -> str:
-        """What git prints, or nothing if it fails, as it does for a setting that is not there."""
+        """Return what git prints, or nothing if it fails, as for a setting that is not there."""
         with contextlib.suppress(GitError):
             return os.fsdecode(self.git(*arguments)).removesuffix("\n")
         return ""
@@ -84,7 +84,7 @@ class Repository:
 
 
 def find(workspace: Path) -> Repository | None:
-    """The workspace's own repository, or else the one above it, if that tracks files in it."""
+    """Return the workspace's own repository, or else the one above if that tracks files in it."""
     repository = nearest(workspace)
     if repository and (repository.top == workspace or repository.tracks_files_in(workspace)):
         return repository
@@ -92,7 +92,10 @@ def find(workspace: Path) -> Repository | None:
 
 
 def nearest(workspace: Path) -> Repository | None:
-    """Never one above that is rooted at the home folder or higher, or is another user's."""
+    """Return the repository at or above the workspace.
+
+    One above does not count if it is another user's, or is rooted at the home folder or higher.
+    """
     if os.path.lexists(workspace / ".git"):
         return at(workspace)
     home = Path(os.path.expanduser("~")).resolve()
@@ -107,7 +110,7 @@ def nearest(workspace: Path) -> Repository | None:
 
 
 def at(top: Path) -> Repository | None:
-    """The repository whose working tree starts at `top`."""
+    """Return the repository whose working tree starts at `top`."""
     marker = top / ".git"
     with contextlib.suppress(OSError, ValueError):
         if marker.is_symlink():

@@ -27,10 +27,10 @@ def carry_out(plan: Plan, folder: Folder, objects: Objects, *, skips_refused: bo
 
     With `skips_refused`, a path that the file system will never take is only left.
     """
-    return _Mover(plan, folder, objects, skips_refused).move()
+    return _PlanRunner(plan, folder, objects, skips_refused).run()
 
 
-class _Mover:
+class _PlanRunner:
     def __init__(self, plan: Plan, folder: Folder, objects: Objects, skips_refused: bool) -> None:
         self._skips_refused = skips_refused
         self._steps = plan.steps
@@ -40,8 +40,8 @@ class _Mover:
         self._folder = folder
         self._objects = objects
 
-    def move(self) -> Plan:
-        """Files come before others go, except where one must make way for another."""
+    def run(self) -> Plan:
+        """New files come before others go, except where one must make way for another."""
         replaced = {s.path for s in self._steps if s.old and s.new and _changes_kind(s)}
         going = [step for step in reversed(self._steps) if not step.new or step.path in replaced]
         coming = {folded(step.path) for step in self._steps if not step.old}

@@ -7,9 +7,8 @@ LARGEST = 64 * 1024  # of a file that is judged by its contents
 # Tools read these at a project's top, so there they are no fixtures, even if git has them.
 LOGIN_FILES = (".netrc", ".npmrc", ".pypirc")
 
-_DOTENV = re.compile(
-    r"\.env(rc)?(\..+|~|___jb_.*)?|#\.env.*#"
-)  # with the backups that editors make
+# This covers the backups that editors make, too.
+_DOTENV = re.compile(r"\.env(rc)?(\..+|~|___jb_.*)?|#\.env.*#")
 _EXAMPLE = re.compile(r"\.(example|sample|template|dist)(\.|$)")
 _NAMES = re.compile(
     r"id_(rsa|dsa|ecdsa|ed25519)[\w-]*|.+\.(p12|pfx|ppk|jks|keystore)|master\.key"
@@ -61,7 +60,7 @@ def holds_secret(path: str, contents: bytes) -> bool:
 
 
 def marks_of(contents: bytes, *, is_original: bool) -> set[bytes]:
-    """What a copy of a secret file has in common with it, even after an edit.
+    """Return what a copy of a secret file has in common with it, even after an edit.
 
     That is all of its contents and, in a file of variables, the values. Of an original's values,
     those that may be plain settings are left out.

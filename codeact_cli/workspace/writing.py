@@ -31,7 +31,7 @@ def replacing(parent: int, name: str, mode: int, written: int = 0) -> Iterator[B
 
 @contextlib.contextmanager
 def overwriting(parent: int, name: str, mode: int) -> Iterator[BinaryIO]:
-    """In place, so that the file's other names follow. A failure leaves only the start of it."""
+    """Write in place, so that the file's other names follow. A failure leaves only its start."""
     with open_regular(parent, name) as present:
         os.fchmod(present.fileno(), stat.S_IMODE(mode) | stat.S_IWUSR)
     flags = os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -42,7 +42,7 @@ def overwriting(parent: int, name: str, mode: int) -> Iterator[BinaryIO]:
 
 
 def create(parent: int, name: str, data: bytes, mode: int, written: int) -> None:
-    """A new file, which is gone again if it cannot be written whole."""
+    """Make a new file, and remove it again if it cannot be written whole."""
     file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
     try:
         while data:
@@ -83,7 +83,7 @@ def remove(parent: int, name: str) -> None:
 
 
 def mark_of(parent: int, name: str) -> tuple[int, ...]:
-    """It is taken before and after slow work, to see whether somebody saved the file meanwhile."""
+    """Return a value to compare after slow work, to see if somebody saved the file meanwhile."""
     try:
         status = os.lstat(name, dir_fd=parent)
     except FileNotFoundError:
@@ -92,13 +92,13 @@ def mark_of(parent: int, name: str) -> tuple[int, ...]:
 
 
 def remove_unfinished(parent: int, name: str) -> None:
-    """What a writer of that name left when it was killed."""
+    """Remove what a writer of that name left when it was killed."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(_unfinished_name(name), dir_fd=parent)
 
 
 def _copy_attributes(parent: int, name: str, file: BinaryIO) -> None:
-    """Such as an access list, which a write in place would have kept."""
+    """Keep extended attributes, such as an access list, as a write in place would."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError), open_regular(parent, name) as old:
             for key in set(os.listxattr(old.fileno())) - {"security.capability"}:

@@ -9,14 +9,12 @@ import tomllib
 import bs4
 import nbclient
 import nbformat
-import pandas as pd
 import pytest
 
 from codeact_cli.core.records import Action, Observation
 from codeact_cli.export.packages import FONT, packages_for
 from codeact_cli.export.partial_runs import what_ran
 from codeact_cli.export.parts import RanAction
-from codeact_cli.export.text_tables import split_tables
 from tests.harness import Codeact
 from tests.scripted import ScriptedModel, bash, py
 
@@ -100,7 +98,8 @@ def test_the_page_has_tables_and_figures_and_no_markup_of_the_sessions(session, 
     assert not page.select("script, a, i, link") and page.main.text.count(HOSTILE) == 4
     assert [image["src"][:15] for image in page.select("img")] == ["data:image/png;"]
     last_rows = [[cell.text for cell in t.select("tr")[-1].select("td")] for t in page("table")]
-    assert last_rows == [["1", "<i>2"], ["1", "2025", "7"], ["2025", "48"]]
+    assert last_rows == [["1", "<i>2"], ["2025", "48"]]
+    assert any("1  2025  7" in printed.text for printed in page.select(".run > pre"))
 
 
 def test_markdown_has_none_either(session):
@@ -164,27 +163,3 @@ def test_packages_are_named_as_the_index_has_them_and_never_guessed(tmp_path):
     expected = ["a>1", "duckdb", "openpyxl", "pandas", "pypdf", "scikit-learn", "seaborn"]
     assert packages_for(actions, ["duckdb"], tmp_path) == expected
     assert FONT in packages_for([Action("python", "import pylab")], [], tmp_path, shown="東京")
-
-
-SALES = pd.DataFrame(
-    {
-        "day": pd.to_datetime(["2026-01-02 10:00", "2026-01-03 11:00"]),
-        "city": ["São Paulo", "São Tomé."],
-        "Product": ["A", "B"],
-        "unit price": [-1.5, -12345.0],
-    }
-)
-
-
-@pytest.mark.parametrize(
-    ("table", "last_row"),
-    [
-        (SALES, ["1", "2026-01-03 11:00:00", "São Tomé.", "B", "-12345.0"]),
-        (SALES.set_index("city")[["Product"]], ["São Tomé.", "B"]),
-        (SALES.groupby("Product").agg({"unit price": ["min", "count"]}), ["B", "-12345.0", "1"]),
-        (SALES.pivot(index="city", columns="Product", values="Product"), ["São Tomé.", "NaN", "B"]),
-    ],
-)
-def test_printed_tables_are_found_among_other_text(table, last_row):
-    before, found, after = split_tables(f"Totals\n{table.to_string()}\nend")
-    assert (before, found[-1], after) == ("Totals", last_row, "end")

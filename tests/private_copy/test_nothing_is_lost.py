@@ -26,7 +26,7 @@ from codeact_cli.core.errors import CodeactError, UsageError
 from codeact_cli.store import store
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.undo import backups, timeline, working_copy
-from codeact_cli.undo.waiting import waiting_files
+from codeact_cli.undo.session_journal import waiting_files
 from tests.private_copy.conftest import Sitting, git, ignore
 
 SEQUENCES = int(os.environ.get("SEQUENCES", 10))

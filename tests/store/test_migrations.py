@@ -73,6 +73,10 @@ def test_each_migration_changes_its_sample(migration, sample, monkeypatch):
     assert not migrations.needs_opening(stored.as_old())
 
 
+def diff_and_backups(log):
+    return list(session_diff(log, "session")), [b.id for b in backups.backups_of([log.stored])]
+
+
 @pytest.mark.parametrize("name", list(every_sample()))
 def test_every_sample_opens_whole_and_its_log_only_grows(name, sample):
     for stored in map(store.find, sample(name)):
@@ -83,13 +87,9 @@ def test_every_sample_opens_whole_and_its_log_only_grows(name, sample):
         assert stored.log.read_bytes().startswith(written)
         assert stored.log.stat().st_mtime == pytest.approx(when, rel=0, abs=0.001)
 
-        diff, kept = list(session_diff(log, "session")), backups.backups_of([stored])
+        before = diff_and_backups(log)
         pruning.prune()
-        assert list(stored.read()) == happened
-        assert (list(session_diff(log, "session")), len(backups.backups_of([stored]))) == (
-            diff,
-            len(kept),
-        )
+        assert (list(stored.read()), diff_and_backups(log)) == (happened, before)
         for kind in ("md", "html", "ipynb", "py"):
             assert stored.title().encode() in export.render(stored, kind)
         forked = fork(stored)
@@ -123,6 +123,10 @@ def test_the_first_reasoning_goes_back_to_its_model_and_piped_data_is_replaced(c
     stored = store.find(*sample("format-1/piped"))
     (reply,) = (event for event in stored.read() if isinstance(event, events.Replied))
     assert reply.thoughts.signer == "openai/scripted"
+    signed = stored.log.read_text().replace('"signed_blocks": []', '"signed_blocks": [{}]')
+    stored.log.write_text(signed)
+    (reply,) = (event for event in stored.read() if isinstance(event, events.Replied))
+    assert reply.thoughts.signer == "anthropic"
     assert "-42\n+10\n" in codeact("sessions", "replay", input="5\n").stdout
 
 
@@ -197,6 +201,25 @@ def test_a_killed_turn_is_undone_behind_a_new_session_and_without_the_users_work
     assert succeed(codeact, "undo") == {"a": "2", "d/made": "new", "kept": "mine"}
     assert succeed(codeact, "undo") == {"a": "0", "gone": "0", "kept": "mine"}
     assert (codeact.workspace / ".env").read_text() == "made-up\n"
+
+
+def test_a_killed_turn_whose_snapshot_was_pruned_still_opens(cli, sample):
+    stored = store.find(*sample("killed"))
+    os.utime(stored.log, (0, 0))
+    pruning.prune()
+    before = texts(cli)
+    assert "can no longer be found" in cli("diff").stderr
+    assert not migrations.needs_opening(stored.as_old())
+    assert "pruned" in cli("undo").stderr and texts(cli) == before
+
+
+def test_a_copy_that_cannot_be_taken_over_is_not_removed_unasked_or_forked(cli, sample):
+    stored = store.find(*sample("cut_apply"))
+    shutil.rmtree(stored.objects().folder)
+    assert_clear_failure(cli("sessions", "rm", stored.id), 2, "not applied", "--force")
+    assert_clear_failure(cli("sessions", "fork", stored.id), 2, "still there")
+    assert os.listdir(stored.folder.parent) == [stored.id]
+    assert (stored.folder / "copy/made").exists()
 
 
 def test_a_copy_whose_turn_was_killed_is_applied_and_undone(cli, sample):

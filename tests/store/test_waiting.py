@@ -11,7 +11,7 @@ from codeact_cli.core.errors import CodeactError, UsageError
 from codeact_cli.store import pruning, store
 from codeact_cli.terminal import sessions
 from codeact_cli.undo import backups, forking, timeline, undoing, working_copy
-from codeact_cli.undo.waiting import waiting_files
+from codeact_cli.undo.session_journal import waiting_files
 from tests.private_copy.conftest import git, ignore, sit, work, write
 from tests.sandbox.test_git import sh
 
