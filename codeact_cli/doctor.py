@@ -111,7 +111,7 @@ async def _check_model(config: Config, is_live: bool, emit: Sink) -> AsyncIterat
     try:
         name = await choice.choose_name(config.model, lambda _: None)
         chosen = dataclasses.replace(config.model, model=name)
-        brief = overlaid(chosen, {"max_tokens": 16}, insists=True)
+        brief = overlaid(chosen, {"max_tokens": 16})
         async with choice.open_model(chosen if is_live else brief, emit) as model:
             if is_live:
                 async for finding in _try_model(model, config, emit):

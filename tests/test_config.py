@@ -95,7 +95,10 @@ def test_every_path_in_the_file_starts_from_its_folder(config, monkeypatch):
     loaded = load_config({})
     assert (loaded.tools.tools, loaded.tools.mcp_config) == ((here / "t.py",), (here / "m.json",))
     assert (loaded.hooks.hooks, loaded.terminal.file) == ((here / "h.json",), (here / "notes.md",))
-    assert (loaded.model.api_key_file, loaded.agent.schema) == (here / "key", here / "s.json")
+    assert (loaded.model.servers[0].api_key_file, loaded.agent.schema) == (
+        here / "key",
+        here / "s.json",
+    )
     assert dict(dict(loaded.model.named)["own"])["api_key_file"] == here / "own-key"
     assert loaded.sandbox.mount == ((here / "data", "/data", True),)
     assert loaded.sandbox.with_ == ("polars", str(here / "r.txt"), "https://example.com/a.whl")

@@ -1,7 +1,6 @@
 """The commands that run an agent or look at its set-up."""
 
 import itertools
-import os
 import shlex
 import sys
 from collections.abc import Coroutine
@@ -41,10 +40,6 @@ sandbox_app = typer.Typer(help="Build and remove sandbox images.", no_args_is_he
 
 
 def invoke(arguments: list[str]) -> None:
-    if arguments[:1] in ([], ["run"]) and "_CODEACT_COMPLETE" not in os.environ:
-        # typer would first build every command, most of them with every option.
-        app.registered_commands = [each for each in app.registered_commands if each.callback is run]
-        app.registered_groups = []
     group: Any = typer.main.get_command(app)
     for command in (group, group.commands["run"]):
         leave_unchecked(command.get_params(typer.Context(command, **group.context_settings)))

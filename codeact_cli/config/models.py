@@ -1,4 +1,4 @@
-"""Named models, and the rule that an address and a key file stay with what they were given for."""
+"""Settles which model each address and key file is for, as the options are read."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,37 +6,45 @@ from typing import Any
 
 from codeact_cli.config.sections import ModelConfig, ModelServer
 
-_OF_THE_SERVER: dict[str, Any] = {"api_base": None, "api_key_file": None, "model_param": ()}
+_NO_SERVER: dict[str, Any] = {"api_base": None, "api_key_file": None, "model_param": ()}
 
 
-def overlaid(config: ModelConfig, values: Mapping[str, Any], insists: bool = False) -> ModelConfig:
-    """Lay one source of options over those before it.
+def overlaid(
+    config: ModelConfig, values: Mapping[str, Any], *, is_from_file: bool = False
+) -> ModelConfig:
+    """Lay one source of options over the earlier ones: a table of config.toml, flags or /model.
 
-    If it names another model or address, what was given for the old one is set aside, and the
-    model package takes it up again only for that server. A source that `insists`, such as the
-    flags, wins over the options of a named model, unless that model is chosen after it.
+    An address, a key file and parameters go into `servers`, with the model that they are for.
+    A source other than config.toml also overrides the options of the named model that is chosen.
     """
     values = {name: value for name, value in values.items() if name in vars(config)}
-    moves_model = config.model and values.get("model", config.model) != config.model
-    moves_address = values.get("api_base", config.api_base) != config.api_base
-    if moves_model or (moves_address and (config.model or config.api_base)):
-        left = ModelServer(config.model, config.api_base, config.api_key_file, config.model_param)
-        config = dataclasses.replace(config, earlier=(*config.earlier, left), **_OF_THE_SERVER)
-    if "api_base" in values and not (insists or config.model or "model" in values):
-        config = dataclasses.replace(config, lone_address=values["api_base"])
-    elif values.get("api_base", "") == config.lone_address:
-        config = dataclasses.replace(config, lone_address=None)
-    if "model_param" in values:
-        values["model_param"] = config.model_param + values["model_param"]
-    insisted = frozenset() if "model" in values else config.insisted
-    return dataclasses.replace(config, **values, insisted=insisted.union(values if insists else ()))
+    model = values.get("model", config.model)
+    named = dict(config.named)
+    if model in named and not is_from_file:
+        named[model] = _overridden(dict(named[model]), values)
+    servers = config.servers
+    if values.keys() & {"model", *_NO_SERVER}:
+        given = {name: values.get(name, default) for name, default in _NO_SERVER.items()}
+        is_unclaimed = is_from_file and "api_base" in values and not model
+        servers = _with_server(config, ModelServer(model, **given, is_unclaimed=is_unclaimed))
+    values.update(_NO_SERVER, servers=servers, named=tuple(named.items()))
+    return dataclasses.replace(config, **values)
 
 
-def expanded(config: ModelConfig) -> ModelConfig:
-    """The options of the named model that `config.model` names, in place of the general ones."""
-    own = {**_OF_THE_SERVER, **dict(dict(config.named)[config.model or ""])}
-    insisted = {name: getattr(config, name) for name in config.insisted - {"model"}}
-    if insisted.get("api_base", own["api_base"]) != own["api_base"]:
-        own["api_key_file"] = None
-    insisted["model_param"] = own["model_param"] + insisted.get("model_param", ())
-    return dataclasses.replace(config, **{**own, **insisted})
+def _with_server(config: ModelConfig, new: ModelServer) -> tuple[ModelServer, ...]:
+    """What was given before any model was chosen is for the first model that is."""
+    if config.servers and not config.model and not any(x.api_base for x in config.servers):
+        # A key file with neither a model nor an address beside it goes where the new source says.
+        (loose,) = config.servers
+        key_file, parameters = new.api_key_file or loose.api_key_file, loose.model_param
+        return (new._replace(api_key_file=key_file, model_param=parameters + new.model_param),)
+    first = config.model or new.model
+    return (*(each._replace(model=each.model or first) for each in config.servers), new)
+
+
+def _overridden(own: dict[str, Any], values: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+    """Return a named model's options with `values`. Its key file is for its own address only."""
+    if "api_base" in values and values["api_base"] != own.get("api_base"):
+        own.pop("api_key_file", None)
+    parameters = own.get("model_param", ()) + values.get("model_param", ())
+    return tuple({**own, **values, "model": own["model"], "model_param": parameters}.items())

@@ -61,12 +61,13 @@ def _option(
 
 
 class ModelServer(NamedTuple):
-    """A model, with what was given for its server alone."""
+    """A model, with what one source of options gave for its server alone."""
 
     model: str | None
     api_base: str | None
     api_key_file: Path | None
     model_param: tuple[tuple[str, str], ...]
+    is_unclaimed: bool = False  # config.toml gave the address without saying for which model.
 
 
 # fmt: off
@@ -92,11 +93,11 @@ class ModelConfig:
         "Send images to the model. auto: if it is known to take them.")
     stream_timeout: float = _option("Model", SECONDS, 60,
         "Retry a reply that stalls for this long. Its first words may take ten times as long.")
-    jobs: int = 1  # sessions that share the model
-    named: tuple[tuple[str, tuple[tuple[str, Any], ...]], ...] = ()  # [models.NAME], with options
-    earlier: tuple[ModelServer, ...] = ()  # those that a later choice replaced, the oldest first
-    lone_address: str | None = None  # one that config.toml gives without saying for which model
-    insisted: frozenset[str] = frozenset()  # options that win over a named model's own
+    jobs: int = 1  # The number of sessions that share the model.
+    named: tuple[tuple[str, tuple[tuple[str, Any], ...]], ...] = ()  # Each [models.NAME] table.
+    # Reading the options moves `api_base`, `api_key_file` and `model_param` here, the oldest first.
+    # `choice.locate` fills those three in again, with what is meant for the chosen model.
+    servers: tuple[ModelServer, ...] = ()
 
     @property
     def parameters(self) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def load_config(flags: Mapping[str, Any]) -> Config:
     workspace = _existing_folder(chosen.get("workspace", Path()))
     model = ModelConfig(named=tuple(_named_models(config.pop("models", {}))))
     values = dict(_from_table(config))
-    model = overlaid(model, values)
+    model = overlaid(model, values, is_from_file=True)
     beside = home.config_file().parent
     folders = [(real_path(anchored(path, beside)), section) for path, section in sections.items()]
     # Outer folders first, so that the nearest section wins. All are read, to report mistakes.
@@ -40,8 +40,8 @@ def load_config(flags: Mapping[str, Any]) -> Config:
         if workspace.is_relative_to(folder):
             tables = values.get("hook_tables", ()) + overrides.get("hook_tables", ())
             values.update(overrides, hook_tables=tables)  # a folder's hooks add to the general ones
-            model = overlaid(model, overrides)
-    model = overlaid(overlaid(model, variables, insists=True), flagged, insists=True)
+            model = overlaid(model, overrides, is_from_file=True)
+    model = overlaid(overlaid(model, variables), flagged)
     values.update(chosen, workspace=workspace, workspace_is_named="workspace" in chosen)
     values.update(hooks_are_named="hooks" in flagged)
     loaded = dataclasses.replace(Config().with_values(**values), model=model)

@@ -1,4 +1,4 @@
-"""From the configuration and the environment to one open model."""
+"""Chooses a model, finds its address and key, and opens it."""
 
 import contextlib
 import dataclasses
@@ -6,12 +6,11 @@ import os
 import pkgutil
 from collections.abc import AsyncIterator, Iterable
 
-from codeact_cli.config import models
 from codeact_cli.config.sections import ModelConfig, ModelServer
 from codeact_cli.config.sources import read_user_file
 from codeact_cli.core.debug import conceal
 from codeact_cli.core.errors import ModelError, UsageError
-from codeact_cli.core.events import Notice, Sink
+from codeact_cli.core.events import Event, Notice, Sink
 from codeact_cli.core.threads import from_any_thread, in_thread
 from codeact_cli.model import catalog
 from codeact_cli.model.model import Model
@@ -37,6 +36,7 @@ _SIGN_IN = (
 async def choose_name(config: ModelConfig, emit: Sink) -> str:
     if config.model:
         return config.model
+    config = _with_server(config, _server_for(config, _ignore))
     if config.api_base:
         if not (served := await _suggested_by("openai", config)):
             raise ModelError(
@@ -55,14 +55,9 @@ async def choose_name(config: ModelConfig, emit: Sink) -> str:
 
 
 def suggested_names(config: ModelConfig) -> list[str]:
-    """The named models, those used before, and the defaults of the keys that are set."""
-    used = [server.model for server in reversed(config.earlier) if server.model]
+    """List the named models, those chosen so far, and the defaults of the keys that are set."""
+    used = [server.model for server in reversed(config.servers) if server.model]
     return list(dict.fromkeys([*dict(config.named), *used, *_defaults_with_keys()]))
-
-
-def switched(config: ModelConfig, name: str) -> ModelConfig:
-    """For another model. A key file and an address stay with the provider they were given for."""
-    return models.overlaid(config, {"model": name})
 
 
 @contextlib.asynccontextmanager
@@ -85,9 +80,13 @@ def _create(endpoint: Endpoint, config: ModelConfig) -> Provider:
 
 
 def locate(config: ModelConfig, warn: Sink) -> tuple[Endpoint, ModelConfig]:
-    """Where the model is, and the options that apply to it."""
-    is_named = config.model in dict(config.named)
-    config = models.expanded(config) if is_named else _with_earlier_server(config, warn)
+    """Return where the model is, and the options that apply to it."""
+    own = dict(config.named).get(config.model or "")
+    if own:
+        config, is_unclaimed = dataclasses.replace(config, **dict(own)), False
+    else:
+        server = _server_for(config, warn)
+        config, is_unclaimed = _with_server(config, server), server.is_unclaimed
     assert config.model
     provider, model = _split(config.model, config.api_base)
     row = catalog.look_up(config.model).row
@@ -95,8 +94,9 @@ def locate(config: ModelConfig, warn: Sink) -> tuple[Endpoint, ModelConfig]:
         config, model = dataclasses.replace(config, api_base=config.api_base or model), "tgi"
     if provider is None:
         raise UsageError(f"The model {model} is unknown. {_remedy_for_unknown(model, config)}")
-    endpoint = _endpoint(config, provider, model, may_read_key=not (is_named and config.api_base))
-    endpoint = _without_stray_key(endpoint, config, warn)
+    endpoint = _endpoint(config, provider, model, may_read_key=not (own and config.api_base))
+    if is_unclaimed:
+        endpoint = _without_stray_key(endpoint, config, warn)
     if not endpoint.may_read_key and provider.startswith(_SIGN_IN):
         raise UsageError(
             f"{endpoint.name} would send your login to {endpoint.address}, but an address from "
@@ -126,9 +126,8 @@ def _remedy_for_unknown(name: str, config: ModelConfig) -> str:
 
 def _without_stray_key(endpoint: Endpoint, config: ModelConfig, warn: Sink) -> Endpoint:
     """An address that names no provider is taken for OpenAI-compatible, and gets no other's key."""
-    is_lone = config.lone_address and config.api_base == config.lone_address
     is_theirs = endpoint.provider == "openai" or endpoint.is_official or endpoint.service.is_local
-    if not is_lone or is_theirs or endpoint.provider in _SELF_HOSTED or config.api_key_file:
+    if is_theirs or endpoint.provider in _SELF_HOSTED or config.api_key_file:
         return endpoint
     if not endpoint.key and endpoint.service is not ANY_OTHER:  # litellm finds its keys itself
         return endpoint
@@ -152,31 +151,50 @@ def _split(name: str, address: str | None) -> tuple[str | None, str]:
     return None, name
 
 
-def _with_earlier_server(config: ModelConfig, warn: Sink) -> ModelConfig:
-    """Takes up the address, key file and parameters that were given for the same server."""
-    known: list[ModelServer] = []
+def _with_server(config: ModelConfig, server: ModelServer) -> ModelConfig:
+    return dataclasses.replace(
+        config,
+        api_base=server.api_base,
+        api_key_file=server.api_key_file,
+        model_param=server.model_param,
+    )
+
+
+def _server_for(config: ModelConfig, warn: Sink) -> ModelServer:
+    """Return the address, the key file and the parameters that are meant for the chosen model."""
     named = {name: dict(options)["model"] for name, options in config.named}
-    for server in config.earlier:
+    known: list[ModelServer] = []
+    for server in config.servers:
+        warn_if_latest = warn if server is config.servers[-1] else _ignore
         server = server._replace(model=named.get(server.model or "", server.model))
-        known.append(_completed(server, known, lambda _: None))
+        known.append(_completed(server, known, warn_if_latest))
     chosen = ModelServer(config.model, config.api_base, config.api_key_file, config.model_param)
-    return dataclasses.replace(config, **_completed(chosen, known, warn)._asdict())
+    return _completed(chosen, known, warn)
 
 
 def _completed(chosen: ModelServer, known: list[ModelServer], warn: Sink) -> ModelServer:
+    """Fill in what `chosen` lacks from the latest of `known` with its provider and address."""
     for earlier in reversed(known):
         address = chosen.api_base or earlier.api_base
         if not _same_provider(earlier, chosen._replace(api_base=address)):
             continue
         if _same_address(address, earlier.api_base):
-            key_file = chosen.api_key_file or earlier.api_key_file
             return ModelServer(
-                chosen.model, address, key_file, earlier.model_param + chosen.model_param
+                chosen.model,
+                address,
+                chosen.api_key_file or earlier.api_key_file,
+                earlier.model_param + chosen.model_param,
+                chosen.is_unclaimed if chosen.api_base else earlier.is_unclaimed,
             )
         if earlier.api_key_file and not chosen.api_key_file:
             said = f"{earlier.api_key_file} was given for another address, so it is not sent"
             warn(Notice(f"{said}. To send it, pass --api-key-file.", "warning"))
+            warn = _ignore
     return chosen
+
+
+def _ignore(event: Event) -> None:
+    pass
 
 
 def _same_provider(one: ModelServer, other: ModelServer) -> bool:

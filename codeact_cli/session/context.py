@@ -15,7 +15,7 @@ from codeact_cli.config.sections import Config, ModelConfig
 from codeact_cli.core.bus import EventBus
 from codeact_cli.core.events import Sink
 from codeact_cli.core.questions import User
-from codeact_cli.model.choice import open_model, switched
+from codeact_cli.model.choice import open_model
 from codeact_cli.session.pool import Pool
 from codeact_cli.store.session_log import SessionLog
 
@@ -46,10 +46,10 @@ class CurrentModel:
         await earlier.aclose()
 
     async def switch(self, name: str) -> None:
-        await self.load(switched(self._config, name))
+        await self.load(overlaid(self._config, {"model": name}))
 
     async def set_effort(self, effort: str | None) -> None:
-        await self.load(overlaid(self._config, {"effort": effort}, insists=True))
+        await self.load(overlaid(self._config, {"effort": effort}))
 
     async def close(self) -> None:
         await self._borrowed.aclose()

@@ -2,6 +2,7 @@ import pytest
 
 from codeact_cli.agent.limits import Budget
 from codeact_cli.agent.reading import whole_text
+from codeact_cli.config.models import overlaid
 from codeact_cli.config.sources import load_config
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.records import Message
@@ -36,6 +37,10 @@ def configured(tmp_path, monkeypatch):
         return load_config(flags).model
 
     return load
+
+
+def switched(config, name):
+    return overlaid(config, {"model": name})
 
 
 def reached(config):
@@ -79,16 +84,21 @@ def test_an_address_without_a_model_gets_no_other_providers_key(
 def test_an_address_given_for_a_named_model_stays_with_its_provider(configured):
     named = f'[models.claude]\nmodel = "{CLAUDE}"'
     first = configured(named, model="claude", api_base=SERVER)
-    assert reached(choice.switched(first, "openai/gpt-4o")) == ("its own", "key-of-openai")
-    assert reached(choice.switched(first, "anthropic/other")) == (SERVER, "key-of-anthropic")
+    assert reached(switched(first, "openai/gpt-4o")) == ("its own", "key-of-openai")
+    assert reached(switched(first, "anthropic/other")) == (SERVER, "key-of-anthropic")
+
+
+def test_the_flags_for_a_named_model_come_back_with_it(configured):
+    first = configured(NAMED, model="claude", api_base=SERVER)
+    assert reached(switched(switched(first, "own"), "claude")) == reached(first) == (SERVER, "")
 
 
 def test_they_come_back_with_their_provider(configured):
     first = configured('api-key-file = "KEY"', model="openai/large", api_base=SERVER)
-    away = choice.switched(first, CLAUDE)
+    away = switched(first, CLAUDE)
     assert reached(away) == ("its own", "key-of-anthropic")
     for name in ("openai/large", "openai/small", "openai/tiny", "org/large"):
-        away = choice.switched(away, name)
+        away = switched(away, name)
         assert reached(away) == (SERVER, "key-in-file")
 
 
@@ -99,7 +109,7 @@ def test_a_named_model_has_its_own_server_and_options(configured):
     assert (options.effort, options.parameters) == ("high", {"top_k": 5, "stop": ["a,b"]})
     assert choice.locate(configured(NAMED, model="own", effort="max"), print)[1].effort == "max"
 
-    claude = choice.switched(own, "claude")
+    claude = switched(own, "claude")
     assert reached(claude) == ("its own", "key-of-anthropic")
     options = choice.locate(claude, print)[1]
     assert (options.effort, options.parameters) == ("low", {})
