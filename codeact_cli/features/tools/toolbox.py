@@ -27,8 +27,10 @@ async def open_tools(config: ToolsConfig, emit: Sink) -> AsyncIterator[dict[str,
     entries = await in_thread(read_servers, config)
     found, servers = await in_thread(_own_tools, config), []
     if entries:
-        module = await in_thread(importlib.import_module, "codeact_cli.features.tools.mcp_server")
-        servers = [module.Server(entry, emit) for entry in entries]
+        await in_thread(importlib.import_module, "codeact_cli.features.tools.mcp_server")
+        from codeact_cli.features.tools.mcp_server import McpServer
+
+        servers = [McpServer(entry, emit) for entry in entries]
     try:
         for offered in await asyncio.gather(*(_offered_by(s, config, emit) for s in servers)):
             found += offered
