@@ -11,12 +11,23 @@ from codeact_cli.sandbox.backends.bubblewrap.jail import check_usable
 from codeact_cli.sandbox.backends.docker import engine as docker_engine
 from codeact_cli.sandbox.backends.docker.image_cache import Images
 from tests.cloud.stand_ins import stand_in_for
-from tests.harness import Codeact
+from tests.harness import COMMAND, Codeact
 from tests.scripted import ScriptedModel
+from tests.sharing import shared_container, warm_command
 from tests.web import Site
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# A test that asks for one of these is about the engine, or about preparing a project.
+_WHOLE_FIXTURES = {"engine", "registry"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _WHOLE_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("whole")
 
 
 def skip_unless_in_ci(reason):
@@ -40,10 +51,33 @@ def model():
     server.stop()
 
 
+@pytest.fixture(scope="session")
+def container(request, tmp_path_factory):
+    """The folder of this worker's shared container, or None where there can be none."""
+    try:
+        can_share = shared_container.can_share(docker_engine.connect())
+    except SandboxError:
+        can_share = False
+    if not can_share:
+        yield None
+        return
+    folder = tmp_path_factory.getbasetemp()
+    with shared_container.running(request.getfixturevalue("engine"), folder):
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def warm(container, tmp_path_factory):
+    """A program that does what `codeact` does, in less time and in the shared container."""
+    with warm_command.serving(tmp_path_factory.getbasetemp(), borrows=bool(container)) as command:
+        yield command
+
+
 @pytest.fixture
-def cli(tmp_path, model):
+def cli(request, tmp_path, model):
     """The command, for what it does before it needs a sandbox."""
-    return Codeact(tmp_path, model)
+    is_whole = request.node.get_closest_marker("whole")
+    return Codeact(tmp_path, model, COMMAND if is_whole else request.getfixturevalue("warm"))
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Drives the real `codeact` command."""
+"""Drives the `codeact` command."""
 
 import json
 import os
@@ -19,19 +19,27 @@ _ENGINE_VARIABLES = (
     "KUBECONFIG",
     "XDG_CACHE_HOME",
 )
+# A warm command has read these already, and does not get other options of Popen than its streams.
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "DOCKER_HOST")
+_STREAMS = {"stdin": subprocess.DEVNULL, "stdout": -1, "stderr": -1, "text": True}
+
+
+def bare_environment():
+    return {name: os.environ[name] for name in _ENGINE_VARIABLES if name in os.environ}
 
 
 class Codeact:
     """Runs in a bare environment, with a workspace, a home and a model of its own."""
 
-    def __init__(self, folder, model):
+    def __init__(self, folder, model, command=COMMAND):
         self.model = model
+        self.command = command
         self.workspace = folder / "work"
         self.home = folder / "home"
         self.workspace.mkdir()
         self.home.mkdir()
         self.environment = {
-            **{name: os.environ[name] for name in _ENGINE_VARIABLES if name in os.environ},
+            **bare_environment(),
             "CODEACT_HOME": str(self.home),
             "CODEACT_PREPARE": "never",  # or a test's tiny project would reach a real index
             "CODEACT_NO_SKILLS": "1",  # or those in the developer's home would join in
@@ -43,13 +51,16 @@ class Codeact:
     def unset_model(self):
         del self.environment["CODEACT_MODEL"], self.environment["CODEACT_API_BASE"]
 
-    def start(self, *arguments, command=COMMAND, **options):
-        streams = {"stdin": subprocess.DEVNULL, "stdout": -1, "stderr": -1, "text": True}
+    def start(self, *arguments, command=None, **options):
+        needs_fresh_start = options.keys() - _STREAMS.keys() or any(
+            name.startswith(_READ_AT_START) for name in self.environment
+        )
+        command = command or (COMMAND if needs_fresh_start else self.command)
         return subprocess.Popen(
             [command, *map(str, arguments)],
             cwd=self.workspace,
             env=self.environment,
-            **{**streams, **options},
+            **{**_STREAMS, **options},
         )
 
     def __call__(self, *arguments, input=None, **options):
@@ -69,6 +80,7 @@ class Codeact:
 
     def containers(self):
         """Those that have this workspace mounted."""
+        assert self.command == COMMAND, "Mark the test `whole`, or it has no container of its own."
         everything = docker.from_env().api.containers(all=True, filters={"label": "codeact"})
         mine = str(self.workspace.resolve())
         return [c["Id"] for c in everything if any(m["Destination"] == mine for m in c["Mounts"])]

@@ -7,8 +7,6 @@ import json
 import acp
 from acp import schema
 
-from tests.harness import COMMAND
-
 
 class Editor:
     def __init__(self, codeact):
@@ -22,7 +20,7 @@ class Editor:
         options = {"env": self.codeact.environment, "cwd": "/", "observers": [self._observe]}
         spawning = acp.spawn_agent_process(
             self,
-            *(COMMAND, "acp", *map(str, flags)),
+            *(self.codeact.command, "acp", *map(str, flags)),
             transport_kwargs={"shutdown_timeout": 60, "stderr": asyncio.subprocess.PIPE},
             **options,
         )

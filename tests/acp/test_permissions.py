@@ -1,9 +1,9 @@
 import asyncio
 
 from tests.acp.editor import Editor
-from tests.environment.conftest import Project, registry  # noqa: F401
-from tests.runtime.test_hooks import Hooks, on, says
+from tests.projects.conftest import Project, registry  # noqa: F401
 from tests.scripted import bash, py
+from tests.session.test_hooks import Hooks, on, says
 
 
 def names_in(folder):

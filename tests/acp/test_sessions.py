@@ -66,6 +66,7 @@ async def test_sessions_work_side_by_side_each_in_its_own_folder(editor, codeact
     assert [path.name for path in elsewhere.iterdir()] == ["theirs"]
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("ending", ["end of input", "SIGTERM"])
 async def test_leaving_in_mid_turn_saves_the_variables(editor, codeact, any_sandbox, ending):
     async with editor.running():

@@ -1,6 +1,8 @@
 import signal
 import threading
 
+import pytest
+
 from tests.harness import eventually, of_type
 from tests.scripted import Say, py, text_of
 
@@ -44,6 +46,7 @@ def test_they_stop_at_the_cost_limit(codeact):
     assert "--max-cost" in of_type(seen, "observation")[0]["output"]
 
 
+@pytest.mark.whole
 def test_they_stop_on_an_interrupt(codeact):
     codeact.model.script = [py(f"{POOL}list(Pool(2).map(agent, 'abcdefgh'))")]
     codeact.model.fallback = Say("thinking", finish="stall")

@@ -4,8 +4,12 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
+
 from codeact_cli.sandbox.backends.docker.image_cache import default_tag
 from tests.scripted import py
+
+pytestmark = pytest.mark.whole
 
 CHECKOUT = Path(__file__).parents[2]
 

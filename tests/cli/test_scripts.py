@@ -92,6 +92,7 @@ def test_quiet_under_cron(codeact):
     assert (done.returncode, done.stdout, done.stderr) == (0, "süß\n", "")
 
 
+@pytest.mark.whole
 def test_a_reader_that_leaves_early_is_no_error(codeact, model):
     model.script += [py(r"final_answer('line\n' * 1_000_000)")]
     with codeact.start("run", "go", "-q") as process:
@@ -100,6 +101,7 @@ def test_a_reader_that_leaves_early_is_no_error(codeact, model):
         assert (process.stderr.read(), process.wait()) == ("", 0)
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_ends_the_run_cleanly(codeact, model, number, status):
     model.script += [Say("never ends", finish="stall")]

@@ -81,6 +81,7 @@ def test_a_batch_waits_for_room_in_the_quota(codeact, service):
     assert len(service.builds) <= 1
 
 
+@pytest.mark.whole
 def test_ctrl_c_brings_the_files_back_and_removes_the_sandbox(codeact, service):
     codeact.model.script = [bash("touch begun; echo $((6 * 7)); sleep 60")]
     with codeact.start("run", "task") as process:
@@ -90,6 +91,7 @@ def test_ctrl_c_brings_the_files_back_and_removes_the_sandbox(codeact, service):
     assert (process.returncode, os.listdir(codeact.workspace)) == (130, ["begun"])
 
 
+@pytest.mark.whole
 def test_no_sandbox_outlives_a_sigkill_by_more_than_five_minutes(codeact, service):
     codeact.model.script = [bash("true"), Say("a", finish="stall")]
     with codeact.start("run", "task") as process:

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.cloud.conftest import only
-from tests.environment.registry import wheel
 from tests.harness import assert_clear_failure, of_type
+from tests.projects.registry import wheel
 from tests.scripted import bash, py
 
 PROJECT = """

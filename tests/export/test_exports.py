@@ -43,8 +43,8 @@ DATA = "year,v\n2024,5\n2025,7\n"
 
 
 @pytest.fixture(scope="module")
-def session(any_sandbox, tmp_path_factory):
-    codeact = Codeact(folder := tmp_path_factory.mktemp("session"), model := ScriptedModel())
+def session(any_sandbox, warm, tmp_path_factory):
+    codeact = Codeact(folder := tmp_path_factory.mktemp("session"), model := ScriptedModel(), warm)
     codeact.environment["CODEACT_SANDBOX"] = any_sandbox
     (codeact.workspace / "é.txt").write_text("40")
     (folder / "rate.txt").write_text("rate 9\n")

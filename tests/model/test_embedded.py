@@ -53,6 +53,7 @@ async def test_it_is_served_on_loopback_behind_a_key_until_the_end(tiny_model):
         urllib.request.urlopen(address)
 
 
+@pytest.mark.whole
 def test_the_server_ends_when_codeact_is_killed(codeact, tiny_model):
     def ps(*arguments):
         return subprocess.run(arguments, capture_output=True, text=True).stdout.strip()

@@ -1,8 +1,8 @@
-"""The mock's streams are what the providers' own SDKs expect, field for field."""
+"""The mock's streams are what the providers' own SDKs expect, field for field.
 
-import anthropic
-import ollama
-import openai
+Each test imports its SDK, or every worker would spend seconds on that as it collects the tests.
+"""
+
 import pytest
 
 from tests.scripted import Say
@@ -19,6 +19,8 @@ def script(model):
 
 
 def test_messages(model):
+    import anthropic
+
     def ask():
         with client.messages.stream(model="claude-x", max_tokens=9, messages=ASKED) as stream:
             return stream.get_final_message()
@@ -33,6 +35,8 @@ def test_messages(model):
 
 
 def test_responses(model):
+    import openai
+
     with openai.OpenAI(base_url=model.url, **STRICT) as client:
         with client.responses.stream(model="gpt", input=[]) as stream:
             reply = stream.get_final_response()
@@ -44,6 +48,8 @@ def test_responses(model):
 
 
 def test_chat(model):
+    import openai
+
     def ask():
         with client.chat.completions.stream(model="gpt", messages=ASKED) as stream:
             return stream.get_final_completion()
@@ -58,6 +64,8 @@ def test_chat(model):
 
 
 def test_ollama(model):
+    import ollama
+
     def ask():
         return list(
             ollama.Client(model.url).chat("m", [{"role": "user", "content": "Hi"}], stream=True)

@@ -7,6 +7,8 @@ from tests.harness import assert_clear_failure, of_type
 from tests.sandbox.test_container import derived_image
 from tests.scripted import bash, py
 
+pytestmark = pytest.mark.whole
+
 
 def test_the_host_reads_nothing_hidden_and_follows_no_link_out(codeact, tmp_path):
     for secret in (tmp_path / "outside", codeact.workspace / ".env"):

@@ -8,6 +8,8 @@ from tests.harness import assert_clear_failure, eventually, of_type
 from tests.sandbox.conftest import open_box
 from tests.scripted import bash, py
 
+pytestmark = pytest.mark.whole
+
 
 def derived_image(engine, name, command, changes=()):
     repository, tag = "codeact-test", f"{default_tag().partition(':')[2]}-{name}"

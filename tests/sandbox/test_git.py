@@ -261,6 +261,7 @@ def test_undo_and_redo_cover_head_the_index_refs_and_the_stash(cli, backend, pro
         assert sh(project, f"git fsck --no-dangling; {PICTURE}") == expected
 
 
+@pytest.mark.whole
 def test_undo_puts_the_repository_back_after_a_kill(codeact, project):
     before = sh(project, PICTURE)
     codeact.model.script = [bash(f"{WORK}; sleep 100")]

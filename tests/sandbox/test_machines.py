@@ -19,6 +19,8 @@ from tests.harness import COMMAND, assert_clear_failure, eventually
 from tests.sandbox.conftest import open_box
 from tests.scripted import bash
 
+pytestmark = pytest.mark.whole
+
 
 def put_on_path(cli, name, script):
     (program := cli.home / name).write_text(f"#!/bin/bash\n{script}\n")

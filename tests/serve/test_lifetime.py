@@ -1,5 +1,7 @@
 import concurrent.futures
 
+import pytest
+
 from tests.harness import assert_clear_failure, eventually, of_type
 from tests.scripted import Say, bash, py, text_of
 from tests.serve.service import assert_refused, events_of
@@ -11,6 +13,7 @@ def id_of(session):
     return session.rpartition("/")[2]
 
 
+@pytest.mark.whole
 def test_an_idle_session_gives_up_its_sandbox_and_comes_back(serve, codeact, any_sandbox):
     service = serve("--idle-timeout", 1)
     unused, session = service.open(), service.open()
@@ -27,6 +30,7 @@ def test_an_idle_session_gives_up_its_sandbox_and_comes_back(serve, codeact, any
     assert service.events(unused)[0]["id"] == id_of(unused)
 
 
+@pytest.mark.whole
 def test_sigterm_saves_every_session(serve, codeact, any_sandbox):
     service = serve()
     resting, busy = service.open(), service.open()
@@ -42,6 +46,7 @@ def test_sigterm_saves_every_session(serve, codeact, any_sandbox):
     assert serve().ask(resting, py("final_answer(kept)"))["answer"] == 1
 
 
+@pytest.mark.whole
 def test_finished_turns_outlive_sigkill(serve, codeact):
     first = serve()
     closed, session, cut_off = first.open(), first.open(), first.open()

@@ -32,6 +32,7 @@ def test_undo_and_apply_are_whole_partial_or_failed(serve, codeact):
     assert "left these files as they were" in codeact.model.everything_told()
 
 
+@pytest.mark.whole
 @needs_prlimit
 def test_a_turn_on_a_full_disk_is_partial_and_is_saved_with_the_next(serve):
     service = serve()

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from tests.harness import eventually, of_type
-from tests.runtime.test_hooks import Hooks, on
 from tests.scripted import Fail, Say, bash, py
 from tests.serve.service import assert_refused, events_of, next_of
+from tests.session.test_hooks import Hooks, on
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WAIT_FOR_GO = (

@@ -81,6 +81,7 @@ def test_what_is_stored_is_private_and_no_session_stores_nothing(codeact):
     assert all(path.stat().st_mode & 0o077 == 0 for path in {*codeact.home.rglob("*")} - in_copies)
 
 
+@pytest.mark.whole
 def test_two_processes_cannot_write_one_session(codeact):
     codeact.model.script += [Say("a", finish="stall")]
     with codeact.start("run", "wait") as first:
@@ -115,6 +116,7 @@ def test_records_that_did_not_fit_on_the_disk_are_written_once_they_do(tmp_path)
     assert list(read_records(tmp_path / "log")) == [{"n": 1}, {"n": 2}, {"n": 3}]
 
 
+@pytest.mark.whole
 def test_every_session_resumes_after_sigkill_at_a_random_point(codeact):
     codeact.run(py("kept = 41"), "ok")
     for seed in range(8):

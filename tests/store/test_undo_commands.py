@@ -97,6 +97,7 @@ def test_an_undo_that_cannot_write_fails_and_the_next_finishes_it(codeact):
     assert files(codeact.workspace) == {"large": text}
 
 
+@pytest.mark.whole
 def test_a_killed_action_is_undone_behind_a_later_run_and_without_the_users_work(codeact):
     write(codeact, edited="0", removed="0", obsolete="0", **{".env": "secret"})
     codeact.model.script += [bash("echo 1 > edited; rm removed; sleep 100")]
@@ -148,6 +149,7 @@ def test_a_memory_map_is_the_turns_only_if_the_sandbox_wrote_through_it(codeact)
     assert files(codeact.workspace) == {"model": "old", "user": "new"}
 
 
+@pytest.mark.whole
 def test_diff_works_while_the_session_is_open(codeact):
     codeact.model.script += [bash("echo new > a"), Say("a", finish="stall")]
     with codeact.start("run", "work") as process:

@@ -4,7 +4,7 @@ import pexpect
 import pyte
 import pytest
 
-from tests.harness import COMMAND, eventually
+from tests.harness import eventually
 
 
 class Terminal:
@@ -15,7 +15,7 @@ class Terminal:
         self.raw = ""
         self._emulator = pyte.Stream(self.screen)
         self.process = pexpect.spawn(
-            COMMAND,
+            codeact.command,
             list(map(str, arguments)),
             cwd=codeact.workspace,
             env={**codeact.environment, "TERM": "xterm", "LANG": "C.UTF-8", **environment},

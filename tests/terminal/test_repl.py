@@ -2,6 +2,8 @@ import re
 import subprocess
 import time
 
+import pytest
+
 from tests.harness import eventually
 from tests.scripted import Fail, Say, bash, py, text_of
 from tests.web import free_port, get
@@ -9,6 +11,7 @@ from tests.web import free_port, get
 CTRL_C, CTRL_D, CTRL_G, CTRL_R = "\x03", "\x04", "\x07", "\x12"
 
 
+@pytest.mark.whole
 def test_a_conversation_typed_before_the_sandbox_is_up(terminal, model, codeact):
     model.script += [py("n = 6 * 7\nprint(n)"), "It is **forty-two**.", py("final_answer(n + 1)")]
     repl = terminal()

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from codeact_cli.features.projects.python.declarations import Declarations
-from tests.environment.test_reading import files_of
+from tests.projects.test_reading import files_of
 from tests.scripted import py
 
 OWN = "https://own.example/simple"

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from codeact_cli.workspace.requirements import Requirements
-from tests.environment.registry import wheel
-from tests.environment.test_reading import POETRY
+from tests.projects.registry import wheel
+from tests.projects.test_reading import POETRY
 from tests.scripted import py
 
 WHEEL = "plum-1.0-py3-none-any.whl"

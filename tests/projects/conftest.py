@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from codeact_cli.core import home
-from tests.environment.registry import Registry
 from tests.harness import of_type
+from tests.projects.registry import Registry
 from tests.scripted import bash
 
 

@@ -9,7 +9,7 @@ from codeact_cli.core.questions import User
 from codeact_cli.core.records import Action
 from codeact_cli.session.configuring import config_for
 from codeact_cli.session.runtime import Runtime
-from tests.environment.registry import wheel
+from tests.projects.registry import wheel
 
 IN_PACKAGES = "cd $VIRTUAL_ENV/lib/*/site-packages"
 

@@ -1,8 +1,8 @@
 import shutil
 import sys
 
-from tests.environment.conftest import Project
-from tests.environment.registry import pyproject, wheel
+from tests.projects.conftest import Project
+from tests.projects.registry import pyproject, wheel
 from tests.scripted import bash, py
 
 GROUPS = 'dependency-groups.test = ["pear"]'

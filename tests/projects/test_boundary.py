@@ -6,8 +6,8 @@ import time
 import pytest
 
 from codeact_cli.features.projects import cache
-from tests.environment.registry import pyproject
 from tests.harness import of_type
+from tests.projects.registry import pyproject
 from tests.scripted import bash, py
 
 PROBE = """import contextlib, glob, os, urllib.request
