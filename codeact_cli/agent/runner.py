@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import io
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -18,7 +19,9 @@ from codeact_cli.core.records import Action, ActionLanguage, Observation, Outcom
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.mounts import WORKSPACE
 from codeact_cli.sandbox.output import Output
-from codeact_cli.wire.messages import RunResult
+from codeact_cli.sandbox.process import ProcessOutput
+from codeact_cli.sandbox.transfer import in_one_chunk, upload
+from codeact_cli.wire.messages import OVERFLOW_BYTES, RunResult
 
 _TIME_TO_STOP = 5
 _MISSING_FILE = re.compile(r"No such file or directory: '([^']+)'|: ([^:\n]+): No such file")
@@ -73,10 +76,12 @@ class ActionRunner:
         await self.prepare_for(action)
         async with self._recording():
             self._emit(ActionStarted(step, action, "check"))
-            observation = _INTERRUPTED
+            output = Output(self._interpreter.max_output, lambda text: self._emit(Printed(text)))
+            ending = RunResult("interrupted", "Interrupted.")
             try:
-                observation = await self._observe_process(["bash", "-c", command], timeout)
+                ending = await self._run_plainly(command, timeout, output)
             finally:
+                observation = output.observe(ending)
                 self._emit(Observed(step, observation, "check"))
         return Outcome(action, observation)
 
@@ -118,23 +123,30 @@ class ActionRunner:
             self._emit(Notice(advice))
         return outcome
 
-    async def _observe_process(self, argv: Sequence[str], timeout: float) -> Observation:
-        output = Output(self._interpreter.max_output, lambda text: self._emit(Printed(text)))
+    async def _run_plainly(self, command: str, timeout: float, output: Output) -> RunResult:
+        sandbox, printed, file = self._interpreter.sandbox, io.BytesIO(), ""
+
+        def take(piece: ProcessOutput) -> None:
+            output.add(piece.data)
+            printed.write(piece.data[: OVERFLOW_BYTES - printed.tell()])
+
         try:
-            status, _, _ = await self._interpreter.sandbox.run(
-                argv,
-                timeout=timeout,
-                merges_stderr=True,
-                on_output=lambda piece: output.add(piece.data),
+            status, _, _ = await sandbox.run(
+                ["bash", "-c", command], timeout=timeout, merges_stderr=True, on_output=take
             )
         except SandboxError as error:
-            return output.observe(RunResult("killed", str(error)))
+            if not sandbox.link.ended:
+                raise
+            return RunResult("killed", str(error))
+        if printed.tell() > self._interpreter.max_output:
+            with contextlib.suppress(SandboxError):  # A full disk costs only this file.
+                file = await upload(sandbox, "output-check.txt", in_one_chunk(printed.getvalue()))
         if status is None:
             note = f"Timed out: stopped at the limit of {timeout:g} s."
-            return output.observe(RunResult("timeout", note))
+            return RunResult("timeout", note, overflow_file=file)
         if status:
-            return output.observe(RunResult("error", f"Exit status {status}."))
-        return output.observe(RunResult("ok"))
+            return RunResult("error", f"Exit status {status}.", overflow_file=file)
+        return RunResult("ok", overflow_file=file)
 
     async def _run_if_allowed(self, step: int, action: Action) -> Outcome:
         allowed = await self._allowed(action)

@@ -297,6 +297,9 @@ class Config:
     def with_values(self, **values: Any) -> "Config":
         """Each value goes to every section that has a field of its name."""
 
+        known = {name for section in vars(self).values() for name in vars(section)}
+        assert known.issuperset(values), f"no section has {set(values) - known}"
+
         def changed(section: Any) -> Any:
             own = {name: values[name] for name in vars(section) if name in values}
             return dataclasses.replace(section, **own)

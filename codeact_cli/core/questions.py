@@ -36,6 +36,9 @@ class Question:
     topic: Literal["fetch", "switch_mode", "other"] = "other"  # an editor picks an icon by this
     id: str = field(default_factory=lambda: os.urandom(4).hex())
 
+    def __post_init__(self) -> None:
+        assert self.choices[-1].name == NO.name, 'the last choice must be named "no"'
+
 
 class Decision(NamedTuple):
     choice: str

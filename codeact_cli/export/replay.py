@@ -89,7 +89,8 @@ async def replay(
     async with contextlib.AsyncExitStack() as cleanup:
         copy = await _on_copy(config, choices.keep, cleanup)
         await in_thread(put_in_copy, files, workspace, copy.workspace.workspace)
-        options = _options_for_replay(copy, choices.calls_tools)
+        # The tools keep the user's own folder. In the copy, the host would run what actions write.
+        options = _options_for_replay(copy, config.tools if choices.calls_tools else ToolsConfig())
         opening = Runtime().open(
             options, User(), for_user(emit), has_model=False, built=document.equipped
         )
@@ -136,9 +137,8 @@ async def _on_copy(config: Config, keep: Path | None, cleanup: contextlib.AsyncE
     return config.with_values(workspace=root, shown_at=workspace.workspace, mount=mounts)
 
 
-def _options_for_replay(config: Config, calls_tools: bool) -> Config:
+def _options_for_replay(config: Config, tools: ToolsConfig) -> Config:
     """A replay stores nothing, opens no port, and runs none of the user's hooks."""
-    tools = config.tools if calls_tools else ToolsConfig()
     config = dataclasses.replace(
         config, tools=tools, hooks=HooksConfig(), store=StoreConfig(no_session=True)
     )

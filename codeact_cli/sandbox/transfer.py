@@ -33,6 +33,10 @@ async def upload(
     return path
 
 
+async def in_one_chunk(data: bytes) -> AsyncIterator[bytes]:
+    yield data
+
+
 async def chunks_of(file: BinaryIO) -> AsyncIterator[bytes]:
     if sys.platform == "linux":
         # A pipe would give only 64 kB at a time. For another file, this fails.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from codeact_cli.agent.participant import TurnParticipant
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # Features are imported before the container starts, and thes
     from codeact_cli.session.context import SessionContext
     from codeact_cli.session.session import Session
 
+Beginning = Literal["startup", "resume", "clear"]
+
 
 class Feature(TurnParticipant):
     """A feature overrides what it needs of these methods, and of those of `TurnParticipant`.
@@ -31,7 +33,7 @@ class Feature(TurnParticipant):
 
     def __init__(self, context: SessionContext) -> None:
         self.context = context
-        self.config = context.config
+        self.config = context.config  # A turn's own options are only in `self.session.config`.
         self.user = context.user
         self.cleanup = contextlib.AsyncExitStack()  # is closed before the sandbox ends
 
@@ -73,6 +75,9 @@ class Feature(TurnParticipant):
     def commands(self) -> Sequence[Command]:
         """Return slash commands, which the REPL, the editor and `serve` all offer."""
         return ()
+
+    async def on_conversation(self, how: Beginning) -> None:
+        """Hear that a conversation has begun or has been put back, and has its system prompt."""
 
     # During the session
 

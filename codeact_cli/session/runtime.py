@@ -76,6 +76,7 @@ class Runtime:
             context = self._context(config, user, bus, log, is_resumed=bool(stored))
             cleanup.push_async_callback(context.model.close)
             features = [kind(context) for kind in feature_classes()]
+            closing_features = await cleanup.enter_async_context(_closing(features))
 
             built = built or await in_thread(_last_built, stored)
             spec = SandboxSpec(config.sandbox, config.workspace).continuing(built)
@@ -84,8 +85,7 @@ class Runtime:
             base = await cleanup.enter_async_context(open_base(spec, emit, gateway, journal))
             sandbox = Sandbox(await in_thread(_equipped_for, base, features, spec), base, emit)
             cleanup.push_async_callback(sandbox.close)
-            for feature in features:
-                cleanup.push_async_callback(feature.close)
+            cleanup.push_async_callback(closing_features.aclose)  # They may still need the sandbox.
             await _start_beside(sandbox, lambda: _open_all(context, features, has_model))
 
             from codeact_cli.session.session import Session
@@ -124,8 +124,7 @@ class Runtime:
         features = [kind(context) for kind in feature_classes()]
         async with contextlib.AsyncExitStack() as cleanup:
             cleanup.push_async_callback(context.model.close)
-            for feature in features:
-                cleanup.push_async_callback(feature.close)
+            await cleanup.enter_async_context(_closing(features))
             yield context, features
 
     def _context(
@@ -189,6 +188,13 @@ def _last_built(stored: store.StoredSession | None) -> Equipped | None:
     return builds[-1] if builds else None
 
 
+def _closing(features: Sequence[Feature]) -> contextlib.AsyncExitStack:
+    closing = contextlib.AsyncExitStack()
+    for feature in features:
+        closing.push_async_callback(feature.close)
+    return closing
+
+
 def _equipped(features: Sequence[Feature], spec: SandboxSpec) -> SandboxSpec:
     """Let the features shape the sandbox, and keep it from changing what runs on the host."""
     for feature in features:
@@ -201,8 +207,10 @@ def _equipped(features: Sequence[Feature], spec: SandboxSpec) -> SandboxSpec:
 
 
 def _equipped_for(base: SandboxBase, features: Sequence[Feature], spec: SandboxSpec) -> SandboxSpec:
+    settled = (spec.layers, spec.guarded)
     for feature in features:
         spec = feature.equip_for(base, spec)
+        assert (spec.layers, spec.guarded) == settled, "layers and guards belong in equip()"
     return spec
 
 

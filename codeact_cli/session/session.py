@@ -37,7 +37,7 @@ from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.session.briefing import briefing_events, opening_notices
 from codeact_cli.session.command import Command
 from codeact_cli.session.context import SessionContext
-from codeact_cli.session.feature import Feature
+from codeact_cli.session.feature import Beginning, Feature
 from codeact_cli.session.recorder import TurnRecorder
 from codeact_cli.store.store import StoredSession
 from codeact_cli.undo.forking import fork
@@ -117,6 +117,7 @@ class Session:
             await self._put_inputs_back()
         if has_model:
             await self._brief()
+            await self._begin_conversation("resume" if self.context.is_resumed else "startup")
 
     async def close(self) -> None:
         self._is_closed = True
@@ -335,6 +336,7 @@ class Session:
                 await feature.on_clear()
             self.emit(events.Cleared())
             await self._brief()
+            await self._begin_conversation("clear")
 
     async def reset(self) -> None:
         """Start a new sandbox. The conversation stays as it is."""
@@ -415,10 +417,21 @@ class Session:
         for event in await in_thread(briefing_events, self):
             self.emit(event)
 
+    async def _begin_conversation(self, how: Beginning) -> None:
+        for feature in self.features:
+            await feature.on_conversation(how)
+
     async def _set_up(self, sandbox: Sandbox) -> None:
+        """If one feature fails here, the others and the sandbox are still of use."""
         await self._inputs.supply(sandbox)
         for feature in self.features:
-            await feature.on_sandbox(sandbox)
+            try:
+                await feature.on_sandbox(sandbox)
+            except Exception as error:
+                if sandbox.link.ended:  # The next guest is set up from the start.
+                    return
+                text = f"{type(feature).__name__} could not set the sandbox up. {explained(error)}"
+                self.emit(events.Notice(text, "warning"))
 
     async def _close_archives(self) -> None:
         """A run has only one turn, and an archive's last bytes must be written within it."""

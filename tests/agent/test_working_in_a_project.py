@@ -76,6 +76,13 @@ def test_a_failed_check_names_the_variables_that_it_did_not_get(codeact):
     assert "environment variables: MODE." in codeact.model.last_told(2)
 
 
+def test_the_whole_output_of_a_long_check_is_kept_in_a_file(codeact):
+    script = ["done", bash("wc -l </var/tmp/codeact/output-check.txt; touch ok"), "done"]
+    assert codeact.run(*script, flags=["--check", "seq 99999; test -e ok"]).returncode == 0
+    assert "all of it is in /var/tmp/codeact/output-check.txt" in codeact.model.last_told(1)
+    assert "99999" in codeact.model.last_told(2)
+
+
 def test_a_port_that_is_taken_fails_before_any_call(codeact):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = codeact.run(flags=["--publish", taken.getsockname()[1]])

@@ -28,3 +28,11 @@ def test_a_file_that_was_attached_from_the_workspace_is_replaced_in_the_copy(cod
     codeact.run(py("final_answer(open('in/jan (1).txt').read())"), flags=["-f", january])
     new = codeact("sessions", "replay", "-f", tmp_path / "february.txt")
     assert (new.returncode, "-30\n+99\n" in new.stdout, january.read_text()) == (1, True, "30")
+
+
+def test_a_replay_runs_the_users_own_tools_and_not_those_of_its_copy(codeact, tmp_path):
+    source = "from codeact_cli import tool\n@tool\ndef where(): return __file__"
+    (tools := codeact.workspace / "tools.py").write_text(source)
+    codeact.run(py("final_answer(where())"), flags=["--tools", tools])
+    done = codeact("sessions", "replay", "--tools", tools, "--call-tools")
+    assert done.returncode == 0, done.stdout

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from codeact_cli.agent.tool import Tool
-from codeact_cli.core.events import Asked
+from codeact_cli.core.bus import MAIN_AGENT, of_agent
+from codeact_cli.core.events import Event, Finished
 from codeact_cli.core.records import Message, Result
 from codeact_cli.portable import exact_json
 from codeact_cli.portable.jsonable import jsonable
@@ -44,14 +45,16 @@ class SubAgents(Feature):
             Tool.of_text("agent", "task", _ABOUT_AGENT, self._agent, is_listed=False),
         ]
 
+    async def start(self) -> None:
+        self.cleanup.callback(self.session.subscribe(of_agent(MAIN_AGENT, self._follow)))
+
     def system_prompt(self) -> Iterator[str]:
         if self.session.tools and not self.config.agent.no_python:
             yield _INTRODUCTION
 
-    async def before_turn(self, asked: Asked) -> Asked:
-        if not self.session.depth:
+    def _follow(self, event: Event) -> None:
+        if isinstance(event, Finished):
             self._calls.clear()
-        return asked
 
     async def _agent(self, task: str) -> Any:
         self._count("agent", self.config.agent.max_agents, "--max-agents")

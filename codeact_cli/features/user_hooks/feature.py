@@ -27,7 +27,7 @@ from codeact_cli.features.user_hooks.verdicts import (
 from codeact_cli.sandbox.process import ProcessResult
 from codeact_cli.sandbox.spec import SandboxSpec
 from codeact_cli.session.context import SessionContext
-from codeact_cli.session.feature import Feature
+from codeact_cli.session.feature import Beginning, Feature
 from codeact_cli.workspace.changes import net
 
 if TYPE_CHECKING:
@@ -67,11 +67,12 @@ class UserHooks(Feature):
 
     async def start(self) -> None:
         self.cleanup.push_async_callback(self._fire_end, "exit")
-        await self._fire_start("resume" if self.context.is_resumed else "startup")
+
+    async def on_conversation(self, how: Beginning) -> None:
+        await self._fire_start(how)
 
     async def on_clear(self) -> None:
         await self._fire_end("clear")
-        await self._fire_start("clear")
 
     def for_sub_agent(self) -> UserHooks:
         fresh = UserHooks(self.context)

@@ -1,0 +1,229 @@
+"""All features at once, after a lost sandbox, after a resume, under --copy, and in a plan.
+
+Each feature has one function here, named as its folder is, which tries it in all four.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import subprocess
+from unittest import mock
+
+import pytest
+
+from codeact_cli.core import events
+from codeact_cli.core.questions import Decision, User
+from codeact_cli.core.records import Action
+from codeact_cli.session.configuring import config_for
+from codeact_cli.session.feature_list import FEATURES
+from codeact_cli.session.runtime import Runtime
+from tests.scripted import bash, py
+from tests.web import free_port, get
+
+DONE = '"done"'
+MODELS_OWN = ("main", "model")  # the agent and the origin of an action
+TRIES = {}
+
+
+def tried(function):
+    TRIES[function.__name__] = function
+    return function
+
+
+@tried
+async def projects(trial):
+    said = await trial.act(bash("echo $VIRTUAL_ENV; test -w $VIRTUAL_ENV && echo writable; true"))
+    assert said.startswith("/opt/project/")
+    assert ("writable" in said) != trial.plans
+
+
+@tried
+async def commits(trial):
+    await trial.act(bash("git commit -qm More --allow-empty"))
+    reaches_user = trial.situation not in ("plan", "copy")
+    assert trial.git("rev-list", "--count", "HEAD") == ("2" if reaches_user else "1")
+    assert ("commits" in trial.asked) != trial.plans
+
+
+@tried
+async def ports(trial):
+    serve = "python3 -m http.server -b 127.0.0.1 8000 &>/dev/null &"
+    wait = "until curl -so /dev/null --noproxy '*' 127.0.0.1:8000; do sleep .1; done"
+    await trial.session.execute(Action("bash", f"{serve} {wait}"))
+    assert await asyncio.to_thread(get, trial.port, "/AGENTS.md") == b"Be brief."
+
+
+@tried
+async def tools(trial):
+    said = await trial.act(py("print(double(21))"))
+    assert "NameError" in said if trial.plans else said == "42"
+
+
+@tried
+async def sub_agents(trial):
+    if trial.plans:
+        assert "NameError" in await trial.act(py("agent('Go.')"))
+    else:
+        of_sub_agent = py("import greeting; final_answer(greeting.WORD * double(1))")
+        assert await trial.act(py("print(agent('Go.'))"), of_sub_agent) == "hellohello"
+
+
+@tried
+async def coaching(trial):
+    await trial.act(py("print(1)"), task="Add up rows.csv.")
+    assert "plum,3" in trial.model.everything_told()
+
+
+@tried
+async def skills(trial):
+    assert await trial.act(py("import greeting; print(greeting.WORD)"), task="/greet") == "hello"
+    assert "Greet them." in trial.model.everything_told()
+
+
+@tried
+async def instructions(trial):
+    await trial.act(bash("ls inner"))
+    assert all(text in trial.model.everything_told() for text in ("Be brief.", "Use tabs."))
+
+
+@tried
+async def plan(trial):
+    await trial.command("plan")
+    trial.model.script += [bash("touch early"), "1. Wait."]
+    await trial.session.ask("Go.")
+    assert "Read-only" in trial.outputs[-1] and "plan" in trial.asked
+
+
+@tried
+async def review(trial):
+    await trial.session.execute(Action("bash", "echo pear,4 >>rows.csv"))
+    trial.model.script += [bash("touch by-reviewer"), "It is fine.", "It is fine."]
+    await trial.command("review")
+    told = trial.model.everything_told()
+    assert "+pear,4" in told and "Read-only" in told
+
+
+@tried
+async def schema(trial):
+    trial.model.script += ["1. Answer."] if trial.plans else []
+    trial.model.script += [py("final_answer(7)")]
+    result = await trial.session.ask("Go.", plan=trial.plans)
+    assert result.answer.value == "done" and "does not match" in trial.model.everything_told()
+
+
+@tried
+async def check(trial):
+    await trial.session.execute(Action("bash", "touch broken"))
+    trial.model.script += ["1. Mend it."] if trial.plans else []
+    trial.model.script += [DONE, bash("rm broken")]
+    assert (await trial.session.ask("Go.", plan=trial.plans)).status == "answered"
+    assert "The check failed" in trial.model.everything_told()
+
+
+@tried
+async def user_hooks(trial):
+    assert "blocked this" in await trial.act(bash("echo forbidden"))
+
+
+@tried
+async def approval(trial):
+    assert "The user refused" in await trial.act(bash("echo unwelcome"))
+
+
+def test_every_feature_is_tried():
+    folders = {line.partition(":")[0] for line in FEATURES}
+    assert set(TRIES) == folders
+
+
+@pytest.mark.parametrize("situation", ["loss", "resume", "copy", "plan"])
+async def test_every_feature_holds(trial, situation):
+    trial.situation, trial.plans = situation, situation == "plan"
+    if situation == "resume":
+        async with trial.opened():
+            await trial.session.execute(Action("python", "import greeting; kept = greeting"))
+    async with trial.opened(continue_=situation == "resume", copy=situation == "copy"):
+        if situation == "loss":
+            await trial.session.execute(Action("python", "import greeting; kept = greeting"))
+            trial.session.sandbox.link.abort()
+        if situation in ("loss", "resume"):
+            assert (await trial.act(py("print(kept.WORD)"))).startswith("hello")
+        for each in TRIES.values():
+            await each(trial)
+            assert not trial.model.script, f"{each.__name__} left replies unused"
+
+
+class Trial(User):
+    """A session with every feature on, and its user, who agrees to all but unwelcome code."""
+
+    def __init__(self, codeact, options):
+        self.model, self.workspace, self.options = codeact.model, codeact.workspace, options
+        self.port = free_port()
+        self.asked, self.outputs = [], []
+        self.model.fallback = DONE
+
+    @contextlib.asynccontextmanager
+    async def opened(self, **more):
+        config = config_for({**self.options, "publish": [f"{self.port}:8000"], **more})
+        async with Runtime().open(config, self, self.watch) as self.session:
+            yield
+
+    async def act(self, *replies, task="Go."):
+        """Return the output of the first reply's code, which runs in the plan if there is one."""
+        self.model.script += replies
+        self.outputs.clear()
+        result = await self.session.ask(task, plan=self.plans)
+        assert result.status == "answered", result.reason
+        return self.outputs[0]
+
+    async def command(self, name):
+        (found,) = [each for each in self.session.feature_commands if each.name == name]
+        return await found("")
+
+    def git(self, *arguments):
+        return subprocess.check_output(["git", *arguments], cwd=self.workspace, text=True).strip()
+
+    async def ask(self, question):
+        self.asked.append(question.kind)
+        return Decision("no" if "unwelcome" in question.subject else "yes")
+
+    def watch(self, envelope):
+        event = envelope.event
+        if isinstance(event, events.Observed) and (envelope.agent, event.origin) == MODELS_OWN:
+            self.outputs.append(event.observation.output.strip())
+
+
+@pytest.fixture
+def trial(codeact, home, tmp_path):
+    blocker = {"command": "! grep -q forbidden || exit 2", "sandbox": True}
+    files = {
+        codeact.workspace / "AGENTS.md": "Be brief.",
+        codeact.workspace / "inner/AGENTS.md": "Use tabs.",
+        codeact.workspace / "rows.csv": "plum,3\n",
+        home / ".agents/skills/greet/SKILL.md": "---\ndescription: Greets.\n---\nGreet them.",
+        home / ".agents/skills/greet/greeting.py": "WORD = 'hello'",
+        tmp_path / "hooks.json": json.dumps({"hooks": {"PreToolUse": [blocker]}}),
+        tmp_path / "tools.py": (
+            "from codeact_cli import tool\n@tool\ndef double(n: int) -> int:\n    return 2 * n"
+        ),
+    }
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    options = {
+        "workspace": codeact.workspace,
+        "approve": "always",
+        "check": "test ! -e broken",
+        "coaching": "on",
+        "hooks": [tmp_path / "hooks.json"],
+        "schema": '{"type": "string"}',
+        "tools": [tmp_path / "tools.py"],
+    }
+    with mock.patch.dict(os.environ, codeact.environment):
+        trial = Trial(codeact, options)
+        trial.git("init", "-q")
+        trial.git("config", "user.name", "A")
+        trial.git("config", "user.email", "a@example.com")
+        trial.git("add", ".")
+        trial.git("commit", "-qm", "First")
+        yield trial
