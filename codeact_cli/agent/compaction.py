@@ -8,7 +8,7 @@ from codeact_cli.agent import prompts
 from codeact_cli.agent.conversation import Conversation, Entry, size_of
 from codeact_cli.agent.limits import Budget
 from codeact_cli.agent.participant import TurnParticipant
-from codeact_cli.agent.reading import whole_text
+from codeact_cli.agent.reply_reading import whole_text
 from codeact_cli.core.errors import ModelError, SandboxError
 from codeact_cli.core.events import Event, Notice, Shrunk, Sink, Summarised, Working
 from codeact_cli.core.text import listed, one_line, shorten

@@ -10,7 +10,7 @@ from codeact_cli.agent import prompts
 from codeact_cli.agent.compaction import Compactor
 from codeact_cli.agent.conversation import Conversation
 from codeact_cli.agent.limits import Budget
-from codeact_cli.agent.reading import ReplyReader, whole_text
+from codeact_cli.agent.reply_reading import ReplyReader, whole_text
 from codeact_cli.core.errors import ModelError
 from codeact_cli.core.events import Notice, Replied, Sink, Withdrawn
 from codeact_cli.core.records import ContextPart

@@ -11,7 +11,7 @@ from codeact_cli.actions.native import NativeCalls
 from codeact_cli.actions.parser import Reply
 from codeact_cli.agent import prompts
 from codeact_cli.agent.conversation import Conversation
-from codeact_cli.agent.reading import ReplyReader
+from codeact_cli.agent.reply_reading import ReplyReader
 from codeact_cli.core import events
 from codeact_cli.core.images import ImageStore
 from codeact_cli.core.records import Action, Message, Observation, Usage

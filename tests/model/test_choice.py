@@ -1,7 +1,7 @@
 import pytest
 
 from codeact_cli.agent.limits import Budget
-from codeact_cli.agent.reading import whole_text
+from codeact_cli.agent.reply_reading import whole_text
 from codeact_cli.config.models import overlaid
 from codeact_cli.config.sources import load_config
 from codeact_cli.core.errors import UsageError

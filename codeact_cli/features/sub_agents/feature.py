@@ -83,7 +83,9 @@ class SubAgents(Feature):
         raise ValueError(f"{_TRIES_FOR_A_SCHEMA} replies did not match the schema. {errors}")
 
     async def _ask(self, messages: list[Message]) -> str:
-        from codeact_cli.agent.reading import whole_text  # It would delay the sandbox's start.
+        from codeact_cli.agent.reply_reading import (
+            whole_text,  # It would delay the sandbox's start.
+        )
 
         context = self.context
         self._count("llm", self.config.agent.max_llm_calls, "--max-llm-calls")
