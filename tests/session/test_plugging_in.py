@@ -9,7 +9,7 @@ import codeact_cli
 from codeact_cli.core.bus import for_user
 from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.events import Notice, Printed
-from codeact_cli.core.home import config_file
+from codeact_cli.core.home import data_folder
 from codeact_cli.core.questions import Decision, User
 from codeact_cli.core.records import Action
 from codeact_cli.session.command import Table
@@ -48,7 +48,7 @@ async def test_the_manuals_example_works(options, model, add_feature):
     ]
     exec(source, example := {})
     add_feature(example["Handbook"])
-    (folder := config_file().with_name("handbook")).mkdir(parents=True)
+    (folder := data_folder() / "handbook").mkdir(parents=True)
     (folder / "style.md").write_text("Use tabs.\n")
 
     class Refusing(User):
