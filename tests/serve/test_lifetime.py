@@ -39,8 +39,8 @@ def test_sigterm_saves_every_session(serve, codeact, any_sandbox):
         eventually((codeact.workspace / "running").exists)
         service.process.terminate()
         assert list(events_of(response))[-1]["status"] == "interrupted"
+    assert service.process.wait() == 143  # a second signal could arrive as Python exits
     assert service.stop() == ""
-    assert service.process.returncode == 143
     assert any_sandbox != "docker" or not codeact.containers()
     assert codeact.run(py("final_answer(kept)"), flags=["-r", id_of(busy)]).stdout == "2\n"
     assert serve().ask(resting, py("final_answer(kept)"))["answer"] == 1

@@ -7,6 +7,7 @@ to the server here, passes on its signals, and ends with the fork's exit status.
 import atexit
 import contextlib
 import fcntl
+import functools
 import gc
 import importlib
 import marshal
@@ -22,8 +23,11 @@ import threading
 import time
 from pathlib import Path
 
+import typer.main
+
 import codeact_cli
 from codeact_cli.cli import main
+from codeact_cli.cli.app import app
 from tests.harness import bare_environment
 from tests.sharing import shared_container
 
@@ -122,6 +126,8 @@ if __name__ == "__main__":
     _preload(codeact_cli)
     for library in _LIBRARIES:
         importlib.import_module(library)
+    typer.main.get_command = functools.cache(typer.main.get_command)
+    typer.main.get_command(app)  # making the flags of every command is a third of a short run
     gc.freeze()
     gc.enable()
     relay = _fork_for_each(socket.socket(fileno=int(descriptor)))

@@ -13,6 +13,7 @@ class Terminal:
     def __init__(self, codeact, *arguments, rows=24, columns=80, **environment):
         self.screen = pyte.HistoryScreen(columns, rows, history=10_000)
         self.raw = ""
+        self._text = ""
         self._emulator = pyte.Stream(self.screen)
         self.process = pexpect.spawn(
             codeact.command,
@@ -27,10 +28,16 @@ class Terminal:
     @property
     def text(self):
         """The scrollback and the screen."""
+        known = len(self.raw)
         with contextlib.suppress(pexpect.TIMEOUT, pexpect.EOF):
             while True:
                 self.raw += (data := self.process.read_nonblocking(1 << 16, 0.01))
                 self._emulator.feed(data)
+        if len(self.raw) > known:  # tests poll this, and reading every cell is slow
+            self._text = self._read_cells()
+        return self._text
+
+    def _read_cells(self):
         rows = [
             *self.screen.history.top,
             *(self.screen.buffer[y] for y in range(self.screen.lines)),
@@ -55,6 +62,7 @@ class Terminal:
 
     def resize(self, rows, columns):
         self.screen.resize(rows, columns)
+        self._text = self._read_cells()
         self.process.setwinsize(rows, columns)
 
     def exit_status(self):

@@ -77,11 +77,12 @@ def test_keywords_are_validated_and_bytes_stay_bytes(codeact, tools):
 
 
 def test_calls_run_at_once_off_the_clock_and_each_is_shown(codeact, tools):
-    code = "from concurrent.futures import *\nnap()\n"
+    code = "from concurrent.futures import *\n"
     code += "len(set(ThreadPoolExecutor(20).map(lambda _: meet(), range(20))))"
-    seen = codeact.events(py(code), "ok", flags=[*tools, "--timeout", 1])
-    assert of_type(seen, "observation")[0]["output"] == "20\n"
-    assert [call["name"] for call in of_type(seen, "tool_call")] == ["nap", *["meet"] * 20]
+    seen = codeact.events(py(code), py("# timeout: 1\nnap()"), "ok", flags=tools)
+    met, napped = of_type(seen, "observation")
+    assert (met["output"], napped["status"]) == ("20\n", "ok")
+    assert [call["name"] for call in of_type(seen, "tool_call")] == [*["meet"] * 20, "nap"]
 
 
 @pytest.mark.parametrize(
