@@ -40,7 +40,9 @@ def names(root):
 class Sitting:
     """One turn of a session, from the taking of its copy to the return."""
 
-    def __init__(self, workspace, name="one", holds_back=False, access="direct", **options):
+    def __init__(
+        self, workspace, name="one", holds_back=False, access="direct", guarded=(), **options
+    ):
         self.config = WorkspaceConfig(workspace=workspace, **options)
         stored = store.StoredSession(name, workspace)
         recover_others(stored, ignore)
@@ -51,7 +53,7 @@ class Sitting:
         if holds_back and not log.history.copied:
             log.record(events.Copied())
         self.log = log
-        self.copy = PrivateCopy(self.config, SessionJournal(log, log.record))
+        self.copy = PrivateCopy(self.config, SessionJournal(log, log.record), guarded)
         self.copy.open(access, self.config.max_copy)
         self.too_large = self.copy.reserve_too_large()
         self.copy.fill()

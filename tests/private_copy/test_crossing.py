@@ -140,7 +140,7 @@ def test_a_folder_that_the_sandbox_swaps_for_a_symlink_leads_nowhere(work, sit, 
 
 def test_protected_files_are_put_back_and_repositories_bring_no_settings(work, sit):
     write(work, {".codeactignore": "x\n", "own/tools.py": "1"})
-    sitting = sit(tools=(work / "own/tools.py",))
+    sitting = sit(guarded=(work / "own/tools.py",))
     write(sitting.root, {".codeactignore": "", "new/.GIT/config": "[core]"})
     shutil.rmtree(sitting.root / "own")
     git(sitting.root, "init", "-q", "--bare", "remote")

@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from codeact_cli.core.questions import Decision, User
 from codeact_cli.sandbox.process import Process, TerminalSize
 from codeact_cli.wire.link import ChannelClosedError
 from tests.sandbox.conftest import open_box
@@ -88,12 +89,12 @@ async def test_the_timeout_kills_the_group_and_keeps_the_output(box):
 async def test_the_timeout_stands_still_while_the_user_is_asked(box, site, monkeypatch):
     asked, answered = asyncio.Event(), asyncio.Event()
 
-    async def ask(_):
+    async def ask(*_):
         asked.set()
         await answered.wait()
-        return "no"
+        return Decision("no")
 
-    monkeypatch.setattr(box.sandbox.gateway, "_ask", ask)
+    monkeypatch.setattr(User, "ask", ask)
     with await start(box, f"curl -s {site.url}; sleep 99") as process:
         await asked.wait()
         ending = asyncio.create_task(process.communicate(timeout=0.05))

@@ -118,4 +118,4 @@ def test_a_condition_on_files_holds_and_one_that_never_can_is_named(tmp_path):
 def test_the_script_among_a_hooks_args_is_found(tmp_path):
     (tmp_path / "my guard").touch()
     hook = {"command": "python3", "args": ["-u", "${CLAUDE_PROJECT_DIR}/my guard"]}
-    assert list(map(str, load(tmp_path, {"Stop": [hook]})[1])) == ["my guard"]
+    assert load(tmp_path, {"Stop": [hook]})[1] == (tmp_path / "my guard",)

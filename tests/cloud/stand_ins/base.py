@@ -18,7 +18,7 @@ from aiohttp import web
 from codeact_cli.core import home
 from codeact_cli.sandbox.backends.bubblewrap import find_limits
 from codeact_cli.sandbox.backends.bubblewrap.cached_python import ensure_environment
-from codeact_cli.sandbox.backends.bubblewrap.jail import OWN, jail, jail_environment
+from codeact_cli.sandbox.backends.bubblewrap.jail import OWN, jail_command, jail_environment
 from codeact_cli.sandbox.backends.child import removal_of, spawn
 
 KEY = "dummy-key"
@@ -43,7 +43,7 @@ class Machine:
     async def run(self, command):
         limits = await asyncio.to_thread(find_limits, self.memory)
         disk = tempfile.mkdtemp(prefix="codeact-stand-in-", dir="/var/tmp")
-        inside = [*jail(network=self.has_network), "--uid", "1000", "--gid", "1000"]
+        inside = [*jail_command(network=self.has_network), "--uid", "1000", "--gid", "1000"]
         inside += ["--ro-bind", str(self.image), OWN]
         for number, folder in enumerate(("/workspace", "/tmp", "/var/tmp", "/run")):
             os.mkdir(f"{disk}/{number}")
@@ -179,7 +179,14 @@ class StandIn:
         return ""
 
     def _build_step(self, image, step, archive, content):
-        command = [*jail(network=False), "--tmpfs", "/tmp", "--file", "0", f"/tmp/{archive}"]
+        command = [
+            *jail_command(network=False),
+            "--tmpfs",
+            "/tmp",
+            "--file",
+            "0",
+            f"/tmp/{archive}",
+        ]
         command += ["--bind", image, OWN, "--ro-bind", self.index, "/index", "sh", "-c", step]
         environment = {**jail_environment(), "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/index"}
         return subprocess.run(command, input=content, env=environment, stdout=-1, stderr=-2)

@@ -116,7 +116,7 @@ class BubblewrapBackend(Backend):
             stage = tempfile.mkdtemp(prefix="codeact-")
             staging, mounts = _staged(mounts, stage)
             clean_up.append(["rmdir", stage])
-        command = [*limits.before, *staging, *jail(*own, network=self.has_network)]
+        command = [*limits.before, *staging, *jail_command(*own, network=self.has_network)]
         if limits.groups:  # the worker reads there how full the memory is
             command += ["--ro-bind", str(limits.groups[0]), "/sys/fs/cgroup/memory"]
         if self.folders.workspace != WORKSPACE:

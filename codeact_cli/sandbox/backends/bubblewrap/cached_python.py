@@ -14,7 +14,7 @@ from codeact_cli.core import home
 from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.text import one_line
-from codeact_cli.sandbox.backends.bubblewrap.jail import OWN, jail, jail_environment
+from codeact_cli.sandbox.backends.bubblewrap.jail import OWN, jail_command, jail_environment
 from codeact_cli.sandbox.image_sources import SOURCES
 from codeact_cli.sandbox.recipe import BUILD_VARIABLES, LOST_LAYER, Layer, pip_layer
 
@@ -81,7 +81,7 @@ def _ensure(environment: Path, below: Path | None, layer: Layer, emit: Sink) -> 
 
 def _build(made: Path, workspace: Path, layer: Layer, emit: Sink) -> None:
     """The build runs in a jail too, since installing a package runs its code."""
-    command = jail("--tmpfs", "/tmp", network=True)
+    command = jail_command("--tmpfs", "/tmp", network=True)
     command += ["--ro-bind-try", "/etc/pip.conf", "/etc/pip.conf"]
     command += ["--bind", str(made), OWN, "--bind", str(workspace), "/workspace"]
     passed = {name: os.environ[name] for name in BUILD_VARIABLES if name in os.environ}

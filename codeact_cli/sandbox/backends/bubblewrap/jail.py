@@ -41,7 +41,7 @@ def check_usable() -> None:
         raise NoEngineError(
             "bubblewrap is not installed. On Debian: sudo apt-get install bubblewrap"
         )
-    trial = subprocess.run([*jail(network=False), "true"], capture_output=True, text=True)
+    trial = subprocess.run([*jail_command(network=False), "true"], capture_output=True, text=True)
     if trial.returncode:
         cause = one_line(trial.stderr, 200).rstrip(".")
         raise NoEngineError(f"bubblewrap cannot start here ({cause}). {_how_to_allow()}")
@@ -57,7 +57,7 @@ def _how_to_allow() -> str:
     return "Allow unprivileged user namespaces."
 
 
-def jail(*own_folders: str, network: bool) -> list[str]:
+def jail_command(*own_folders: str, network: bool) -> list[str]:
     """`own_folders` are options that make /tmp and its like, in which the Python may lie."""
     command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--unshare-user", "--as-pid-1"]
     command += ["--die-with-parent", "--new-session", "--cap-drop", "ALL", "--hostname", "codeact"]
