@@ -23,7 +23,7 @@ from codeact_cli.sandbox.backends.bubblewrap.cached_python import (
 from codeact_cli.sandbox.backends.bubblewrap.jail import (
     OWN,
     check_usable,
-    jail,
+    jail_command,
     jail_environment,
     knows,
 )
