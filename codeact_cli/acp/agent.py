@@ -17,7 +17,7 @@ from acp.core import AgentSideConnection
 
 from codeact_cli import __version__
 from codeact_cli.acp.editor_session import EditorSession
-from codeact_cli.acp.prompts import Block
+from codeact_cli.acp.prompt_blocks import Block
 from codeact_cli.config.mcp import ServerConfig
 from codeact_cli.config.sections import Config
 from codeact_cli.config.sources import load_config
@@ -27,19 +27,19 @@ from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.session.configuring import config_for
+from codeact_cli.session import held_session
 from codeact_cli.session.runtime import Runtime
 from codeact_cli.store import store
-from codeact_cli.store.session_log import new_id
 
 _PAGE = 50  # sessions in one answer to session/list
-_LONGEST_LINE = 64 * 1024**2  # that is read at once; a longer one is read in parts
-_LAST_ANSWERS = 0.1  # seconds for those of requests that came just before the end of input
+_LONGEST_LINE = 64 * 1024**2  # A longer line is read in parts.
+_LAST_ANSWERS = 0.1  # seconds to answer requests that came just before the end of input
 _INVALID, _INTERNAL, _NOT_FOUND = -32602, -32603, -32002
 
 
 async def serve_editor(flags: Mapping[str, Any]) -> int:
-    sessions = load_config(flags).store  # so that a wrong option is told at once
-    if sessions.resume or sessions.continue_:
+    config = load_config(flags)  # A wrong option is reported before any request.
+    if config.store.resume or config.store.continue_:
         raise UsageError("The editor chooses which session to continue. Drop -c and -r.")
     reader, writer = await _take_stdio()
     agent = EditorAgent(flags)
@@ -47,7 +47,7 @@ async def serve_editor(flags: Mapping[str, Any]) -> int:
         cleanup.push_async_callback(agent.close)
         connection = AgentSideConnection(cast(acp.Agent, agent), writer, reader, listening=False)
         cleanup.push_async_callback(connection.close)
-        # In a task of its own, since the SDK would swallow the cancellation that a signal brings.
+        # The SDK would swallow the cancellation that a signal brings, so it gets its own task.
         listening = asyncio.create_task(connection.listen())
         cleanup.callback(listening.cancel)
         await asyncio.shield(listening)
@@ -61,7 +61,7 @@ async def _take_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         mode = os.fstat(descriptor).st_mode
         if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
             raise UsageError("`codeact acp` talks to an editor, through pipes. Start it from one.")
-    sys.stdin, sys.stdout = os.fdopen(os.dup(0)), reserve_stdout()  # where the SDK looks for them
+    sys.stdin, sys.stdout = os.fdopen(os.dup(0)), reserve_stdout()  # The SDK looks for them here.
     streams = await acp.stdio.stdio_streams(_LONGEST_LINE)
     sys.stdin, sys.stdout = open(os.devnull), sys.stderr  # noqa: SIM115
     os.dup2(sys.stdin.fileno(), 0)
@@ -74,13 +74,13 @@ class EditorAgent:
     def __init__(self, flags: Mapping[str, Any]) -> None:
         self._flags = flags
         self._runtime = Runtime()
-        self._threads: dict[str, EditorSession] = {}
+        self._sessions: dict[str, EditorSession] = {}
 
     def on_connect(self, client: acp.Client) -> None:
         self._client = client
 
     async def close(self) -> None:
-        await asyncio.gather(*map(self._drop, list(self._threads.values())))
+        await asyncio.gather(*map(self._drop, list(self._sessions.values())))
 
     async def initialize(self, **_: Any) -> schema.InitializeResponse:
         return schema.InitializeResponse(
@@ -104,21 +104,22 @@ class EditorAgent:
     ) -> schema.NewSessionResponse:
         """It answers at once. The sandbox starts while the user types."""
         with _as_request_error():
-            thread = self._add(new_id(), await in_thread(self._configure, cwd, mcp_servers))
-            thread.start_early()
-        return schema.NewSessionResponse(session_id=thread.id, **thread.settings.offered())
+            config = await in_thread(self._configure, cwd, mcp_servers)
+            session = self._add(held_session.id_for(config), config)
+            session.start_early()
+        return schema.NewSessionResponse(session_id=session.id, **session.settings.offered())
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None, **_: Any
     ) -> schema.LoadSessionResponse:
-        thread = await self._take_up(session_id, cwd, mcp_servers, replays=True)
-        return schema.LoadSessionResponse(**thread.settings.offered())
+        session = await self._resume(session_id, cwd, mcp_servers, replays=True)
+        return schema.LoadSessionResponse(**session.settings.offered())
 
     async def resume_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None, **_: Any
     ) -> schema.ResumeSessionResponse:
-        thread = await self._take_up(session_id, cwd, mcp_servers, replays=False)
-        return schema.ResumeSessionResponse(**thread.settings.offered())
+        session = await self._resume(session_id, cwd, mcp_servers, replays=False)
+        return schema.ResumeSessionResponse(**session.settings.offered())
 
     async def list_sessions(
         self, cwd: str | None, cursor: str | None, **_: Any
@@ -138,8 +139,8 @@ class EditorAgent:
             return await self._find(session_id).prompt(prompt)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        if thread := self._threads.get(session_id):
-            thread.cancel()
+        if session := self._sessions.get(session_id):
+            session.cancel()
 
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
         with _as_request_error():
@@ -149,9 +150,9 @@ class EditorAgent:
         self, session_id: str, config_id: str, value: str | bool, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
         with _as_request_error():
-            settings = self._find(session_id).settings
-            await settings.set(config_id, str(value))
-        return schema.SetSessionConfigOptionResponse(config_options=[*settings.options()])
+            session = self._find(session_id)
+            await session.set_option(config_id, str(value))
+        return schema.SetSessionConfigOptionResponse(config_options=[*session.settings.options()])
 
     def _configure(self, cwd: str, servers: Sequence[Any] | None, resume: str = "") -> Config:
         if not os.path.isabs(cwd) or not os.path.isdir(cwd):
@@ -167,37 +168,37 @@ class EditorAgent:
         offered = [(server.name, _server(server)) for server in servers or ()]
         return config.with_values(mcp_servers=(*config.tools.mcp_servers, *offered))
 
-    async def _take_up(
+    async def _resume(
         self, id: str, cwd: str, servers: Sequence[Any] | None, *, replays: bool
     ) -> EditorSession:
         with _as_request_error():
             stored = await in_thread(store.with_id, id)
-            if not (stored or id in self._threads):
+            if not (stored or id in self._sessions):
                 raise _unknown(id)
             config = await in_thread(self._configure, cwd, servers, stored.id if stored else "")
-            while earlier := self._threads.get(id):
+            while earlier := self._sessions.get(id):
                 await self._drop(earlier)
-            thread = self._add(id, config)
+            session = self._add(id, config)
             try:
-                await thread.take_up(stored if replays else None)
+                await session.resume(replays)
             except BaseException:
-                await self._drop(thread)
+                await self._drop(session)
                 raise
-            return thread
+            return session
 
     def _add(self, id: str, config: Config) -> EditorSession:
-        thread = self._threads[id] = EditorSession(id, self._runtime, config, self._client)
-        return thread
+        session = self._sessions[id] = EditorSession(id, self._runtime, config, self._client)
+        return session
 
-    async def _drop(self, thread: EditorSession) -> None:
-        await thread.close()
-        if self._threads.get(thread.id) is thread:
-            del self._threads[thread.id]
+    async def _drop(self, session: EditorSession) -> None:
+        await session.close()
+        if self._sessions.get(session.id) is session:
+            del self._sessions[session.id]
 
     def _find(self, id: str) -> EditorSession:
-        if id not in self._threads:
+        if id not in self._sessions:
             raise _unknown(id)
-        return self._threads[id]
+        return self._sessions[id]
 
 
 def _server(offered: Any) -> ServerConfig:
@@ -233,7 +234,7 @@ def _unknown(id: str) -> acp.RequestError:
 
 
 def _error(code: int, cause: str) -> acp.RequestError:
-    return acp.RequestError(code, cause, {"details": cause})  # some clients show only the details
+    return acp.RequestError(code, cause, {"details": cause})  # Some clients show only the details.
 
 
 @contextlib.contextmanager

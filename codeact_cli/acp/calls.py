@@ -34,7 +34,7 @@ class _NewFile(schema.FileEditToolCallContent):
 
 
 def new_call_id() -> str:
-    """Random, so that those of a replay and of later turns cannot meet."""
+    """Ids are random, so that those of a replay and of later turns cannot collide."""
     return f"call-{secrets.token_hex(6)}"
 
 
@@ -69,7 +69,7 @@ class ActionCall:
         self._refresh_soon()
 
     def add_call(self, line: str) -> None:
-        """Of a tool, or by a sub-agent."""
+        """Note a call of a tool, or an action of a sub-agent."""
         self._calls.append(f"→ {line}")
         self._refresh_soon()
 
@@ -106,7 +106,7 @@ class ActionCall:
 
 def _figures(paths: Sequence[str]) -> Iterator[schema.ContentToolCallContent]:
     for path in map(Path, paths):
-        with contextlib.suppress(OSError):  # it has been removed since
+        with contextlib.suppress(OSError):  # The file has been removed since.
             data, kind = base64.b64encode(path.read_bytes()).decode(), f"image/{path.suffix[1:]}"
             yield schema.ContentToolCallContent(
                 content=schema.ImageContentBlock(data=data, mime_type=kind)
@@ -114,10 +114,10 @@ def _figures(paths: Sequence[str]) -> Iterator[schema.ContentToolCallContent]:
 
 
 def edits(names: Sequence[str], objects: Objects, root: Path) -> Iterator[Update]:
-    """From an action's stored changes, a call for each text file and one for the rest. Blocks."""
+    """Yield a call for each text file that changed, and one for the rest. This blocks."""
     try:
         changes = net(read_changes(names, objects))
-    except FileNotFoundError:  # pruned
+    except FileNotFoundError:  # The changes have been pruned.
         return
     files = {file.path: file for file in as_files(changes)}
     plain = [c for c in changes if c.path in files and c.path.isprintable() and not c.zone]

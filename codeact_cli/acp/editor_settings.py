@@ -1,6 +1,6 @@
 """What the editor's menus choose for a session: the mode, the model and its effort."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from acp import schema
@@ -9,7 +9,7 @@ from codeact_cli.acp.outbox import Outbox
 from codeact_cli.config.sections import EFFORTS, Config
 from codeact_cli.core.errors import UsageError
 from codeact_cli.model.choice import suggested_names
-from codeact_cli.session.session import Session, SessionStatus
+from codeact_cli.session.session import SessionStatus
 
 _MODES = {
     "code": "Run actions in the sandbox, unasked.",
@@ -20,19 +20,18 @@ _DEFAULT = "default"
 
 
 class EditorSettings:
-    def __init__(
-        self, config: Config, outbox: Outbox, session: Callable[[], Awaitable[Session]]
-    ) -> None:
+    def __init__(self, config: Config, outbox: Outbox) -> None:
         self.plans = config.agent.plan
         self.asks = config.agent.approve == "always"  # during a plan too, and after it
         self._outbox = outbox
-        self._session = session
         self._model, self._effort = config.model.model, config.model.effort
         self._models = suggested_names(config.model)
 
     @property
     def mode(self) -> str:
-        return "plan" if self.plans else "ask" if self.asks else "code"
+        if self.plans:
+            return "plan"
+        return "ask" if self.asks else "code"
 
     def offered(self) -> dict[str, Any]:
         """The mode is there twice, since some clients read only the older form."""
@@ -42,37 +41,24 @@ class EditorSettings:
 
     def options(self) -> list[schema.SessionConfigOptionSelect]:
         options = [_menu("mode", "mode", self.mode, _MODES)]
-        if self._model:  # or else it is chosen as the session starts
+        if self._model:  # Otherwise one is chosen as the session starts.
             self._models = list(dict.fromkeys([*self._models, self._model]))
             options.append(_menu("model", "model", self._model, self._models))
         efforts = (_DEFAULT, *EFFORTS)
         return [*options, _menu("effort", "thought_level", self._effort or _DEFAULT, efforts)]
 
-    async def set(self, name: str, value: str) -> None:
-        if name == "mode":
-            self.set_mode(value)
-            return
-        if name not in ("model", "effort"):
-            raise UsageError(f"There is no setting {name}. Choose mode, model or effort.")
-        if name == "effort" and value not in (_DEFAULT, *EFFORTS):
-            raise UsageError(f"The effort is one of {', '.join(EFFORTS)} and {_DEFAULT}.")
-        session = await self._session()
-        if name == "model":
-            await session.set_model(value)
-        else:
-            await session.set_effort(None if value == _DEFAULT else value)
-        self.follow(session.status)
-
     def set_mode(self, mode: str) -> None:
         if mode not in _MODES:
             raise UsageError(f"There is no mode {mode}. Choose one of {', '.join(_MODES)}.")
         self.plans = mode == "plan"
-        self.asks = self.asks if self.plans else mode == "ask"
+        if not self.plans:
+            self.asks = mode == "ask"
         self._announce_mode()
 
-    def end_planning(self) -> None:
-        self.plans = False
-        self._announce_mode()
+    def set_planning(self, plans: bool) -> None:
+        if plans != self.plans:
+            self.plans = plans
+            self._announce_mode()
 
     def end_asking(self) -> None:
         self.asks = False

@@ -27,7 +27,7 @@ class Outbox:
             self._waiting.put_nowait(update)
 
     def put_when_read(self, read: Callable[[], Iterable[Update]]) -> None:
-        """For updates that hold files. `read` runs in a thread, when their turn comes."""
+        """Queue updates that hold files. `read` runs in a thread, when their turn comes."""
         self.put(read)
 
     async def flush(self) -> None:
@@ -57,10 +57,11 @@ class Outbox:
         while True:
             item = await self._waiting.get()
             try:
-                with contextlib.suppress(ConnectionError):  # the editor has left
-                    for update in await in_thread(_all_of, item) if callable(item) else [item]:
+                updates = await in_thread(_all_of, item) if callable(item) else [item]
+                with contextlib.suppress(ConnectionError):  # The editor has left.
+                    for update in updates:
                         await self._client.session_update(self._session_id, update)
-            except Exception as error:  # one update that cannot be sent must not stop the rest
+            except Exception as error:  # One update that cannot be sent must not stop the rest.
                 print(explained(error), file=sys.stderr)
             finally:
                 self._waiting.task_done()

@@ -21,9 +21,9 @@ class Permissions(User):
 
     types_commands = True
 
-    def __init__(self, outbox: Outbox, narrator: UpdateWriter, settings: EditorSettings) -> None:
+    def __init__(self, outbox: Outbox, writer: UpdateWriter, settings: EditorSettings) -> None:
         self._outbox = outbox
-        self._narrator = narrator
+        self._writer = writer
         self._settings = settings
 
     @property
@@ -42,17 +42,17 @@ class Permissions(User):
         call["kind"] = question.topic
         if question.kind == "tool_call":
             call["content"] = [text_content(fenced(question.subject, "python"))]
-        self._narrator.show_call(schema.ToolCallStart(**call, status="pending"))
+        self._writer.show_call(schema.ToolCallStart(**call, status="pending"))
         choice = await self._settle(call, choices)
-        if question.kind == "plan" and choice == "yes":
-            self._settings.end_planning()
+        if question.kind == "plan":  # After a refusal, the next prompt amends the plan.
+            self._settings.set_planning(choice != "yes")
         return Decision(choice)
 
     async def _ask_about_action(self, action: Action, choices: list[Choice]) -> str:
-        call = self._narrator.propose(action)
+        call = self._writer.propose(action)
         if self.approves_each:  # Otherwise it is a hook that wants to ask.
             choices.insert(-1, _ALL)
-        if self._narrator.is_own(call):  # Its running, or its denial, will end the call.
+        if self._writer.is_own(call):  # Its running, or its denial, will end the call.
             choice = await self._choose(call.description, choices)
         else:
             choice = await self._settle(call.description, choices)
@@ -63,24 +63,24 @@ class Permissions(User):
 
     async def _settle(self, call: dict[str, Any], choices: list[Choice]) -> str:
         """Ask, and end the call with the answer."""
-        choice = "no"
+        choice = refusal = choices[-1].name
         try:
             choice = await self._choose(call, choices)
         finally:
             ended = schema.ToolCallProgress(tool_call_id=call["tool_call_id"])
-            ended.status = "failed" if choice == "no" else "completed"
-            self._narrator.show_call(ended)
+            ended.status = "failed" if choice == refusal else "completed"
+            self._writer.show_call(ended)
         return choice
 
     async def _choose(self, call: dict[str, Any], choices: list[Choice]) -> str:
-        options = list(map(_option, choices))
+        options = [_option(choice, refuses=choice is choices[-1]) for choice in choices]
         chosen = await self._outbox.ask(schema.ToolCallUpdate(**call), options)
-        return next((choice.name for choice in choices if choice.name == chosen), "no")
+        return next((choice.name for choice in choices if choice.name == chosen), choices[-1].name)
 
 
-def _option(choice: Choice) -> schema.PermissionOption:
+def _option(choice: Choice, refuses: bool) -> schema.PermissionOption:
     option = schema.PermissionOption(option_id=choice.name, name=choice.label, kind="allow_once")
-    if choice.name == "no":
+    if refuses:
         option.kind = "reject_once"
     elif choice.is_lasting:
         option.kind = "allow_always"

@@ -54,7 +54,8 @@ class StreamedReply:
             yield from self._finished(line)
         if piece.endswith("\n"):
             self._prose = _UnfinishedLine()
-        elif self._parser.is_in_prose and not self._has_acted:  # or it may be invented output
+        elif self._parser.is_in_prose and not self._has_acted:
+            # What follows an action may be invented output, so it waits for the parser.
             yield Chunk(self._prose.extend(piece))
 
     def _finished(self, line: ReplyLine) -> Iterator[Chunk]:
@@ -66,7 +67,8 @@ class StreamedReply:
             yield Chunk(f"{inert(rest)}\n", line.kind == "reasoning")
         elif line.kind in ("opening", "closing"):
             language = re.sub(r"\W", "", line.language)
-            yield Chunk(f"{chr(10) * bool(self._prose.given)}{_FENCE}{language}\n")
+            line_break = "\n" if self._prose.given else ""
+            yield Chunk(f"{line_break}{_FENCE}{language}\n")
         else:
             unable_to_close = printable(line.text).replace(_FENCE, "``\u200b``")
             yield Chunk(f"{unable_to_close}\n")

@@ -3,7 +3,8 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from acp import schema
 
@@ -15,32 +16,36 @@ from codeact_cli.core import events
 from codeact_cli.core.records import Action, Observation, Result
 from codeact_cli.core.text import one_line, shorten
 from codeact_cli.export.markdown import fenced, inert
-from codeact_cli.store import store
+from codeact_cli.session.command import CommandOutput, Diff, Fork, SideAnswer, Table
+from codeact_cli.store.store import StoredSession
 from codeact_cli.undo.outline import as_typed
 
 _HELD_NOTICES = 50
 _LONGEST_ANSWER = 100_000
+_LONGEST_OUTPUT = 200_000  # of a command
 _NOT_RUN = Observation("interrupted", "It was not run.")
 
 
 class UpdateWriter:
-    def __init__(self, session_id: str, config: Config, outbox: Outbox) -> None:
-        self._id = session_id
+    def __init__(
+        self, config: Config, outbox: Outbox, stored: Callable[[], StoredSession | None]
+    ) -> None:
+        self._stored = stored
         self._outbox = outbox
         self._fences_run = config.agent.actions == "code"
         self._is_speaking = False
         self._held: collections.deque[events.Notice] = collections.deque(maxlen=_HELD_NOTICES)
         self._reply: StreamedReply | None = None
-        self._has_replied_last = False  # rather than acted, so that the answer has been seen
-        self._last_chunk: Chunk | None = None  # unless a call has come since
-        self._line_breaks = ""  # that wait for more text to follow
+        self._has_replied_last = False  # If so, the answer has been seen as it streamed.
+        self._last_chunk: Chunk | None = None  # It is None once a call has followed it.
+        self._line_breaks = ""  # These wait for more text to follow.
         self._proposed: ActionCall | None = None
         self._running: ActionCall | None = None
         self._progress: str | None = None  # the id of the call that shows it
 
     @contextlib.contextmanager
     def speaking(self) -> Iterator[None]:
-        """Wraps a prompt or a replay. At other times an editor has no place for notices."""
+        """Wrap a prompt or a replay. At other times an editor has no place for notices."""
         self._is_speaking, self._last_chunk = True, None
         while self._held:
             self(self._held.popleft())
@@ -63,14 +68,14 @@ class UpdateWriter:
             case events.Working(text):
                 self._tell_progress(one_line(text, 100))
             case events.Notice(text):
-                self.say("\n".join(f"> {inert(line)}" for line in text.splitlines()))
+                self.notify(text)
             case events.Finished(result):
                 self._tell_result(result)
             case _:
                 self._tell_action(event)
 
     def recall(self, event: events.Event) -> None:
-        """A stored event, with what streamed by before it."""
+        """Show a stored event, with what had streamed by before it."""
         match event:
             case events.Asked() | events.Typed():
                 self._tell_request(as_typed(event))
@@ -81,11 +86,28 @@ class UpdateWriter:
                 self(events.TextDelta(step, thoughts.text if thoughts else "", is_reasoning=True))
                 self(events.TextDelta(step, text))
             case events.Finished(Result(status="failed", reason=reason)):
-                self(events.Notice(reason))
+                self.notify(reason)
         self(event)
 
+    def show_output(self, output: CommandOutput) -> None:
+        self._end_progress()
+        match output:
+            case str(text):
+                self.notify(text)
+            case Table(rows):
+                self.say(fenced(shorten(_aligned(rows), _LONGEST_OUTPUT), "text"))
+            case Diff(lines):
+                self.say(fenced(shorten("\n".join(lines), _LONGEST_OUTPUT), "diff"))
+            case SideAnswer(answer=answer):
+                self.say_untrusted(answer)
+            case Fork(id):
+                self.notify(f"The fork is session {id}. Load it from the list of sessions.")
+
+    def notify(self, text: str) -> None:
+        self.say("\n".join(f"> {inert(line)}" for line in text.splitlines()))
+
     def say(self, markdown: str) -> None:
-        """A paragraph of codeact's own."""
+        """Write a paragraph of codeact's own."""
         self._line_breaks = "\n\n"
         self._write([Chunk(f"{markdown}\n\n")])
 
@@ -97,7 +119,7 @@ class UpdateWriter:
         """Show an action that waits for approval."""
         call = ActionCall(action, self._outbox)
         self.show_call(schema.ToolCallStart(**call.description, status="pending"))
-        if not self._running:  # or else it is a sub-agent's, whose events do not come here
+        if not self._running:  # Otherwise it is a sub-agent's, whose events do not come here.
             self._proposed = call
         return call
 
@@ -124,7 +146,8 @@ class UpdateWriter:
     def _tell_action(self, event: events.Event) -> None:
         match event, self._running:
             case events.ActionStarted(action=action, origin=origin), _:
-                self._has_replied_last &= origin == "check"
+                if origin != "check":
+                    self._has_replied_last = False
                 self._start(action)
             case events.Printed(text), ActionCall() as call:
                 call.add_output(text)
@@ -145,14 +168,14 @@ class UpdateWriter:
         if call and call.action == action:
             self.show_call(schema.ToolCallProgress(tool_call_id=call.id, status="in_progress"))
         else:
-            if call:  # a hook has rewritten it
+            if call:  # A hook has rewritten the action.
                 call.end(_NOT_RUN)
             call = ActionCall(action, self._outbox)
             self.show_call(schema.ToolCallStart(**call.description, status="in_progress"))
         self._running = call
 
     def _edits(self, names: list[str]) -> Iterable[Update]:
-        if not (stored := store.with_id(self._id)):
+        if not (stored := self._stored()):
             return ()
         return edits(names, stored.objects(), stored.workspace)
 
@@ -175,7 +198,7 @@ class UpdateWriter:
         elif answer:
             self.say(fenced(shorten(answer.text, _LONGEST_ANSWER), "json"))
         if result.status == "limit":
-            self(events.Notice(result.reason))
+            self.notify(result.reason)
 
     def _end_reply(self) -> None:
         reply, self._reply = self._reply, None
@@ -189,8 +212,10 @@ class UpdateWriter:
     def _end_all(self) -> None:
         self._end_reply()
         self._end_progress()
-        for call in filter(None, (self._proposed, self._running)):
-            call.end(_NOT_RUN if call is self._proposed else Observation("interrupted", ""))
+        if self._proposed:
+            self._proposed.end(_NOT_RUN)
+        if self._running:
+            self._running.end(Observation("interrupted", ""))
         self._proposed = self._running = None
         self._has_replied_last = False
 
@@ -199,8 +224,14 @@ class UpdateWriter:
         for chunk in chunks:
             if words := chunk.text.rstrip("\n"):
                 goes_on = self._last_chunk and self._last_chunk.is_reasoning == chunk.is_reasoning
-                block = schema.TextContentBlock(text=self._line_breaks * bool(goes_on) + words)
+                block = schema.TextContentBlock(
+ text=self._line_breaks + words if goes_on else words)
                 kind = schema.AgentThoughtChunk if chunk.is_reasoning else schema.AgentMessageChunk
                 self._outbox.put(kind(content=block))
                 self._last_chunk, self._line_breaks = chunk, ""
             self._line_breaks += chunk.text[len(words) :]
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in itertools.zip_longest(*rows, fillvalue="")]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

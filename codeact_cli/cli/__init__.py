@@ -9,14 +9,15 @@ _OPEN_FILES = 10_240  # the most that macOS grants; its usual 256 would hold abo
 
 
 def main() -> None:
-    for name in ("stdout", "stderr"):  # closed, as by `>&-`; or in a locale that lacks characters
+    # A stream may be closed, as by `>&-`, or be in a locale that lacks some characters.
+    for name in ("stdout", "stderr"):
         stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115
         stream.reconfigure(errors="replace")
         setattr(sys, name, stream)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-    gc.set_threshold(50_000)  # imports make many objects, and little garbage
-    sys.setswitchinterval(0.001)  # so that a thread that computes holds up no key and no request
+    gc.set_threshold(50_000)  # Imports make many objects, and little garbage.
+    sys.setswitchinterval(0.001)  # A thread that computes must hold up no key and no request.
     try:
         from codeact_cli.cli.app import invoke
 
@@ -28,4 +29,4 @@ def main() -> None:
         print(failure, file=sys.stderr)
         sys.exit(failure.exit_status)
     finally:
-        gc.freeze()  # or leaving would take longer than a dozen steps
+        gc.freeze()  # Without this, exiting would take longer than a dozen steps.

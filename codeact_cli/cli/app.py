@@ -143,7 +143,7 @@ def serve(
     """Serve sessions over HTTP. The first line on stdout gives the address and the token."""
     from codeact_cli.serve import server
 
-    options = server.Options(host, port, names or (), max_sessions, idle_timeout)
+    options = server.ServerOptions(host, port, names or (), max_sessions, idle_timeout)
     _finish(server.serve(options, all_flags(context, flags)))
 
 

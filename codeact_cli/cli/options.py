@@ -11,16 +11,16 @@ from codeact_cli.config.forms import MEMORY, SWITCH
 from codeact_cli.config.sections import Config, options
 from codeact_cli.config.sources import load_config
 
-Command = TypeVar("Command", bound=Callable[..., None])
+Subcommand = TypeVar("Subcommand", bound=Callable[..., None])
 Workspace = Annotated[
     str | None, typer.Option("--workspace", "-C", metavar="FOLDER", help="The folder worked in.")
 ]
 
 
-def with_options(*groups: str) -> Callable[[Command], Command]:
+def with_options(*groups: str) -> Callable[[Subcommand], Subcommand]:
     """The command takes them as `**flags`, still unparsed: `load_config` checks every source."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: Subcommand) -> Subcommand:
         signature = inspect.signature(command)
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
         added = [
@@ -36,7 +36,7 @@ def with_options(*groups: str) -> Callable[[Command], Command]:
 
 
 def leave_unchecked(parameters: Iterable[Any]) -> None:
-    """For text and switches. typer would check them with pydantic, at 0.1 s and 10 MB a start."""
+    """Keep typer from checking text and switches with pydantic, at 0.1 s and 10 MB a start."""
 
     def as_given(parameter: Any, context: typer.Context, value: Any) -> Any:
         return parameter.callback(context, parameter, value) if parameter.callback else value

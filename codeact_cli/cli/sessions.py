@@ -29,9 +29,8 @@ def list_sessions(context: typer.Context, workspace: Workspace = None) -> None:
     from codeact_cli.store import store
     from codeact_cli.terminal.sessions import session_rows
 
-    only = (
-        _workspace(context, workspace).workspace if workspace or context.obj["workspace"] else None
-    )
+    is_named = workspace or context.obj["workspace"]
+    only = _workspace(context, workspace).workspace if is_named else None
     for row in session_rows(store.newest_first(only)):
         print(*row, sep="  ")
 
@@ -132,11 +131,9 @@ def remove(
 def _find(context: typer.Context, reference: str | None, workspace: str | None) -> "StoredSession":
     from codeact_cli.store import store
 
-    return (
-        store.find(reference)
-        if reference is not None
-        else store.latest(_workspace(context, workspace).workspace)
-    )
+    if reference is not None:
+        return store.find(reference)
+    return store.latest(_workspace(context, workspace).workspace)
 
 
 @changes_app.command()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from codeact_cli.core.errors import CodeactError, LimitError
+from codeact_cli.core.text import counted
 from codeact_cli.portable import exact_json
 
 ActionLanguage = Literal["python", "bash", "tool"]  # a "tool" action is Python that codeact wrote
@@ -142,6 +143,10 @@ class Usage:
             None if self.cost is None else self.cost - (earlier.cost or 0),
             self.cached_tokens - earlier.cached_tokens,
         )
+
+    def in_words(self) -> str:
+        tokens = f"{counted(self.input_tokens, 'token')} in, {self.output_tokens:,} out"
+        return tokens if self.cost is None else f"{tokens} · ${self.cost:.4f}"
 
 
 NO_USAGE = Usage()

@@ -4,7 +4,6 @@ So a slow client costs no memory and holds up no turn, and the numbers outlast a
 """
 
 import asyncio
-import collections
 import contextlib
 import itertools
 from collections.abc import AsyncIterator, Callable
@@ -15,7 +14,7 @@ from codeact_cli.core.events import Unsaved
 from codeact_cli.core.threads import in_thread
 from codeact_cli.store.log import Log, read_records
 
-Event = dict[str, Any]
+PublicEvent = dict[str, Any]
 _BATCH = 64 * 1024
 _PING_EVERY = 15  # seconds, or a proxy would take a long action for a dead connection
 
@@ -24,12 +23,13 @@ class EventFile:
     """The first line names the workspace. Each later one is an event, whose id is its place."""
 
     def __init__(self, path: Path, workspace: Path | None = None) -> None:
-        """With a `workspace` it is new. Blocks, and raises OSError if another server has it."""
+        """A `workspace` makes a new file. This blocks, and fails if another server has it."""
         self._path = path
         self._log = Log(path)
         self._news = asyncio.Event()
         self.is_closed = False
         self.last_id = 0
+        self.has_turn = False
         self.is_in_turn = False
         if workspace:
             self._log.append({"workspace": str(workspace)})
@@ -38,13 +38,13 @@ class EventFile:
         for event in records:
             self._count(event or {})
 
-    def append(self, event: Event) -> None:
-        with contextlib.suppress(OSError):  # a full disk: it goes out with the next that can
+    def append(self, event: PublicEvent) -> None:
+        with contextlib.suppress(OSError):  # After a full disk, it is written with a later event.
             self._log.append(event)
         self._count(event)
-        self._wake_readers()
+        self.wake_readers()
 
-    def append_result(self, result: Event) -> Event:
+    def append_result(self, result: PublicEvent) -> PublicEvent:
         """Return the result as clients get it, which says so if the disk refused the events."""
         try:
             self._log.append(result)
@@ -54,7 +54,7 @@ class EventFile:
             self.append(result := Unsaved(cause).amend(result))
         else:
             self._count(result)
-            self._wake_readers()
+            self.wake_readers()
         return result
 
     def close(self, *, forget: bool) -> None:
@@ -64,52 +64,54 @@ class EventFile:
         if forget:
             self._path.unlink(missing_ok=True)
         self._log.close()
-        self._wake_readers()
+        self.wake_readers()
 
     async def stream(self, after: int, is_last: Callable[[int], bool]) -> AsyncIterator[bytes]:
-        """The events that follow `after`, as Server-Sent Events.
+        """Yield the events that follow `after`, as Server-Sent Events.
 
-        It ends when `is_last` says so of the id that it has reached, or the journal is closed.
+        It ends when `is_last` says so of the id that it has reached, or the file is closed.
         """
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
             place = min(after, self._last_written)  # the id of the last event read from the file
-            await in_thread(collections.deque, itertools.islice(file, place + 1), 0)
+            await in_thread(next, itertools.islice(file, place, None), None)  # Skip up to there.
             while not is_last(after):
                 news, events = self._news, []
                 lines = file.readlines(_BATCH)
                 numbered = enumerate(lines, place + 1)
-                if not lines:  # what a full disk keeps back is sent from memory
+                if not lines:  # What a full disk keeps back is sent from memory.
                     numbered = enumerate(self._log.unwritten, self._last_written + 1)
                 place += len(lines)
                 for id, line in numbered:
                     if id > after and not is_last(after):
-                        events.append(_framed(after := id, line))
+                        events.append(_framed(id, line))
+                        after = id
                 if events or lines:
                     yield b"".join(events)
-                    await asyncio.sleep(0)  # a long replay must let others through
+                    await asyncio.sleep(0)  # A long replay must let others through.
                 elif self.is_closed:
                     return
                 elif not await _comes_soon(news):
                     with contextlib.suppress(OSError):
-                        self._log.append()  # what a full disk has kept back
+                        self._log.append()  # This writes what a full disk has kept back.
                     yield b": ping\n\n"
 
     @property
     def _last_written(self) -> int:
         return self.last_id - len(self._log.unwritten)
 
-    def _count(self, event: Event) -> None:
+    def _count(self, event: PublicEvent) -> None:
         self.last_id += 1
         if event.get("type") in ("session", "result"):
+            self.has_turn = True
             self.is_in_turn = event["type"] == "session"
 
-    def _wake_readers(self) -> None:
+    def wake_readers(self) -> None:
         self._news.set()
         self._news = asyncio.Event()
 
 
 def _framed(id: int, line: bytes) -> bytes:
-    kind = line.removeprefix(b'{"type": "').partition(b'"')[0]  # every event begins with its type
+    kind = line.removeprefix(b'{"type": "').partition(b'"')[0]  # Every event starts with its type.
     return b"id: %d\nevent: %s\ndata: %s\n" % (id, kind, line)
 
 

@@ -21,14 +21,14 @@ TOO_LARGE = (
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class Json(JSONResponse):
+class ExactJson(JSONResponse):
     def render(self, content: Any) -> bytes:
-        """As `--json` prints it. Escapes can carry what UTF-8 cannot, such as any file's name."""
+        """Write it as `--json` does, with escapes for what UTF-8 cannot carry in a file's name."""
         return f"{exact_json.dumps(content)}\n".encode()
 
 
-def refusal(status: int, cause: str) -> Json:
-    return Json({"error": cause}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+def refusal(status: int, cause: str) -> ExactJson:
+    return ExactJson({"error": cause}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
 
 
 class Gate:
@@ -45,7 +45,7 @@ class Gate:
         MutableHeaders(scope=scope)["content-type"] = "application/json"
         return await self._app(scope, receive, send)
 
-    def _judge(self, headers: Headers, own_address: str) -> Json | None:
+    def _judge(self, headers: Headers, own_address: str) -> ExactJson | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         if _name_in(host) not in {own_address, *self._names}:
             remedy = "Use its address, or start it with --server-name."

@@ -1,4 +1,4 @@
-"""From the command's flags to a listening server, and from a signal to saved sessions."""
+"""Starts the server from the command's flags, and saves its sessions when a signal ends it."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ _TIME_TO_READ = 2  # seconds that clients get for their last events, once all is
 
 
 @dataclass(frozen=True)
-class Options:
+class ServerOptions:
     host: str
     port: int
     names: Sequence[str]
@@ -51,9 +51,9 @@ class _Server(uvicorn.Server):
         await serving
 
 
-async def serve(options: Options, flags: Mapping[str, Any]) -> int:
+async def serve(options: ServerOptions, flags: Mapping[str, Any]) -> int:
     config, token, stdout = config_for(flags), _token(), reserve_stdout()
-    runtime = Runtime(config.agent.max_cost)  # or each new session would bring a new budget
+    runtime = Runtime(config.agent.max_cost)  # All the sessions share this one budget.
     async with contextlib.AsyncExitStack() as cleanup:
         listener = cleanup.enter_context(_listen(options.host, options.port))
         config = await cleanup.enter_async_context(runtime.prepared(config, _report))
@@ -91,7 +91,7 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family)
-    except (OSError, TypeError) as error:  # the latter for a name that cannot be encoded
+    except (OSError, TypeError) as error:  # TypeError is for a name that cannot be encoded.
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise UsageError(
             f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port."

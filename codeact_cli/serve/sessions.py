@@ -21,15 +21,15 @@ from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.serve.event_file import EventFile
 from codeact_cli.serve.served import ServedSession
+from codeact_cli.session.held_session import id_for
 from codeact_cli.session.runtime import Runtime
-from codeact_cli.store import store
 from codeact_cli.store.session_log import new_id
 from codeact_cli.workspace.folder import is_within
 from codeact_cli.workspace.survey import is_apart, survey
 
 
 class Sessions:
-    """A session is served for as long as its journal exists, and so after a restart too."""
+    """A session is served for as long as its file of events exists, and so after a restart too."""
 
     def __init__(self, runtime: Runtime, config: Config, most: int, idle_timeout: float) -> None:
         self.config = config
@@ -58,23 +58,30 @@ class Sessions:
         return session
 
     async def restore(self) -> None:
-        """Take up, asleep, those that the last server left, and the one of -c or -r."""
+        """Serve the sessions that the last server left, and the one of -c or -r, asleep."""
         for path in sorted(self._folder.glob("*.jsonl")):
-            with contextlib.suppress(BlockingIOError):  # a server that is still running has it
+            with contextlib.suppress(BlockingIOError):  # A server that is still running has it.
                 self._add(path.stem, await in_thread(EventFile, path))
-        stored = await in_thread(store.to_resume, self.config.store, self._root)
-        if stored and stored.id not in self._all:
-            self._add(stored.id, self._new_journal(stored.id, self._root))
+        if self.config.store.resume or self.config.store.continue_:
+            id = await in_thread(id_for, self.config)
+            if id not in self._all:
+                self._add(id, self._new_event_file(id, self._root))
 
-    async def open(self, workspace: str) -> ServedSession:
+    def check_room(self) -> None:
         self._check_open()
         if len(self._all) >= self._most:
             remedy = "Close one with DELETE /sessions/ID, or raise --max-sessions."
             raise HTTPException(429, f"The server has its {self._most} sessions. {remedy}")
-        id, folder = new_id(), Path(os.path.realpath(self._root / workspace))
-        session = self._add(id, self._new_journal(id, folder))
+
+    def add(self, id: str, workspace: Path) -> ServedSession:
+        """Serve a session, which sleeps until it is given work."""
+        self.check_room()
+        return self._add(id, self._new_event_file(id, workspace))
+
+    async def open(self, workspace: str) -> ServedSession:
+        session = self.add(new_id(), Path(os.path.realpath(self._root / workspace)))
         try:
-            await session.open()
+            await session.change(lambda _: session.held.session())
         except BaseException:
             await self.remove(session)
             raise
@@ -87,7 +94,7 @@ class Sessions:
         try:
             await session.held.close()
         finally:
-            session.journal.close(forget=forget)
+            session.event_file.close(forget=forget)
             self._all.pop(session.held.id, None)
 
     async def close(self) -> None:
@@ -102,7 +109,7 @@ class Sessions:
         if self._is_closing:
             raise HTTPException(503, "The server is stopping. Try again once it has restarted.")
 
-    def _new_journal(self, id: str, workspace: Path) -> EventFile:
+    def _new_event_file(self, id: str, workspace: Path) -> EventFile:
         try:
             if not self.config.store.no_session:
                 home.private_folder(self._folder)
@@ -112,10 +119,10 @@ class Sessions:
         except OSError as error:
             raise CodeactError(f"Cannot write in {self._folder}: {error.strerror}.") from None
 
-    def _add(self, id: str, journal: EventFile) -> ServedSession:
-        configure = functools.partial(_config_in, self.config, journal.workspace)
-        session = self._all[id] = ServedSession(id, self._runtime, configure, journal)
-        if not self.config.store.no_session:  # without a log, its variables could not come back
+    def _add(self, id: str, event_file: EventFile) -> ServedSession:
+        configure = functools.partial(_config_in, self.config, event_file.workspace)
+        session = self._all[id] = ServedSession(id, self._runtime, configure, event_file)
+        if not self.config.store.no_session:  # Without a log, its variables could not come back.
             self._sleepers[id] = asyncio.create_task(self._sleep_when_idle(session))
         return session
 
@@ -132,9 +139,10 @@ class Sessions:
 
 
 def _config_in(config: Config, folder: Path) -> Config:
-    """For a part of the server's workspace, which gives no more than the whole would. Blocks.
+    """Confine the options to a folder, which gives no more than the whole workspace would.
 
-    It is judged at each waking, since a session above it may have put a symlink in its place.
+    The folder is checked again each time the session wakes, since a session above it may have put
+    a symlink in its place. This does blocking I/O.
     """
     whole, shown = config.workspace, one_line(str(folder), 200)
     if folder == (root := whole.workspace):

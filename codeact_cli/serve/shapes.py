@@ -2,14 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, StrictBool
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from codeact_cli.agent.conversation import Kind
+from codeact_cli.core.events import Part
 from codeact_cli.core.records import ActionLanguage, Ending
 
 MAX_TASK = 1024**2
 MAX_FILES = 100
-Choice = Literal["yes", "no", "amend"]
+_TURN = "The number of a turn, counted from 1"
 RelativePath = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
 
 
@@ -44,26 +45,42 @@ class NewTurn(_Request):
     )
 
 
-class Answer(_Request):
-    answer: Choice = Field(description="One of the question's choices")
+class NewAnswer(_Request):
+    answer: str = Field(description="One of the question's choices")
     id: str | None = Field(None, description="The question's id, which a lone one does not need")
     text: str = Field("", description="Text for the model: why not, or what to amend")
+
+
+class NewRewind(_Request):
+    turn: StrictInt = Field(ge=1, description=_TURN)
+    part: Part = Field("all", description="One of all, files and conversation")
+
+
+class NewFork(_Request):
+    turn: StrictInt | None = Field(None, ge=1, description=_TURN)
+
+
+class CommandArgument(_Request):
+    argument: str = Field(
+        "", max_length=MAX_TASK, description="Text, as it would follow the command's name"
+    )
 
 
 # What each field of a request must be, for the refusal of one that is not.
 EXPECTED = {
     field.alias or name: field.description
-    for request in (NewSession, NewTurn, Answer)
+    for request in (NewSession, NewTurn, NewAnswer, NewRewind, CommandArgument)
     for name, field in request.model_fields.items()
 }
 
 
-class Question(BaseModel):
+class OpenQuestion(BaseModel):
     id: str
-    kind: Literal["action", "tool_call", "plan"]
-    text: str = Field(description="The code, the call or the plan.")
+    kind: str = Field(description="Such as action, tool_call or plan.")
+    question: str = Field(description="The question, as one sentence.")
+    text: str = Field(description="What is asked about, such as the code, the call or the plan.")
     language: ActionLanguage | None = None
-    choices: list[Choice] = ["yes", "no"]
+    choices: list[str] = Field(description="The last one refuses.")
 
 
 class SessionState(BaseModel):
@@ -71,10 +88,10 @@ class SessionState(BaseModel):
     workspace: str
     state: Literal["ready", "busy", "asleep"]
     last_event_id: int
-    questions: list[Question]
+    questions: list[OpenQuestion]
 
 
-class Result(BaseModel):
+class TurnResult(BaseModel):
     """The `result` event of `--json`."""
 
     type: Literal["result"]
@@ -87,19 +104,36 @@ class Result(BaseModel):
     reason: str | None
 
 
-class Message(BaseModel):
+class HistoryEntry(BaseModel):
     kind: Kind
     role: Literal["user", "assistant", "tool"]
     text: str
 
 
-class Diff(BaseModel):
+class DiffText(BaseModel):
     diff: str = Field(description="In the format of `git diff`.")
 
 
 class Notices(BaseModel):
     outcome: Literal["whole"]
     notices: list[str] = Field(description="What was done, as the REPL would say it.")
+
+
+class OfferedCommand(BaseModel):
+    name: str
+    argument: str = Field(description="What it takes, in brackets if that may be left out.")
+    summary: str
+    runs_in_turn: bool = Field(description="Whether it can run while the session is busy.")
+
+
+class CommandResponse(Notices):
+    """A command gives at most one of the further fields."""
+
+    text: str | None = None
+    table: list[list[str]] | None = None
+    diff: str | None = None
+    session: SessionState | None = Field(None, description="The session that a fork made.")
+    result: TurnResult | None = Field(None, description="That of the turn, if it took one.")
 
 
 class Error(BaseModel):

@@ -147,6 +147,11 @@ class Session:
         )
 
     @property
+    def is_busy(self) -> bool:
+        """Whether a turn, an undo or the like is under way. Only `cancel` may stop that."""
+        return self._one_at_a_time.locked()
+
+    @property
     def feature_commands(self) -> list[Command]:
         return [command for feature in self.features for command in feature.commands()]
 

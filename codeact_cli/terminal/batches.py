@@ -163,7 +163,7 @@ def print_report(paths: list[Path], fields: list[str]) -> None:
     for path in paths:
         in_file = read_runs(path) or [BatchRun(RunSetup(None, None))]
         for number, each in enumerate(in_file, 1):
-            names.append(one_line(str(path), 200) + (f" ({number})" if in_file[1:] else ""))
+            names.append(one_line(str(path), 200) + (f" ({number})" if len(in_file) > 1 else ""))
             setups.append(each.setup)
             stored.append(each.results)
             runs.append(up_to_date(each.results, path))
@@ -186,7 +186,8 @@ def print_report(paths: list[Path], fields: list[str]) -> None:
                 Text(f"\nLeft out of {name}, as the task has changed: {listed(changed)}.")
             )
     versions = {(id, line.get("fingerprint")) for run in runs for id, line in run.items()}
-    is_edited = len(known := [id for id, digest in versions if digest]) > len(set(known))
+    known = [id for id, digest in versions if digest]
+    is_edited = len(known) > len(set(known))
     if is_edited or len({frozenset(run) for run in runs}) > 1:
         console.print("\nThe runs do not hold the same tasks, so compare their figures with care.")
     if rows := [[one_line(id, 80), *verdicts] for id, *verdicts in differences(runs)]:

@@ -1,6 +1,8 @@
 """Puts the agent's questions to the person at the keyboard."""
 
 import asyncio
+import re
+from collections.abc import Sequence
 
 from codeact_cli.core.questions import Choice, Decision, Question, User
 from codeact_cli.core.records import Action
@@ -9,7 +11,6 @@ from codeact_cli.terminal.keyboard import Keyboard
 from codeact_cli.terminal.transcript import ConversationTranscript, Transcript
 
 _COMMAND_MARKS = ("/", "!")
-_LEFT = Decision("no", "The user has left.")
 
 
 class Dialog(User):
@@ -41,30 +42,30 @@ class Dialog(User):
                 return Decision("edit", code)
 
     async def _decide(self, question: Question) -> Decision:
-        """There is no default, so that a stray Enter decides nothing. The end of input is no."""
-        menu = ", ".join(
-            f"[{choice.name[0]}]{choice.name[1:]} {choice.words}".rstrip()
-            for choice in question.choices
-        )
-        while (line := await self._read(f"{printable(question.text)} {menu}:")) is not None:
+        """There is no default, so that a stray Enter decides nothing. The end of input refuses."""
+        choices = _by_key(question.choices)
+        menu = ", ".join(_offer(choice, key) for key, choice in choices.items())
+        while (line := await self._read(printable(f"{question.text} {menu}:"))) is not None:
             word, _, rest = line.strip().partition(" ")
-            for choice in question.choices:
-                is_named = word.lower().rstrip(",:") in (choice.name, choice.name[0])
+            for key, choice in choices.items():
+                is_named = word.lower().rstrip(",:") in (choice.name.lower(), key)
                 if is_named and (choice.words or not rest):
-                    return await self._with_words(choice, rest.strip())
+                    words = await self._words_for(choice, rest.strip())
+                    return _unanswered(question) if words is None else Decision(choice.name, words)
             if word:
                 self._set_aside(line.strip())
-        return _LEFT
+        return _unanswered(question)
 
-    async def _with_words(self, choice: Choice, words: str) -> Decision:
+    async def _words_for(self, choice: Choice, words: str) -> str | None:
+        """Ask for the words if the user gave none. Return None if the input ends without them."""
         while choice.asks_for_words and not words:
             line = await self._read(choice.asks_for_words)
             words = (line or "").strip()
             if not choice.needs_words:
                 break
             if line is None:
-                return _LEFT
-        return Decision(choice.name, words)
+                return None
+        return words
 
     def _set_aside(self, line: str) -> None:
         self._transcript.say("That is not one of the answers.", "dim")
@@ -87,7 +88,7 @@ class ReplDialog(Dialog):
 
     def _set_aside(self, line: str) -> None:
         """A word alone is more likely a slip than a message."""
-        if line.startswith(_COMMAND_MARKS) or line.split()[1:]:
+        if line.startswith(_COMMAND_MARKS) or len(line.split()) > 1:
             self._transcript.say("That is no answer, so it is queued.", "dim")
             self._keyboard.submit(line)
         else:
@@ -103,3 +104,26 @@ class ReplDialog(Dialog):
                 self._transcript.echo(line)
                 taken.append(line)
         return taken
+
+
+def _by_key(choices: Sequence[Choice]) -> dict[str, Choice]:
+    """A choice's key is its first letter, or its whole name if another has that letter too."""
+    letters = [choice.name[0].lower() for choice in choices]
+    return {
+        letter if letters.count(letter) == 1 else choice.name.lower(): choice
+        for letter, choice in zip(letters, choices, strict=True)
+    }
+
+
+def _offer(choice: Choice, key: str) -> str:
+    """Mark the key within the label if that has the name, as in "allow for this [s]ession"."""
+    text = f"[{key}]{choice.name[len(key) :]}"
+    within = re.search(rf"\b{re.escape(choice.name)}\b", choice.label, re.IGNORECASE)
+    if within and choice.name not in ("yes", "no"):
+        before, after = choice.label[: within.start()], choice.label[within.end() :]
+        text = before[:1].lower() + before[1:] + text + after
+    return f"{text} {choice.words}".rstrip()
+
+
+def _unanswered(question: Question) -> Decision:
+    return Decision(question.choices[-1].name, "The user has left.")

@@ -45,25 +45,30 @@ def _title(diff: FileDiff) -> Text:
 def _numbered(lines: tuple[str, ...]) -> Iterator[Hanging]:
     """A line that was removed has its old number, and any other its new one."""
     hunks = filter(None, map(_HUNK.match, lines))
-    width = len(str(max((int(n) for hunk in hunks for n in hunk.groups()), default=0) + len(lines)))
+    last_start = max((int(start) for hunk in hunks for start in hunk.groups()), default=0)
+    width = len(str(last_start + len(lines)))
     old = new = 0
     for index, line in enumerate(lines):
         mark = line[0]
         if hunk := _HUNK.match(line):
             old, new = int(hunk[1]), int(hunk[2])
-            yield from [Hanging(_MARGIN, Text("⋮".rjust(width), "dim"))] if index else []
-        elif mark in " +-":
+            if index:
+                yield Hanging(_MARGIN, Text("⋮".rjust(width), "dim"))
+        elif mark in (" ", "+", "-"):
             number, style = old if mark == "-" else new, _style(mark)
             margin = Text.assemble((f"  {number:>{width}} ", "dim"), (f"{mark} ", style))
             yield Hanging(margin, Text(_clipped(line[1:]), style))
-            old, new = old + (mark != "+"), new + (mark != "-")
+            if mark != "+":
+                old += 1
+            if mark != "-":
+                new += 1
         else:
             yield Hanging(_MARGIN, Text(one_line(line, _WIDTH), "dim"))
 
 
 def _clipped(line: str) -> str:
     shown = literal(line[:_WIDTH])
-    return shown + "…" * (len(line) > _WIDTH)
+    return f"{shown}…" if len(line) > _WIDTH else shown
 
 
 def _style(line: str) -> str:

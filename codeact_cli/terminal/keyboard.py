@@ -10,12 +10,14 @@ import sys
 import tempfile
 import termios
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from codeact_cli.core.text import decoded, one_line, printable
 from codeact_cli.core.threads import in_thread
+
+Key = TypeVar("Key")
 
 
 class PickerRow(NamedTuple):
@@ -26,7 +28,7 @@ class PickerRow(NamedTuple):
 class Keyboard(abc.ABC):
     def __init__(self) -> None:
         self.waiting: deque[str | None] = deque()  # None is the end of input
-        self.takes_at_once: Callable[[str], bool] = lambda _: False  # and so keeps from the queue
+        self.takes_at_once: Callable[[str], bool] = lambda _: False  # Such a line is not queued.
         self._arrived = asyncio.Event()
 
     def submit(self, line: str | None) -> None:
@@ -46,20 +48,25 @@ class Keyboard(abc.ABC):
             self.waiting = deque(line for line in self.waiting if line is None)
             self.offer("\n".join(lines))
 
+    async def choose(self, question: str, rows: Mapping[Key, PickerRow]) -> Key | None:
+        """Return the key of the row that the user chose, if they chose one."""
+        index = await self.pick(question, list(rows.values()))
+        return None if index is None else list(rows)[index]
+
     @abc.abstractmethod
     def collect(self) -> None:
         """Add to `waiting` every line that has been typed so far."""
 
     @abc.abstractmethod
     async def ask(self, question: str) -> str | None:
-        """A line typed after the question appeared, never before; None at the end of input."""
+        """Return a line that was typed after the question appeared, or None if input ends."""
 
     @abc.abstractmethod
     async def edit(self, text: str, suffix: str) -> str: ...
 
     @abc.abstractmethod
     async def pick(self, question: str, choices: Sequence[PickerRow]) -> int | None:
-        """The index of the one that was chosen, if any was."""
+        """Return the index of the row that the user chose, if they chose one."""
 
     @abc.abstractmethod
     def offer(self, draft: str) -> None:
@@ -67,19 +74,19 @@ class Keyboard(abc.ABC):
 
 
 def run_editor(text: str, suffix: str, terminal: int) -> str:
-    """Blocks until the user's editor exits. If it fails, the text stays as it was."""
+    """Block until the user's editor exits. If it fails, the text stays as it was."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"codeact{suffix}")
         path.write_text(f"{text}\n", encoding="utf-8", errors="replace")
-        command = f"{editor} {shlex.quote(str(path))}"  # $EDITOR is shell code, by convention
+        command = f"{editor} {shlex.quote(str(path))}"  # By convention, $EDITOR is shell code.
         if subprocess.call(command, shell=True, stdin=terminal, stdout=terminal) != 0:
             return text
         return decoded(path.read_bytes()).rstrip("\n")
 
 
 class PlainKeyboard(Keyboard):
-    """For dumb terminals, and for questions during `run`."""
+    """This serves dumb terminals, and questions during `run`."""
 
     def __init__(self, terminal: int) -> None:
         super().__init__()
@@ -87,7 +94,7 @@ class PlainKeyboard(Keyboard):
 
     @classmethod
     def find(cls) -> "PlainKeyboard | None":
-        """The terminal that the user is watching, even if stdin is a pipe."""
+        """Find the terminal that the user is watching, even if stdin is a pipe."""
         for stream in (sys.stdin, sys.stderr):
             if stream and stream.isatty():
                 return cls(os.open(os.ttyname(stream.fileno()), os.O_RDWR | os.O_NOCTTY))
@@ -105,7 +112,7 @@ class PlainKeyboard(Keyboard):
         return await in_thread(run_editor, text, suffix, self._terminal)
 
     async def pick(self, question: str, choices: Sequence[PickerRow]) -> int | None:
-        listed = dict(zip(string.ascii_lowercase, choices, strict=False))  # turns have the numbers
+        listed = dict(zip(string.ascii_lowercase, choices, strict=False))  # Turns have the numbers.
         for letter, choice in listed.items():
             self._write(
                 f"{letter}) {one_line(choice.label, 200)} · {one_line(choice.detail, 200)}\n"

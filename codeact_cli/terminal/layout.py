@@ -16,7 +16,6 @@ from rich.segment import ControlType, Segment
 from rich.text import Text
 
 from codeact_cli.actions.parser import Lines
-from codeact_cli.core.records import Usage
 from codeact_cli.core.text import counted, printable
 
 if TYPE_CHECKING:
@@ -24,10 +23,10 @@ if TYPE_CHECKING:
 
 _LONGEST_HIGHLIGHTED = 2000
 _KITTY_CHUNK = 4096
-_COLUMNS = 70
-_FIRST = 10
-_LAST = 5
-_WIDTH = 400
+_PICTURE_COLUMNS = 70
+_FIRST_LINES = 10
+_LAST_LINES = 5
+_LONGEST_OUTPUT_LINE = 400
 
 
 @dataclass(frozen=True)
@@ -102,17 +101,12 @@ def columns(rows: Sequence[Sequence[str]]) -> RenderableType:
     for number in range(len(rows[0])):
         table.add_column(style="" if number else "cyan", overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     return table
 
 
 def minute(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
-
-
-def spending(usage: Usage) -> str:
-    tokens = f"{counted(usage.input_tokens, 'token')} in, {usage.output_tokens:,} out"
-    return tokens if usage.cost is None else f"{tokens} · ${usage.cost:.4f}"
 
 
 @dataclass(frozen=True)
@@ -122,8 +116,8 @@ class Picture:
     path: Path
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        if console.is_terminal and (drawing := self._drawing(min(options.max_width, _COLUMNS))):
-            yield Segment(drawing, control=[(ControlType.BELL,)])  # a control is never cropped
+        if console.is_terminal and (drawing := self._drawing(min(options.max_width, _PICTURE_COLUMNS))):
+            yield Segment(drawing, control=[(ControlType.BELL,)])  # rich never crops a control.
             yield Segment.line()
         yield Text.assemble(("┆ ", "dim"), (str(self.path), "underline"), overflow="fold")
 
@@ -151,10 +145,10 @@ class FoldedOutput:
     """An action's output on screen: its first lines as they come, and its last at the end."""
 
     def __init__(self, folds: bool = True) -> None:
-        self._first = _FIRST if folds else sys.maxsize
+        self._first = _FIRST_LINES if folds else sys.maxsize
         self._lines = Lines()
         self._count = 0
-        self._last: deque[str] = deque(maxlen=_LAST + 1)
+        self._last: deque[str] = deque(maxlen=_LAST_LINES + 1)
 
     @property
     def newest(self) -> str:
@@ -168,7 +162,7 @@ class FoldedOutput:
         yield from self._take(self._lines.flush())
         if self._count > self._first + len(self._last):
             self._last.popleft()
-            yield f"… {counted(self._count - _FIRST - _LAST, 'more line')}{hint}"
+            yield f"… {counted(self._count - _FIRST_LINES - _LAST_LINES, 'more line')}{hint}"
         yield from map(_clean, self._last)
 
     def _take(self, lines: list[str]) -> Iterator[str]:
@@ -179,14 +173,14 @@ class FoldedOutput:
 
 
 def folded(text: str) -> Text:
-    """Without its middle, if it is long."""
+    """Leave out the middle of a long text."""
     lines = text.split("\n")
-    if len(lines) <= 2 * (_FIRST + _LAST):
+    if len(lines) <= 2 * (_FIRST_LINES + _LAST_LINES):
         return Text(text)
-    gap = f"\n… {counted(len(lines) - _FIRST - _LAST, 'more line')}\n"
-    return Text.assemble("\n".join(lines[:_FIRST]), (gap, "dim"), "\n".join(lines[-_LAST:]))
+    gap = f"\n… {counted(len(lines) - _FIRST_LINES - _LAST_LINES, 'more line')}\n"
+    return Text.assemble("\n".join(lines[:_FIRST_LINES]), (gap, "dim"), "\n".join(lines[-_LAST_LINES:]))
 
 
 def _clean(line: str) -> str:
     line = printable(line)
-    return line if len(line) <= _WIDTH else f"{line[:_WIDTH]}…"
+    return line if len(line) <= _LONGEST_OUTPUT_LINE else f"{line[:_LONGEST_OUTPUT_LINE]}…"

@@ -39,13 +39,13 @@ class LiveReply:
         return self._up_to_output(self._unless_held(lines))
 
     def comes_next(self, action: Action) -> bool:
-        """Whether it is that of the next block that was held back."""
+        """Whether the action is the next block that was held back."""
         rest = itertools.dropwhile(lambda line: not line.runs, self._later)
         block = itertools.takewhile(lambda line: line.kind != "closing", rest)
         return is_code_of(action, [line.text for line in block])
 
     def next_block(self) -> Iterator[ReplyLine]:
-        """What was held back, as far as the end of the next block that runs."""
+        """Yield what was held back, as far as the end of the next block that runs."""
         later, self._later, self._is_past_action = self._later, [], False
         return self._up_to_output(later)
 
@@ -54,7 +54,8 @@ class LiveReply:
             if self._is_past_action:
                 self._later.append(line)
                 continue
-            self._is_in_action = line.runs if line.kind == "opening" else self._is_in_action
+            if line.kind == "opening":
+                self._is_in_action = line.runs
             self._is_past_action = self._is_in_action and line.kind == "closing"
             yield line
 

@@ -43,7 +43,7 @@ class MarkdownLines:
         rows, self._rows = self._rows, []
         if len(rows) > 1 and _TABLE_RULE.fullmatch(rows[1]):
             yield _table(rows[0], rows[2:])
-        elif len(rows) > 2:  # the rest of a long table
+        elif len(rows) > 2:  # These rows are the rest of a long table.
             yield _table(None, rows)
         else:
             yield from map(_inline, rows)
@@ -55,7 +55,7 @@ def _block(line: str) -> RenderableType:
     if _RULE.fullmatch(line):
         return Text("─" * 20, "dim")
     if item := _ITEM.fullmatch(line):
-        marker = f"{item[1][:16]}{'•' if item[2] in '-*+' else item[2]} "
+        marker = f"{item[1][:16]}{'•' if item[2] in ('-', '*', '+') else item[2]} "
         return Hanging(Text(marker, "cyan"), _inline(item[3]))
     if quote := _QUOTE.fullmatch(line):
         return Hanging(Text("▌ ", "dim"), _inline(quote[1], "italic"), repeat=True)

@@ -24,19 +24,19 @@ from codeact_cli.workspace.contents import binary_kind
 from codeact_cli.workspace.folder import Folder
 
 MAX_TASK = 1024**2
-_PATIENCE = 1.0
+_SECONDS_BEFORE_REMINDER = 1.0
 
 
 async def run_task(argument: str | None, flags: Mapping[str, Any]) -> int:
     stdout = reserve_stdout()
-    # For errors in the options.
+    # This first output reports errors in the options.
     output = RunOutput(stdout, bool(flags["json"]), bool(flags["quiet"]))
     try:
         config = config_for(flags).with_values(is_one_shot=True)
         output = RunOutput(stdout, config.terminal.json, config.terminal.quiet)
         result = await _run(argument, config, output)
     except Exception as error:
-        if output.result:  # the turn has had its ending
+        if output.result:  # The turn has had its ending.
             raise
         result = Result.of(explained(error))
         output(Finished(result))
@@ -56,9 +56,9 @@ async def _run(argument: str | None, config: Config, output: RunOutput) -> Resul
     reads_stdin = not config.terminal.no_stdin
     task = await _find_task(argument, reads_stdin)
     for path in files:
-        if not path.is_fifo():  # which can be opened only once
+        if not path.is_fifo():  # A FIFO can be opened only once.
             with opened(path, Folder(config.workspace.workspace)):
-                pass  # refused now, rather than after the sandbox has started
+                pass  # A bad file is refused now, rather than after the sandbox has started.
     has_data = reads_stdin and argument not in (None, "-") and _is_piped()
     async with Runtime().open(config, user, for_user(output)) as session:
         result = await session.ask(task, files, piped=_read_data(output) if has_data else None)
@@ -102,11 +102,11 @@ async def _read_data(emit: Sink) -> AsyncIterator[bytes]:
     check_size(sys.stdin.buffer, "Standard input")
     notice = Notice("Waiting for standard input to end. If it is not meant for me: --no-stdin.")
     loop = asyncio.get_running_loop()
-    reminder = loop.call_later(_PATIENCE, emit, notice)
+    reminder = loop.call_later(_SECONDS_BEFORE_REMINDER, emit, notice)
     try:
         async for chunk in chunks_of(sys.stdin.buffer):
             left = reminder.when() - loop.time()
-            reminder.cancel()  # a wait for the sandbox is not one for the input
+            reminder.cancel()  # Time spent waiting for the sandbox does not count.
             yield chunk
             if left > 0:
                 reminder = loop.call_later(left, emit, notice)

@@ -28,7 +28,7 @@ def show_session(stored: StoredSession) -> None:
 
 
 def last_turns(stored: StoredSession) -> list[events.Event]:
-    """What there is to draw of the last steps of the last turns. Blocks."""
+    """Return the events of the last steps of the last turns. This does blocking I/O."""
     history = stored.history()
     return [
         event
@@ -45,7 +45,7 @@ def draw_past(transcript: ConversationTranscript, happened: Iterable[events.Even
         transcript(event)
         if isinstance(event, events.Finished):
             transcript.space()
-    transcript.is_in_turn = False  # the last one may have been cut off
+    transcript.is_in_turn = False  # The last turn may have been cut off.
     transcript.draw_unrun()
     transcript.space()
 
@@ -54,11 +54,13 @@ def _turns(stored: StoredSession, history: History) -> Iterator[list[events.Even
     turn: list[events.Event] = []
     for event in stored.standing_events(history):
         if isinstance(event, events.Asked | events.Typed):
-            yield from [turn] if turn else []
+            if turn:
+                yield turn
             turn = [event]
         elif turn:
             turn.append(event)
-    yield from [turn] if turn else []
+    if turn:
+        yield turn
 
 
 def _last_steps(turn: list[events.Event]) -> list[events.Event]:
@@ -72,8 +74,8 @@ def _last_steps(turn: list[events.Event]) -> list[events.Event]:
 def _as_it_happened(
     number: int, turn: list[events.Event], stored: StoredSession, history: History
 ) -> Iterator[events.Event]:
-    """With the transient events, which the log does not keep."""
-    is_undone = any(each not in history.in_files for each in history.turns[number - 1 : number])
+    """Yield the turn's events with the transient ones, which the log does not keep."""
+    is_undone = number <= len(history.turns) and history.turns[number - 1] not in history.in_files
     for event in turn:
         match event:
             case events.Asked(time=time) | events.Typed(time=time):
@@ -83,7 +85,7 @@ def _as_it_happened(
             case events.Observed(observation=seen):
                 yield events.Printed(seen.output.removesuffix(seen.note))
             case events.Changed(name):
-                with contextlib.suppress(OSError):  # pruned
+                with contextlib.suppress(OSError):  # The changes may have been pruned.
                     changes = read_changes([name], stored.objects())
                     if not is_undone:
                         yield events.Edited(*previews(changes, stored.objects()))

@@ -35,9 +35,9 @@ async def report_replay(
         if found.action:
             title = f"Action {len(actions)} differs: {one_line(found.action.code, 70)}"
         console.print(Text(title, "bold"))
-        texts = (printable(text).splitlines() for text in (found.before, found.now))
-        if lines := list(difflib.unified_diff(next(texts), next(texts), n=2, lineterm=""))[3:]:
-            console.print(coloured(lines))
+        before, now = printable(found.before).splitlines(), printable(found.now).splitlines()
+        if lines := list(difflib.unified_diff(before, now, n=2, lineterm="")):
+            console.print(coloured(lines[3:]))  # The first three lines are headings.
         for path in found.new_figures:
             console.print(Text(f"The figure is now {printable(path)}"))
         console.print()

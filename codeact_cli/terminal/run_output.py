@@ -11,7 +11,7 @@ from codeact_cli.core.records import Result
 from codeact_cli.core.text import printable
 from codeact_cli.portable import exact_json
 
-if TYPE_CHECKING:  # the container is started before rich is imported
+if TYPE_CHECKING:  # The container is started before rich is imported.
     from codeact_cli.terminal.screen import StreamScreen
     from codeact_cli.terminal.transcript import Transcript
 
@@ -63,6 +63,7 @@ class RunOutput:
             self._json.print(self.unsaved.amend(line) if self.unsaved else line)
 
     def _is_afterword(self, event: events.Event) -> bool:
+        """Whether it is a mere remark that comes after the result."""
         return bool(self.result) and getattr(event, "level", "info") == "info"
 
     def offer_copy(self, diff: list[str], session: str) -> None:
@@ -71,11 +72,11 @@ class RunOutput:
         if self._quiet or not diff:
             return
         self.transcript.draw(coloured(diff[:_DIFF_LINES]))
-        rest = "`codeact diff` shows the rest. " if diff[_DIFF_LINES:] else ""
+        rest = "`codeact diff` shows the rest. " if len(diff) > _DIFF_LINES else ""
         self.transcript.say(f"{rest}To keep these changes: codeact apply {session}", "yellow")
 
     def _show_plan(self, plan: str) -> None:
-        if self.screen.console.is_terminal:  # where the user is about to be asked
+        if self.screen.console.is_terminal:  # The user is about to be asked there.
             self.transcript.say(plan)
 
     def _finish(self, finished: events.Finished) -> None:
@@ -96,7 +97,7 @@ class RunOutput:
             self._stdout.buffer.flush()
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stdout.fileno())
-            if not isinstance(error, BrokenPipeError):  # as `| head` has all it wants
+            if not isinstance(error, BrokenPipeError):  # A reader such as `head` may leave early.
                 self.failed_to_write = True
                 self.transcript.say(f"Cannot write to standard output: {error.strerror}.", "red")
 

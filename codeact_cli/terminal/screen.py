@@ -36,7 +36,7 @@ class Screen(Protocol):
 
 
 def live_line(activity: str, width: int) -> str:
-    """A spinner, and as much of the end of `activity` as fits on one row."""
+    """Return a spinner, and as much of the end of `activity` as fits on one row."""
     activity = activity.expandtabs(4)[-width:]
     while activity and cell_len(activity) > width - 3:
         activity = activity[1:]
@@ -44,13 +44,13 @@ def live_line(activity: str, width: int) -> str:
 
 
 def live_rows(activity: str, width: int) -> list[str]:
-    """The same over several rows, so that a paragraph can be read as it is written."""
+    """Spread a live line over several rows, so that a paragraph can be read as it is written."""
     *earlier, last = chop_cells(activity.expandtabs(4), max(width - 3, 2)) or [""]
     return [*(f"  {row}" for row in earlier[-_LIVE_ROWS:]), live_line(last, width)]
 
 
 class PlainConsole(Console):
-    """Never reads markup into text, and falls silent if its reader goes away."""
+    """This never reads markup into text, and falls silent if its reader goes away."""
 
     def __init__(self, file: IO[str], **options: Any) -> None:
         super().__init__(file=file, highlight=False, markup=False, emoji=False, **options)
@@ -72,7 +72,7 @@ class StreamScreen:
             animated and self.console.file.isatty() and not self.console.is_dumb_terminal
         )
         if not self.console.is_terminal:
-            self.console.width = 100_000  # a log keeps its lines whole
+            self.console.width = 100_000  # A log keeps its lines whole.
         self._activity: str | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._drawn = False

@@ -22,6 +22,8 @@ from codeact_cli.undo.working_copy import apply, discard, session_changes, unapp
 from codeact_cli.workspace.diffs import unified
 from codeact_cli.workspace.patches import Patch
 
+_SESSIONS_SEARCHED = 1000
+
 
 def session_rows(sessions: Iterable[StoredSession], title_size: int = 60) -> list[tuple[str, ...]]:
     return [
@@ -33,6 +35,13 @@ def session_rows(sessions: Iterable[StoredSession], title_size: int = 60) -> lis
         )
         for stored in sessions
     ]
+
+
+def other_sessions(workspace: Path, current: str | None) -> list[tuple[str, ...]]:
+    """Return the rows for /resume, with this workspace's sessions first."""
+    others = (stored for stored in store.newest_first() if stored.id != current)
+    own_first = sorted(others, key=lambda stored: stored.workspace != workspace)
+    return session_rows(own_first[:_SESSIONS_SEARCHED], title_size=300)
 
 
 def show_diff(config: WorkspaceConfig, reference: str | None, whole: bool) -> None:
@@ -62,7 +71,8 @@ def settle_copy(config: WorkspaceConfig, reference: str | None, *, keep: bool) -
     with timeline.opened(stored, say) as (log, emit):
         if not log.history.copied:
             raise UsageError(f"Session {reference} was not run with --copy.")
-        apply(log, emit) if keep else discard(log, emit)
+        settle = apply if keep else discard
+        settle(log, emit)
 
 
 def list_backups(workspace: Path) -> None:
@@ -75,7 +85,8 @@ def list_backups(workspace: Path) -> None:
 
 def recover(reference: str, folder: Path | None) -> None:
     backup = backups.find(reference, store.newest_first())
-    backup.write_to(folder := folder or Path(f"recovered-{backup.id[:8]}"))
+    folder = folder or Path(f"recovered-{backup.id[:8]}")
+    backup.write_to(folder)
     print(f"Wrote {counted(len(backup.files), 'file')} to {printable(str(folder))}.")
 
 
@@ -112,7 +123,8 @@ def confirm(problem: str, question: str, remedy: str) -> None:
 
 
 def _has_diff(stored: StoredSession) -> bool:
-    return bool((history := stored.history()).in_files or history.copied)
+    history = stored.history()
+    return bool(history.in_files or history.copied)
 
 
 def _confirm_losses(stored: StoredSession) -> None:

@@ -23,7 +23,6 @@ from codeact_cli.terminal.layout import (
     Verbatim,
     folded,
     highlighted,
-    spending,
 )
 from codeact_cli.terminal.live_reply import LiveReply, is_code_of
 from codeact_cli.terminal.markdown_lines import MarkdownLines
@@ -35,7 +34,7 @@ _PROGRESS_LOGGED_EVERY = 5
 _CALLS_SHOWN = 30
 _LONGEST_ANSWER = 20_000
 _OUTPUTS_KEPT = 20
-_POURED_AT_ONCE = 250
+_LINES_IN_A_PART = 250
 
 
 class Transcript:
@@ -56,7 +55,7 @@ class Transcript:
         self._gutter = Text()
         self._block: list[str] | None = None  # the last one that runs, until its output comes
         self._is_in_block = False
-        self._is_under_block = False  # nothing has been drawn within it or since
+        self._is_under_block = False  # It is true until anything else is drawn.
         self._after_blank = True
         self._owes_blank = False
         self._progress_logged = 0.0
@@ -90,7 +89,7 @@ class Transcript:
 
     @contextlib.contextmanager
     def holding_still(self) -> Iterator[None]:
-        """While the user has the terminal. Afterwards, the turn may be slow to say anything."""
+        """Hide the spinner while the user has the terminal, and bring it back for the turn."""
         self._screen.show(None)
         yield
         if self.is_in_turn:
@@ -104,7 +103,7 @@ class Transcript:
             self._draw_code(action, action.language)
 
     def draw_unrun(self) -> None:
-        """The rest of the last reply, now that none of it will run."""
+        """Draw the rest of the last reply, now that none of it will run."""
         while self._draw_next_block():
             pass
 
@@ -132,10 +131,12 @@ class Transcript:
             case events.ReplyStarted(step, fences_run):
                 self._acted_on = self._acted_on or self._reply
                 self.draw_unrun()
-                self._acted_on, is_plan = None, step == 0
-                self._owes_blank |= bool(self._calls) and not self._after_blank
+                self._acted_on = None
+                if self._calls and not self._after_blank:
+                    self._owes_blank = True
                 self._calls = 0
-                self._reply = LiveReply(fences_run, not (self._shows_answer or is_plan))
+                is_plan = step == 0
+                self._reply = LiveReply(fences_run, holds_answer=not (self._shows_answer or is_plan))
                 self._screen.show("Thinking")
             case events.TextDelta() if self._reply:
                 for line in self._reply.feed(event):
@@ -171,8 +172,9 @@ class Transcript:
         elif line.kind == "opening":
             self.space()
             self._gutter = Text("│ ", "blue") if line.runs else Text("  ")
-            self._print([Text(f"╭ {line.language}", "blue")] if line.runs else [])
-            self._block = [] if line.runs else self._block
+            if line.runs:
+                self.draw(Text(f"╭ {line.language}", "blue"))
+                self._block = []
             self._is_in_block = line.runs
         elif line.kind != "closing":
             plain = line.kind == "literal" or not self._screen.console.color_system
@@ -189,7 +191,7 @@ class Transcript:
                 if origin == "check":
                     self.draw_unrun()
                     self._draw_code(action, "check")
-                elif not self._reach(action):  # typed, edited, run again, or a native call
+                elif not self._reach(action):  # It was typed, edited, rerun or called natively.
                     self._close_unrun()
                     self._draw_code(action, action.language)
                 self._block = None
@@ -208,7 +210,7 @@ class Transcript:
             outcome = event.error or f"{event.seconds:.2f} s"
             line = f"→ {event.name}({one_line(event.arguments, 100)}) · {one_line(outcome, 100)}"
         elif self._block and is_code_of(event.action, self._block):
-            self._block = None  # which was drawn to be approved
+            self._block = None  # The block was drawn to be approved.
             self._draw_ending(event.observation)
             return
         else:
@@ -249,11 +251,11 @@ class Transcript:
 
     def _draw_result(self, result: Result) -> None:
         self.is_in_turn = False
-        self._finish_reply()  # one that was interrupted
+        self._finish_reply()  # A reply may have been interrupted.
         self.draw_unrun()
         if result.steps:
             self.space()
-            self.say(f"{counted(result.steps, 'step')} · {spending(result.usage)}", "dim")
+            self.say(f"{counted(result.steps, 'step')} · {result.usage.in_words()}", "dim")
         if result.status != "answered":
             self.say(result.reason or "Interrupted.", "red")
         changed, self._changed = self._changed, None
@@ -277,26 +279,27 @@ class Transcript:
 
 
 class ConversationTranscript(Transcript):
-    """That of the REPL, which also holds what the user typed and the answers."""
+    """The REPL's transcript, which also holds what the user typed, and the answers."""
 
     fold_hint = " (/last shows all)"
     diff_hint = " (/diff shows all)"
 
     def __init__(self, screen: Screen, echoes: bool, folds: bool = True) -> None:
         super().__init__(screen, folds)
-        self._echoes = echoes  # a plain terminal has already shown what was typed
+        self._echoes = echoes  # A plain terminal has already shown what was typed.
         self._printed: deque[list[str]] = deque([[]], _OUTPUTS_KEPT)  # by each action
         self._acted = False  # since the last reply
 
     def output(self, back: int) -> str:
-        """Of the last action if `back` is 1, of the one before if it is 2, and so on."""
+        """Return the last action's output if `back` is 1, that of the one before if 2, and so on."""
         return "".join(self._printed[-back]) if 0 < back <= len(self._printed) else ""
 
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.ActionStarted(origin=origin):
                 self._printed.append([])
-                self._acted |= origin != "check"
+                if origin != "check":
+                    self._acted = True
             case events.Printed(text):
                 self._printed[-1].append(text)
             case events.Replied():
@@ -317,15 +320,17 @@ class ConversationTranscript(Transcript):
             self.space()
 
     def draw_aside(self, question: str, answer: str) -> None:
-        """Set off by a margin, since it may come in the middle of a turn."""
+        """A margin sets it off, since it may come in the middle of a turn."""
         markdown, margin = MarkdownLines(), Text("▌ ", "magenta")
         lines = [each for line in printable(answer).split("\n") for each in markdown.feed(line)]
         self._owes_blank = not self._after_blank
         self.draw(Beside(margin, [Text(printable(question), "bold"), *lines, *markdown.flush()]))
         self._owes_blank = True
 
-    async def pour(self, lines: Sequence[str], shape: Callable[[Sequence[str]], Verbatim]) -> None:
-        """Any number of lines, a few at a time, so that keys still echo and Ctrl-C stops it."""
-        for start in range(0, len(lines), _POURED_AT_ONCE):
-            self.draw(shape(lines[start : start + _POURED_AT_ONCE]))
+    async def draw_in_parts(
+        self, lines: Sequence[str], shape: Callable[[Sequence[str]], Verbatim]
+    ) -> None:
+        """Draw a few lines at a time, so that keys still echo and Ctrl-C stops it."""
+        for start in range(0, len(lines), _LINES_IN_A_PART):
+            self.draw(shape(lines[start : start + _LINES_IN_A_PART]))
             await asyncio.sleep(FRAME_SECONDS / 8)

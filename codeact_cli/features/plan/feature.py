@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 
 from codeact_cli.agent.participant import Rejection, TurnParticipant
 from codeact_cli.core.errors import TurnStoppedError
-from codeact_cli.core.events import Told
+from codeact_cli.core.events import Notice, Told
 from codeact_cli.core.questions import Choice, Decision, Question
 from codeact_cli.core.records import Action
-from codeact_cli.session.command import Command, CommandOutput, Task
+from codeact_cli.session.command import Command, Task
 from codeact_cli.session.feature import Feature
 
 if TYPE_CHECKING:
@@ -40,19 +40,16 @@ _CHOICES = (
 
 
 class Plan(Feature):
-    _is_wanted_next = False
-
     def for_sub_agent(self) -> None:
         return None
 
     def commands(self) -> list[Command]:
         summary = "Agree on a plan first, for this task or the next."
-        return [Command("plan", "[TASK]", summary, self._plan_next)]
+        return [Command("plan", "[TASK]", summary, self._with_plan)]
 
     async def before_work(self, turn: Turn) -> None:
-        if not (self._is_wanted_next or self.session.config.agent.plan):
+        if not self.session.config.agent.plan:
             return
-        self._is_wanted_next = False
         async with self._reading_runner() as runner:
             decision = await self._put_to_user(await turn.draft(runner, "plan"))
             while decision.choice == "amend":
@@ -63,9 +60,10 @@ class Plan(Feature):
             raise TurnStoppedError
         self.emit(Told(_ACCEPTED))
 
-    async def _plan_next(self, task: str) -> CommandOutput:
-        self._is_wanted_next = True
-        return Task(task) if task else "The next task starts with a plan."
+    async def _with_plan(self, task: str) -> Task:
+        if not task:
+            self.emit(Notice("The next task starts with a plan."))
+        return Task(task, {"plan": True})
 
     async def _put_to_user(self, plan: str) -> Decision:
         question = Question(

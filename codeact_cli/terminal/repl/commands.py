@@ -1,32 +1,27 @@
-"""The slash commands. Each one's docstring is its line in /help."""
+"""The slash commands that need a terminal. All others come from the session."""
 
+from __future__ import annotations
+
+import dataclasses
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.text import Text
-
-from codeact_cli.config.forms import MODULE
-from codeact_cli.config.sections import EFFORTS
+from codeact_cli.config.models import overlaid
 from codeact_cli.core.errors import PartialError, UsageError
-from codeact_cli.core.records import Action
-from codeact_cli.core.text import byte_size, one_line
+from codeact_cli.core.text import counted, listed
 from codeact_cli.core.threads import in_thread
-from codeact_cli.session.command import Table, Task
-from codeact_cli.terminal.diff_view import coloured
-from codeact_cli.terminal.layout import Verbatim, columns, spending
-from codeact_cli.terminal.repl import choosing
-from codeact_cli.terminal.repl.repl_context import ReplContext
-from codeact_cli.undo.outline import as_typed
+from codeact_cli.session.command import ArgumentError, Command, CommandOutput, Table, turn_number
+from codeact_cli.terminal.keyboard import PickerRow
+from codeact_cli.terminal.layout import Verbatim
+from codeact_cli.terminal.sessions import other_sessions
+from codeact_cli.undo.outline import PastTurn, as_typed
 
 if TYPE_CHECKING:
-    from codeact_cli.session.session import Session
+    from codeact_cli.terminal.repl.repl import Repl
 
-Handler = Callable[[ReplContext, str], Awaitable[None]]
-Choices = Callable[[ReplContext], Iterable[str]]
 _KEYS = [
     ("!COMMAND", "Run bash in the sandbox. The model sees it."),
     ("@PATH", "Attach a file or an image."),
@@ -38,262 +33,145 @@ _KEYS = [
 ]
 
 
-@dataclass(frozen=True)
-class Command:
-    argument: str  # in brackets if it may be left out
-    summary: str
-    handler: Handler
-    choices: Choices  # with which its argument is completed
-    runs_in_turn: bool  # or else it waits until the turn is over
+class TerminalCommands:
+    def __init__(self, repl: Repl) -> None:
+        self._repl = repl
 
+    def by_name(self) -> dict[str, Command]:
+        """/model and /rewind are the session's own commands, with something done before them."""
+        shared = self._repl.held.commands
+        last = "Show the last action's output unfolded; with 2 the one before, and so on."
+        thinking = "Hide the model's reasoning, or show it again."
+        export = "Write the session as Markdown, a page (.html), a notebook (.ipynb) or a script."
+        commands = [
+            dataclasses.replace(shared["model"], run=self._model, choices=self._model_names),
+            dataclasses.replace(shared["rewind"], run=self._rewind),
+            Command("resume", "[ID]", "Switch to another session, or search for one.", self._resume),
+            Command("export", "[FILE]", export, self._export),
+            Command("last", "[N]", last, self._last, runs_in_turn=True),
+            Command("thinking", "", thinking, self._thinking, runs_in_turn=True),
+            Command("help", "", "Show this list.", self._help, runs_in_turn=True),
+            Command("exit", "", "Leave; so does Ctrl-D.", self._exit),
+        ]
+        return {command.name: command for command in commands}
 
-COMMANDS: dict[str, Command] = {}
+    async def _help(self, _: str) -> Table:
+        commands = [each for each in self._repl.commands().values() if not each.is_users_own]
+        rows = [(f"/{each.name} {each.argument}", each.summary) for each in commands]
+        if not self._repl.held.opened:
+            rows.append(("…", "There are more commands once the session has started."))
+        return Table([*rows, *_KEYS])
 
+    async def _last(self, back: str) -> None:
+        if back and not back.isdecimal():
+            raise ArgumentError("Write it as /last, or with a number, as in /last 2.")
+        transcript = self._repl.transcript
+        output = transcript.output(int(back or 1)).rstrip() or "There is no output."
+        await transcript.draw_in_parts(output.split("\n"), Verbatim)
 
-def command(
-    name: str, argument: str = "", choices: Choices = lambda _: (), runs_in_turn: bool = False
-) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
-        COMMANDS[name] = Command(argument, handler.__doc__ or "", handler, choices, runs_in_turn)
-        return handler
+    async def _thinking(self, _: str) -> str:
+        transcript = self._repl.transcript
+        transcript.shows_reasoning = not transcript.shows_reasoning
+        return f"The model's reasoning is now {'shown' if transcript.shows_reasoning else 'hidden'}."
 
-    return register
+    async def _exit(self, _: str) -> None:
+        self._repl.keyboard.waiting.appendleft(None)
 
+    async def _export(self, name: str) -> str:
+        """FILE is on this machine, and is found from the terminal's own folder."""
+        from codeact_cli.export import export_to
 
-async def dispatch(repl: ReplContext, name: str, argument: str) -> None:
-    if found := COMMANDS.get(name):
-        if found.argument[:1].isalpha() and not argument:
-            raise UsageError(f"Write it as: {name} {found.argument}")
-        await found.handler(repl, argument)
-        return
-    offered = {f"/{each.name}": each for each in (await repl.session()).feature_commands}
-    if name not in offered:
-        raise UsageError(f"There is no command or skill {name}. /help and /skills list them.")
-    match await offered[name](argument):
-        case str(text):
-            repl.transcript.say(text, "dim")
-        case Table(rows):
-            repl.transcript.draw(columns(list(rows)))
-        case Task(text):
-            await repl.ask(text)
+        stored = (await self._repl.in_job(self._repl.held.session)).stored
+        if not stored.log.exists():
+            raise UsageError("There is nothing to export yet.")
+        name = name or time.strftime("codeact-%Y%m%d-%H%M%S.md")
+        path = Path(os.path.expanduser(name)).absolute()
+        if os.path.lexists(path):
+            raise UsageError(f"{path} exists. Choose another name.")
+        await in_thread(export_to, path, stored)
+        return f"Wrote {path}."
 
+    async def _model(self, name: str) -> CommandOutput:
+        repl = self._repl
+        if name and not repl.held.opened:  # The model may be why the session did not start.
+            model = overlaid(repl.config.model, {"model": name})
+            await repl.start_over(repl.held.id, dataclasses.replace(repl.config, model=model))
+            name = ""
+        return await self._run_shared("model", name)
 
-@command("/help", runs_in_turn=True)
-async def _help(repl: ReplContext, _: str) -> None:
-    """Show this list."""
-    rows = [(f"{name} {found.argument}", found.summary) for name, found in COMMANDS.items()]
-    repl.transcript.draw(columns([*rows, *_KEYS]))
+    def _model_names(self) -> list[str]:
+        from codeact_cli.model.choice import suggested_names
 
+        return suggested_names(self._repl.config.model)
 
-@command("/py", "CODE")
-async def _python(repl: ReplContext, code: str) -> None:
-    """Run Python in the sandbox. The model sees it."""
-    await (await repl.session()).execute(Action("python", code))
+    async def _resume(self, reference: str) -> None:
+        if chosen := reference or await self._pick_session():
+            await self._repl.resume(chosen)
 
-
-@command("/btw", "QUESTION", runs_in_turn=True)
-async def _aside(repl: ReplContext, question: str) -> None:
-    """Ask on the side, even during a turn. Nothing runs, and it is not kept."""
-    repl.transcript.draw_aside(question, await (await repl.session()).aside(question))
-
-
-@command("/vars")
-async def _variables(repl: ReplContext, _: str) -> None:
-    """List Python's variables."""
-    variables = await (await repl.session()).interpreter.variables()
-    rows: list[tuple[str, ...]] = [(v.name, v.kind, byte_size(v.size)) for v in variables]
-    repl.transcript.draw(columns(rows) if rows else Text("There are no variables.", "dim"))
-
-
-@command("/last", "[N]", runs_in_turn=True)
-async def _last(repl: ReplContext, back: str) -> None:
-    """Show the last action's output unfolded; with 2 the one before, and so on."""
-    if back and not back.isdecimal():
-        raise UsageError("Write it as /last, or with a number, as in /last 2.")
-    output = repl.transcript.output(int(back or 1)).rstrip() or "There is no output."
-    await repl.transcript.pour(output.split("\n"), Verbatim)
-
-
-@command("/history")
-async def _history(repl: ReplContext, _: str) -> None:
-    """Outline the conversation as the model has it."""
-    entries = (await repl.session()).conversation.entries
-    rows: list[tuple[str, ...]] = [(e.kind, one_line(e.message.text, 200)) for e in entries]
-    repl.transcript.draw(columns(rows) if rows else Text("Nothing has been said yet.", "dim"))
-
-
-def _model_names(repl: ReplContext) -> list[str]:
-    from codeact_cli.model.choice import suggested_names
-
-    return suggested_names(repl.config.model)
-
-
-@command("/model", "[NAME]", _model_names)
-async def _model(repl: ReplContext, name: str) -> None:
-    """Show the model, or change it and keep the conversation."""
-    if name:
-        await repl.use_model(name)
-    repl.transcript.say(f"The model is {(await repl.session()).status.model}.")
-
-
-@command("/effort", "[LEVEL]", lambda _: (*EFFORTS, "default"))
-async def _effort(repl: ReplContext, level: str) -> None:
-    """Show how hard the model thinks, or change it."""
-    if level not in ("", "default", *EFFORTS):
-        raise UsageError(f"/effort takes one of {', '.join(EFFORTS)} and default.")
-    session = await repl.session()
-    if level:
-        await session.set_effort(None if level == "default" else level)
-    repl.transcript.say(f"The effort is {session.status.effort or 'left to the provider'}.")
-
-
-@command("/thinking", runs_in_turn=True)
-async def _thinking(repl: ReplContext, _: str) -> None:
-    """Hide the model's reasoning, or show it again."""
-    shown = repl.transcript.shows_reasoning = not repl.transcript.shows_reasoning
-    repl.transcript.say(f"The model's reasoning is now {'shown' if shown else 'hidden'}.", "dim")
-
-
-@command("/cost", runs_in_turn=True)
-async def _cost(repl: ReplContext, _: str) -> None:
-    """Show the session's tokens, their cost, and the share that came from the cache."""
-    spent = (await repl.session()).status.spent
-    parts = [spending(spent), *(["no known price"] if spent.cost is None else [])]
-    if spent.input_tokens:
-        parts.append(f"{spent.cached_tokens / spent.input_tokens:.0%} of input from the cache")
-    repl.transcript.say(" · ".join(parts))
-
-
-@command("/allow-import", "NAME")
-async def _allow_import(repl: ReplContext, name: str) -> None:
-    """Let the model import a package."""
-    try:
-        MODULE.parse(name)
-    except ValueError:
-        raise UsageError(f"/allow-import takes {MODULE.expected}.") from None
-    (await repl.session()).runner.allow_import(name)
-    repl.transcript.say(f"The model may now import {name}.", "dim")
-
-
-@command("/clear")
-async def _clear(repl: ReplContext, _: str) -> None:
-    """Forget the conversation, and keep the variables."""
-    await (await repl.session()).clear()
-    repl.transcript.say("The conversation is cleared. Variables are kept.", "dim")
-
-
-@command("/reset")
-async def _reset(repl: ReplContext, _: str) -> None:
-    """Start a fresh sandbox, and keep the conversation."""
-    await (await repl.session()).reset()
-    repl.transcript.say("The sandbox is new: its variables and jobs are gone.", "dim")
-
-
-@command("/compact")
-async def _compact(repl: ReplContext, _: str) -> None:
-    """Replace all but the last step by a summary."""
-    session = await repl.session()
-    before = session.status.context_used
-    await session.compact()
-    after = session.status.context_used
-    repl.transcript.say(f"The context went from {before:.0%} to {after:.0%}.", "dim")
-
-
-@command("/diff", "[all]", lambda _: ["all"])
-async def _diff(repl: ReplContext, extent: str) -> None:
-    """Show the latest turn's changes or what waits in the copy; or all that the session did."""
-    if extent not in ("", "all"):
-        raise UsageError("Write it as /diff, or as /diff all.")
-    diff = await (await repl.session()).diff("session" if extent else "last_turn_with_changes")
-    await repl.transcript.pour(diff or ["No files changed."], coloured)
-
-
-@command("/apply")
-async def _apply(repl: ReplContext, _: str) -> None:
-    """Under --copy, bring the changes into the workspace."""
-    await (await _to_the_end(repl)).apply()
-
-
-@command("/discard")
-async def _discard(repl: ReplContext, _: str) -> None:
-    """Under --copy, drop the changes."""
-    await (await _to_the_end(repl)).discard()
-
-
-@command("/undo")
-async def _undo(repl: ReplContext, _: str) -> None:
-    """Take back the last turn: its files, variables and messages."""
-    await (await _to_the_end(repl)).undo()
-
-
-@command("/redo")
-async def _redo(repl: ReplContext, _: str) -> None:
-    """Reverse the last /undo or /rewind."""
-    await (await _to_the_end(repl)).redo()
-
-
-@command("/rewind", "[TURN]")
-async def _rewind(repl: ReplContext, number: str) -> None:
-    """Go back to before a turn: its files, its conversation and variables, or all."""
-    turns = await (await repl.session()).turns()
-    turn = await choosing.turn(repl.keyboard, turns, _turn_number(number))
-    if turn and (part := await choosing.part(repl.keyboard, turns[turn.number - 1 :])):
+    async def _rewind(self, argument: str) -> None:
+        """Ask for what the argument leaves out, and offer the turn's task to be sent again."""
+        turns = await (await self._repl.in_job(self._repl.held.session)).turns()
+        number, _, part = argument.partition(" ")
+        if not (turn := await self._pick_turn(turns, number)):
+            return
+        if not (part := part or await self._pick_part(turns[turn.number - 1 :])):
+            return
         try:
-            await (await _to_the_end(repl)).rewind(turn.number, part)
+            await self._run_shared("rewind", f"{turn.number} {part}")
         except PartialError:
-            repl.keyboard.offer(as_typed(turn.opening))
+            self._repl.keyboard.offer(as_typed(turn.opening))
             raise
-        repl.keyboard.offer(as_typed(turn.opening))
+        self._repl.keyboard.offer(as_typed(turn.opening))
+
+    async def _run_shared(self, name: str, argument: str) -> CommandOutput:
+        return await self._repl.in_job(lambda: self._repl.held.run_command(name, argument))
+
+    async def _pick_turn(self, turns: Sequence[PastTurn], number: str) -> PastTurn | None:
+        if not turns:
+            raise UsageError("There is no turn to rewind.")
+        if number:
+            if not 1 <= turn_number(number) <= len(turns):
+                raise UsageError(f"There is no turn {number}. /rewind alone lists them.")
+            return turns[int(number) - 1]
+        rows = {
+            turn.number: PickerRow(
+                f"{turn.number}. {as_typed(turn.opening)}", _when(turn.time) + _files([turn])
+            )
+            for turn in reversed(turns)
+        }
+        chosen = await self._repl.keyboard.choose("Go back to before which turn?", rows)
+        return turns[chosen - 1] if chosen else None
+
+    async def _pick_part(self, taken_back: Sequence[PastTurn]) -> str:
+        said, files = f"{counted(len(taken_back), 'turn')} and the variables", _files(taken_back)
+        rows = {
+            "all": PickerRow("Everything", f"{said}; {files}"),
+            "files": PickerRow("Files only", files),
+            "conversation": PickerRow("Conversation only", said),
+        }
+        question = f"Take back what, from turn {taken_back[0].number} on?"
+        return await self._repl.keyboard.choose(question, rows) or ""
+
+    async def _pick_session(self) -> str | None:
+        workspace, held = self._repl.config.workspace.workspace, self._repl.held
+        rows = {}
+        others = await in_thread(other_sessions, workspace, held.id if held.opened else None)
+        for id, when, place, title in others:
+            details = [when, id] if place == str(workspace) else [when, id, place]
+            rows[id] = PickerRow(title, " · ".join(details))
+        if not rows:
+            raise UsageError("There is no other session.")
+        return await self._repl.keyboard.choose("Go on with which session?", rows)
 
 
-@command("/fork", "[TURN]")
-async def _fork(repl: ReplContext, number: str) -> None:
-    """Go on in a new session, with the conversation and variables as after a turn."""
-    session = await repl.session()
-    original, forked = session.status.id, await session.fork(_turn_number(number))
-    repl.transcript.say(forked)
-    await repl.resume(forked)
-    repl.transcript.say(f"This is the fork. To go back: /resume {original}", "dim")
+def _files(turns: Sequence[PastTurn]) -> str:
+    paths = dict.fromkeys(file.path for turn in turns for file in turn.files)
+    return listed(list(paths)) or "no files"
 
 
-@command("/resume", "[ID]")
-async def _resume(repl: ReplContext, reference: str) -> None:
-    """Go on with another session, or search for one."""
-    current = repl.started.status.id if repl.started else None
-    workspace = repl.config.workspace.workspace
-    if chosen := reference or await choosing.session(repl.keyboard, workspace, current):
-        await repl.resume(chosen)
-
-
-@command("/export", "[FILE]")
-async def _export(repl: ReplContext, name: str) -> None:
-    """Write the session as Markdown, a page (.html), a notebook (.ipynb) or a script (.py)."""
-    from codeact_cli.export import export_to
-
-    stored = (await repl.session()).stored
-    if not stored.log.exists():
-        raise UsageError("There is nothing to export yet.")
-    path = Path(os.path.expanduser(name or time.strftime("codeact-%Y%m%d-%H%M%S.md"))).absolute()
-    if os.path.lexists(path):
-        raise UsageError(f"{path} exists. Choose another name.")
-    await in_thread(export_to, path, stored)
-    repl.transcript.say(f"Wrote {path}.", "dim")
-
-
-@command("/exit")
-async def _exit(repl: ReplContext, _: str) -> None:
-    """Leave; so does Ctrl-D."""
-    repl.keyboard.waiting.appendleft(None)
-
-
-def _turn_number(text: str) -> int | None:
-    if text and not text.isdecimal():
-        raise UsageError("A turn is given by its number, counted from 1. /rewind lists them.")
-    return int(text) if text else None
-
-
-async def _to_the_end(repl: ReplContext) -> "Session":
-    """For what Ctrl-C must not stop halfway, such as undoing the files but not the variables."""
-    session = await repl.session()
-    repl.is_past_stopping = True
-    return session
+def _when(nanoseconds: int) -> str:
+    if not nanoseconds:
+        return ""
+    then = time.localtime(nanoseconds / 1e9)
+    is_today = then[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M · " if is_today else "%Y-%m-%d %H:%M · ", then)

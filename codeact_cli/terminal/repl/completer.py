@@ -2,22 +2,23 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 
 from codeact_cli.core.text import one_line
+from codeact_cli.session.command import Command
 
-# Not the @ of an address. Chinese has no spaces, so any other letter may touch a mention.
+# The @ of an email address is no mention. Other letters may touch one, as Chinese has no spaces.
 _AT = r"(?<![A-Za-z0-9_.@])@"
 _MENTION = re.compile(rf"""{_AT}(?="([^"\n]+)"|((?:\\ |\S){{1,400}}))""")
 _NAME_GOES_ON = re.compile(r"[./-]*[A-Za-z0-9_]")
 
 
 def mentioned_files(message: str, workspace: Path) -> list[Path]:
-    """An @word that names no file, such as a decorator, is just text. Blocks."""
+    """An @word that names no file, such as a decorator, is just text. This blocks."""
     found = []
     for quoted, bare in dict.fromkeys(_MENTION.findall(message)):
         names = [quoted] if quoted else _possible_names(bare.replace("\\ ", " "))
@@ -27,31 +28,28 @@ def mentioned_files(message: str, workspace: Path) -> list[Path]:
 
 
 def _possible_names(word: str) -> Iterator[str]:
-    """The longest first."""
+    """Yield each start of the word that could be a whole name, the longest first."""
     ends = range(len(word), 0, -1)
     return (word[:end] for end in ends if not _NAME_GOES_ON.match(word, end))
 
 
 class InputCompleter(Completer):
     def __init__(
-        self,
-        commands: Callable[[], Mapping[str, str]],
-        choices: Callable[[str], Iterable[str]],
-        workspace: Callable[[], Path],
+        self, commands: Callable[[], Mapping[str, Command]], workspace: Callable[[], Path]
     ) -> None:
-        """`commands` gives each one's summary, and `choices` the arguments of one."""
-        self._choices = choices
         self._commands = commands
         self._paths = PathCompleter(get_paths=lambda: [str(workspace())], expanduser=True)
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
         typed = document.text_before_cursor
         if re.fullmatch(r"/[\w-]*", typed):
-            for name, summary in self._commands().items():
-                if name.startswith(typed):
-                    yield Completion(name, -len(typed), display_meta=one_line(summary, 100))
-        elif begun := re.fullmatch(r"(/[\w-]+) +([^\s@]*)", typed):
-            for choice in self._choices(begun[1]):
+            for name, command in self._commands().items():
+                if name.startswith(typed[1:]):
+                    summary = one_line(command.summary, 100)
+                    yield Completion(f"/{name}", -len(typed), display_meta=summary)
+        elif begun := re.fullmatch(r"/([\w-]+) +([^\s@]*)", typed):
+            named = self._commands().get(begun[1])
+            for choice in named.choices() if named else ():
                 if choice.startswith(begun[2]):
                     yield Completion(choice, -len(begun[2]))
         elif mention := re.search(rf"{_AT}((?:\\ |[^\s@])*)$", typed[-1000:]):

@@ -15,17 +15,19 @@ _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]*|[\]P_][^\a\x1b]{,200}\x1b?)?\Z")
 # A key with its modifiers, as kitty's protocol and xterm's modifyOtherKeys send it.
 _KITTY = re.compile(r"\x1b\[(?P<code>\d{1,3})(?:;(?P<modifiers>\d{1,3}))?u")
 _XTERM = re.compile(r"\x1b\[27;(?P<modifiers>\d{1,3});(?P<code>\d{1,3})~")
+_END_OF_PASTE = "\x1b[201~"
 _SHIFT, _ALT, _CONTROL = 1, 2, 4
 
 
 class TerminalInput(Vt100Input):
     def __init__(self, stdin: TextIO) -> None:
         super().__init__(stdin)
-        self._unfinished = ""  # a sequence may arrive in pieces
+        self._unfinished = ""  # A sequence may arrive in pieces.
 
     def read_keys(self) -> list[KeyPress]:
         data = self._unfinished + self.stdin_reader.read()
-        self._unfinished = found[0] if (found := _UNFINISHED.search(data)) else ""
+        unfinished = _UNFINISHED.search(data)
+        self._unfinished = unfinished[0] if unfinished else ""
         self.vt100_parser.feed(_SEQUENCE.sub(_translated, data.removesuffix(self._unfinished)))
         keys, self._buffer = self._buffer, []
         return keys
@@ -37,14 +39,14 @@ class TerminalInput(Vt100Input):
 
 
 def _translated(found: re.Match[str]) -> str:
-    """What an older terminal sends for the key. Nothing, if it was only the terminal speaking."""
+    """Return what an older terminal sends for the key, or nothing if the sequence is no key."""
     sequence = found[0]
     if not (key := _KITTY.fullmatch(sequence) or _XTERM.fullmatch(sequence)):
-        is_known = sequence in ANSI_SEQUENCES or sequence == "\x1b[201~"  # which ends a paste
+        is_known = sequence in ANSI_SEQUENCES or sequence == _END_OF_PASTE
         return sequence if is_known else ""
     character, modifiers = chr(int(key["code"])), int(key["modifiers"] or 1) - 1
     if character == "\r" and modifiers & (_SHIFT | _ALT | _CONTROL):
         return "\x1b\r"
     if modifiers & _CONTROL and character.isalpha():
         character = chr(ord(character) & 0x1F)
-    return "\x1b" * bool(modifiers & _ALT) + character
+    return f"\x1b{character}" if modifiers & _ALT else character

@@ -42,7 +42,7 @@ class Picker:
             self.chosen.set_result(None)
 
     def rows(self, width: int, height: int) -> StyleAndTextTuples:
-        """Two for each choice, of the page that the current one is on."""
+        """Return two rows for each choice on the current page."""
         page = max(min(_MOST_SHOWN, (height - _ROWS_AROUND) // 2), 1)
         first, rows = self._position - self._position % page, StyleAndTextTuples()
         for position, index in enumerate(self._fitting[first : first + page], first):

@@ -1,4 +1,4 @@
-"""From the blocks of a prompt to a task and its files."""
+"""Reads a task and its files from the blocks of a prompt."""
 
 import base64
 import mimetypes

@@ -55,8 +55,8 @@ _TIME_FOR_SEQUENCE = 0.1  # seconds after which an escape is the Esc key
 _NOTIFYING = ("iTerm.app", "WezTerm", "ghostty", "xterm-ghostty", "xterm-kitty")
 
 
-class Editor(Keyboard):
-    """Both the keyboard and the screen of the REPL."""
+class InputArea(Keyboard):
+    """This is both the keyboard and the screen of the REPL."""
 
     calls_user = True
 
@@ -79,7 +79,7 @@ class Editor(Keyboard):
         self._picker: Picker | None = None
         self._unwritten = io.StringIO()
         self._frame: asyncio.TimerHandle | None = None
-        self._editing = False
+        self._is_in_editor = False
         colours = PlainConsole(sys.stdout).color_system
         self.console = PlainConsole(self._unwritten, force_terminal=True, color_system=colours)
         self._input = Buffer(
@@ -90,7 +90,7 @@ class Editor(Keyboard):
             on_text_changed=self._on_change,
         )
         output = Vt100_Output.from_pty(sys.stdout, default_color_depth=ColorDepth.from_env())
-        output.enable_cpr = False  # asking where the cursor is would delay every frame
+        output.enable_cpr = False  # Asking where the cursor is would delay every frame.
         self._app: Application[None] = Application(
             Layout(self._layout(), self._input),
             style=_STYLE,
@@ -102,10 +102,11 @@ class Editor(Keyboard):
         self._app.ttimeoutlen = _TIME_FOR_SEQUENCE
 
     async def run(self) -> None:
-        self._write_finished()  # tmux keeps in its scrollback what is erased from the top row down
+        # tmux keeps in its scrollback what is erased from the top row down, so this comes first.
+        self._write_finished()
         try:
             await self._app.run_async(handle_sigint=False, set_exception_handler=False)
-        except EOFError:  # the terminal has gone
+        except EOFError:  # The terminal has gone.
             self.submit(None)
         finally:
             self._write_finished()
@@ -124,7 +125,7 @@ class Editor(Keyboard):
             self._frame = asyncio.get_running_loop().call_later(FRAME_SECONDS / 4, self._draw)
 
     def call_user(self, words: str) -> None:
-        """Those that can show a notification get one. The others ring their bell."""
+        """A terminal that can show a notification gets one. Any other rings its bell."""
         notifies = (
             os.environ.get("TERM_PROGRAM") in _NOTIFYING or os.environ.get("TERM") in _NOTIFYING
         )
@@ -155,19 +156,19 @@ class Editor(Keyboard):
             return await self._picker.chosen
 
     async def edit(self, text: str, suffix: str) -> str:
-        self._editing = True
+        self._is_in_editor = True
         try:
             terminal = sys.stdin.fileno()
             return await run_in_terminal(
                 lambda: run_editor(text, suffix, terminal), in_executor=True
             )
         finally:
-            self._editing = False
+            self._is_in_editor = False
             self.refresh()
 
     @contextlib.asynccontextmanager
     async def _asking(self, question: str) -> AsyncIterator[None]:
-        await asyncio.sleep(0.05)  # keys that are on their way belong to the draft
+        await asyncio.sleep(0.05)  # Keys that are on their way belong to the draft.
         self._draft, self._question = self._input.document, question
         self._input.reset()
         self.refresh()
@@ -180,7 +181,7 @@ class Editor(Keyboard):
 
     def _draw(self) -> None:
         self._frame = None
-        if self._editing:
+        if self._is_in_editor:
             return
         self._write_finished()
         self._app.invalidate()
@@ -237,7 +238,7 @@ class Editor(Keyboard):
         typing = has_focus(self._input) & ~picking
         is_empty = Condition(lambda: not self._input.text)
         keys.add("enter", filter=typing)(self._on_enter)
-        keys.add("c-j", filter=typing)(self._on_enter)  # Enter, if typed before the editor was up
+        keys.add("c-j", filter=typing)(self._on_enter)  # An Enter that was typed ahead comes so.
         keys.add("escape", "enter", filter=typing)(lambda _: self._input.newline(copy_margin=False))
         keys.add("c-c", filter=typing)(self._on_interrupt)
         keys.add("c-d", filter=typing & is_empty)(lambda _: self._deliver(None))
@@ -268,7 +269,7 @@ class Editor(Keyboard):
             self._input.reset(append_to_history=not self._answer)
 
     def _on_tab(self, event: KeyPressEvent) -> None:
-        """Asks the completer itself, as the menu may still be on its way."""
+        """Ask the completer itself, as the menu may still be on its way."""
         found = list(self._input.completer.get_completions(self._input.document, CompleteEvent()))
         menu = self._input.complete_state
         if len(found) == 1 and not (menu and menu.current_completion):
