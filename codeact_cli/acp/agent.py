@@ -26,8 +26,8 @@ from codeact_cli.core.errors import UsageError
 from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.session.configuring import config_for
 from codeact_cli.session import held_session
+from codeact_cli.session.configuring import config_for
 from codeact_cli.session.runtime import Runtime
 from codeact_cli.store import store
 

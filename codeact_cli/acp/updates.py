@@ -225,7 +225,8 @@ class UpdateWriter:
             if words := chunk.text.rstrip("\n"):
                 goes_on = self._last_chunk and self._last_chunk.is_reasoning == chunk.is_reasoning
                 block = schema.TextContentBlock(
- text=self._line_breaks + words if goes_on else words)
+                    text=self._line_breaks + words if goes_on else words
+                )
                 kind = schema.AgentThoughtChunk if chunk.is_reasoning else schema.AgentMessageChunk
                 self._outbox.put(kind(content=block))
                 self._last_chunk, self._line_breaks = chunk, ""

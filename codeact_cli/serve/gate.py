@@ -28,7 +28,9 @@ class ExactJson(JSONResponse):
 
 
 def refusal(status: int, cause: str) -> ExactJson:
-    return ExactJson({"error": cause}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+    return ExactJson(
+        {"error": cause}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    )
 
 
 class Gate:

@@ -118,7 +118,9 @@ async def close_session(session: NamedSession, sessions: AllSessions) -> Any:
 
 
 @router.post("/sessions/{id}/turns", response_model=shapes.TurnResult, responses=_STREAMED)
-async def take_turn(session: NamedSession, sessions: AllSessions, body: shapes.NewTurn, request: Request) -> Any:
+async def take_turn(
+    session: NamedSession, sessions: AllSessions, body: shapes.NewTurn, request: Request
+) -> Any:
     """Do a task. With `Accept: text/event-stream`, stream its events, of which `result` is last."""
     files = [*_attached(body, session.event_file.workspace), *_first_files(session, sessions)]
     options = {}
@@ -200,7 +202,9 @@ async def rewind_session(session: NamedSession, body: shapes.NewRewind) -> Any:
 
 
 @router.post("/sessions/{id}/fork", response_model=shapes.SessionState)
-async def fork_session(session: NamedSession, sessions: AllSessions, body: shapes.NewFork | None = None) -> Any:
+async def fork_session(
+    session: NamedSession, sessions: AllSessions, body: shapes.NewFork | None = None
+) -> Any:
     """Serve a new session, with this one's conversation and variables as they were after a turn."""
     sessions.check_room()
     try:
@@ -242,6 +246,8 @@ async def run_command(
     if not (command := (await session.commands()).get(name)):
         remedy = "GET /sessions/ID/commands lists those that are."
         raise HTTPException(404, f"No command {one_line(name, 60)} is offered. {remedy}")
+    if name == "fork":  # Otherwise a refusal would leave a stored session behind.
+        sessions.check_room()
     argument = body.argument.strip() if body else ""
     try:
         output = await session.run_command(command, argument, _first_files(session, sessions))
@@ -262,7 +268,7 @@ async def run_command(
             fields["diff"] = _joined(lines)
         case Fork(id):
             fields["session"] = sessions.add(id, session.event_file.workspace).state.model_dump()
-    # Notices that wait for a turn under way to begin belong to that turn.
+    # If another job is under way, the notices are its own.
     notices = [] if session.held.job else session.take_notices()
     return ExactJson({"outcome": "whole", "notices": notices, **fields})
 

@@ -116,7 +116,9 @@ class Picture:
     path: Path
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        if console.is_terminal and (drawing := self._drawing(min(options.max_width, _PICTURE_COLUMNS))):
+        if console.is_terminal and (
+            drawing := self._drawing(min(options.max_width, _PICTURE_COLUMNS))
+        ):
             yield Segment(drawing, control=[(ControlType.BELL,)])  # rich never crops a control.
             yield Segment.line()
         yield Text.assemble(("┆ ", "dim"), (str(self.path), "underline"), overflow="fold")
@@ -178,7 +180,9 @@ def folded(text: str) -> Text:
     if len(lines) <= 2 * (_FIRST_LINES + _LAST_LINES):
         return Text(text)
     gap = f"\n… {counted(len(lines) - _FIRST_LINES - _LAST_LINES, 'more line')}\n"
-    return Text.assemble("\n".join(lines[:_FIRST_LINES]), (gap, "dim"), "\n".join(lines[-_LAST_LINES:]))
+    return Text.assemble(
+        "\n".join(lines[:_FIRST_LINES]), (gap, "dim"), "\n".join(lines[-_LAST_LINES:])
+    )
 
 
 def _clean(line: str) -> str:

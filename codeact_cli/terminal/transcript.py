@@ -136,7 +136,9 @@ class Transcript:
                     self._owes_blank = True
                 self._calls = 0
                 is_plan = step == 0
-                self._reply = LiveReply(fences_run, holds_answer=not (self._shows_answer or is_plan))
+                self._reply = LiveReply(
+                    fences_run, holds_answer=not (self._shows_answer or is_plan)
+                )
                 self._screen.show("Thinking")
             case events.TextDelta() if self._reply:
                 for line in self._reply.feed(event):
@@ -291,7 +293,7 @@ class ConversationTranscript(Transcript):
         self._acted = False  # since the last reply
 
     def output(self, back: int) -> str:
-        """Return the last action's output if `back` is 1, that of the one before if 2, and so on."""
+        """Return an action's output. `back` counts from the last action, which is 1."""
         return "".join(self._printed[-back]) if 0 < back <= len(self._printed) else ""
 
     def __call__(self, event: events.Event) -> None:

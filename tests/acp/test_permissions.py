@@ -4,6 +4,7 @@ from tests.acp.editor import Editor
 from tests.projects.conftest import Project, registry  # noqa: F401
 from tests.scripted import bash, py
 from tests.session.test_hooks import Hooks, on, says
+from tests.toy_feature import add_tea
 
 
 def names_in(folder):
@@ -88,4 +89,30 @@ async def test_hooks_may_ask_and_refuse_in_any_mode(editor, codeact, tmp_path):
         assert len(editor.questions()) == 1
         assert await editor.prompt(session, text="my password") == "refusal"
         assert "No secrets." in editor.text()
+        assert await editor.prompt(session, text="/plan my password") == "refusal"
+        await editor.prompt(session, "No plan.")
+        assert (editor.text(), editor.questions()) == ("No plan.", [])
     assert names_in(codeact.workspace) == []
+
+
+async def test_refusing_the_plan_of_a_command_keeps_planning(editor):
+    async with editor.running():
+        session = await editor.open()
+        editor.choices += ["no", "yes"]
+        await editor.prompt(session, "1. Guess.", text="/plan tidy up")
+        assert editor.updates("current_mode_update")[-1]["currentModeId"] == "plan"
+        await editor.prompt(session, "1. Look.", "Done.", text="Do not guess.")
+        assert editor.updates("current_mode_update")[-1]["currentModeId"] == "code"
+
+
+async def test_a_new_features_command_and_question_need_no_code_here(editor, codeact):
+    add_tea(codeact)
+    async with editor.running():
+        session = await editor.open()
+        (offer,) = await editor.until(lambda: editor.updates("available_commands_update"))
+        assert "tea" in [command["name"] for command in offer["availableCommands"]]
+        editor.choices += ["strong", "invented"]
+        assert "green  strong" in await editor.command(session, "/tea green")
+        assert "green  pass" in await editor.command(session, "/tea green")
+    kinds = {option["optionId"]: option["kind"] for option in editor.questions()[0]["options"]}
+    assert kinds == {"small": "allow_once", "strong": "allow_once", "pass": "reject_once"}

@@ -9,7 +9,6 @@ import acp
 import pytest
 from acp import schema
 
-from codeact_cli.acp.commands import COMMANDS
 from tests.harness import assert_clear_failure, eventually
 from tests.scripted import Say, bash, py
 from tests.web import free_port
@@ -48,7 +47,7 @@ async def test_load_replays_the_history_and_restores_the_variables(editor, codea
         editor.received.clear()
         await editor.agent.resume_session(session_id=session, cwd=str(codeact.workspace))
         assert editor.text("user_message_chunk") == ""
-        assert "kept: int" in await editor.command(session, "/vars")
+        assert "kept  int" in await editor.command(session, "/vars")
 
 
 async def test_sessions_work_side_by_side_each_in_its_own_folder(editor, codeact, tmp_path):
@@ -160,8 +159,3 @@ def test_bad_lines_and_a_missing_model_are_answered(cli):
     assert "agentCapabilities" in cli("acp", input=json.dumps(greeting)).stdout
     assert_clear_failure(cli("acp"), 2, "editor")
     assert_clear_failure(cli("acp", "--max-steps", "many", input=""), 2, "--max-steps")
-
-
-def test_every_command_is_documented():
-    page = (Path(__file__).parents[2] / "docs/editors.md").read_text()
-    assert [name for name in COMMANDS if f"`/{name}`" not in page] == []

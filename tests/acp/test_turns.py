@@ -8,6 +8,7 @@ import pytest
 from acp import schema
 from PIL import Image
 
+from tests.harness import eventually
 from tests.scripted import Fail, Say, bash, py
 
 ENDLESS = "import time\nprint('run' + 'ning', flush=True)\ntime.sleep(100)"
@@ -112,19 +113,20 @@ async def test_commands_are_offered_and_work(editor, codeact):
         assert "no turn to undo" in await editor.command(session, "/undo")
         await editor.command(session, "/py n = 1")
         await editor.command(session, "!echo hi > a.txt")
-        assert "n: int" in await editor.command(session, "/vars")
+        assert "n  int" in await editor.command(session, "/vars")
         assert "+hi" in await editor.command(session, "/diff")
         assert "a.txt" in await editor.command(session, "/undo")
         assert not (codeact.workspace / "a.txt").exists()
         await editor.command(session, "/redo")
-        assert "1. /py n = 1\n2. !echo" in await editor.command(session, "/rewind")
+        assert "1  /py n = 1\n2  !echo" in await editor.command(session, "/rewind")
         await editor.command(session, "/rewind 1")
         assert "no variables" in await editor.command(session, "/vars")
-        assert "no command /nothing" in await editor.command(session, "/nothing")
+        assert "no command or skill /nothing" in await editor.command(session, "/nothing")
         assert "/py CODE" in await editor.command(session, "/py")
         assert not codeact.model.requests
         await editor.prompt(session, "Aside.", text="/btw why?")
         assert editor.text() == "Aside."
+        assert "/greet   Greets." in await editor.command(session, "/skills")
         await editor.prompt(session, "Ahoy.", text="/greet")
         assert "Say ahoy." in codeact.model.everything_told()
 
@@ -152,6 +154,9 @@ async def test_the_other_commands_and_native_calls(editor, codeact):
         for line, words in [
             ("/compact", "context went"),
             ("/diff all", "+1"),
+            ("/cost", "tokens in"),
+            ("/history", "A summary."),
+            ("/fork 1", "The fork is session"),
             ("/effort high", "is high"),
             ("/effort hard", "one of"),
             ("/allow-import socket", "may now import"),
@@ -162,6 +167,17 @@ async def test_the_other_commands_and_native_calls(editor, codeact):
             ("/plan", "starts with a plan"),
         ]:
             assert words in await editor.command(session, line)
+        assert editor.updates("current_mode_update")[0]["currentModeId"] == "plan"
+
+
+async def test_cancel_stops_a_side_question(editor, codeact):
+    async with editor.running():
+        session = await editor.open()
+        stalled = Say("Well", finish="stall")
+        asking = asyncio.create_task(editor.prompt(session, stalled, text="/btw why?"))
+        await asyncio.to_thread(eventually, lambda: codeact.model.requests)
+        await editor.agent.cancel(session_id=session)
+        assert await asking == "cancelled"
 
 
 async def test_under_copy_a_diff_names_the_users_path(editor, codeact):

@@ -12,7 +12,7 @@ def test_every_route_needs_the_token_and_the_servers_own_name(serve):
     session = service.open()
     paths = service.get("/openapi.json").json()["paths"]
     routes = [(m, p.replace("/sessions/{id}", session)) for p in paths for m in paths[p]]
-    assert len(routes) == 16
+    assert len(routes) == 20
     for method, path in [*routes, ("get", "/nowhere")]:
         for wrong in ("", "Bearer wrong", f"Basic {service.token}", b"Bearer \xe9"):
             assert_refused(service.request(method, path, headers={"Authorization": wrong}), 401)

@@ -58,6 +58,14 @@ def test_files_or_conversation_alone_and_redo(repl, model, codeact):
     assert names(codeact) == []
 
 
+def test_a_rewind_that_names_its_part_asks_nothing(repl, model, codeact):
+    screen = repl()
+    take_turns(screen, model)
+    screen.enter("/rewind 2 half", then="Write it as /rewind 3")
+    screen.enter("/rewind 2 files", then="› list the pears")
+    assert names(codeact) == ["apples"]
+
+
 def test_a_picker_can_be_left(repl, model, codeact):
     screen = repl()
     screen.enter("/rewind", then="There is no turn to rewind.")

@@ -6,6 +6,8 @@ import pytest
 
 from tests.harness import eventually
 from tests.scripted import Fail, Say, bash, py, text_of
+from tests.session.test_hooks import Hooks, on
+from tests.toy_feature import add_tea
 from tests.web import free_port, get
 
 CTRL_C, CTRL_D, CTRL_G, CTRL_R = "\x03", "\x04", "\x07", "\x12"
@@ -217,8 +219,9 @@ def test_compact_export_and_resume(repl, codeact):
 
 def test_a_new_host_is_asked_about_with_the_clock_stopped(repl, codeact, site):
     fetch = f"!curl -s {site.url}/text | tr a-z A-Z"
-    terminal = repl("--timeout", "1")
+    terminal = repl("--timeout", "1", columns=160)
     terminal.enter(fetch, then="Let the sandbox reach")
+    terminal.shows("allow for this [s]ession")
     time.sleep(1.2)
     terminal.enter("o", then="HELLO")
     terminal.enter(fetch, then="Let the sandbox reach")
@@ -275,3 +278,32 @@ def test_a_skill_is_listed_completed_and_invoked(repl, codeact, model):
     screen.enter("/shipped", then="no command or skill /shipped")
     screen.enter("/ship-\t v2", then="tagged")
     assert "Tag first." in model.everything_told()
+
+
+def test_a_plan_is_for_one_task_even_if_a_hook_drops_that(repl, model, tmp_path):
+    blocking = on("UserPromptSubmit", "! grep -q password || { echo No secrets. >&2; exit 2; }")
+    model.script += ["No plan.", "1. Look."]
+    screen = repl(*Hooks(tmp_path)(blocking))
+    screen.enter("/plan find my password", then="No secrets.")
+    screen.enter("hello", then="1 step")
+    assert "Follow this plan?" not in screen.text
+    screen.enter("/plan", then="starts with a plan")
+    screen.enter("tidy up", then="Follow this plan? [y]es, [a]mend HOW, [n]o:")
+
+
+def test_a_new_features_command_and_question_need_no_code_here(repl, codeact):
+    add_tea(codeact)
+    screen = repl()
+    screen.enter("/help", then="Order some tea.")
+    screen.enter("/tea", then="Write it as: /tea KIND")
+    screen.enter("/tea green", then="Which size? a [small] one, [strong], [o]ther WHAT, [p]ass:")
+    screen.enter("o a pot", then="green  other  a pot")
+
+
+def test_a_start_that_fails_is_told_once_and_another_model_mends_it(terminal, model):
+    model.script += ["Hello."]
+    screen = terminal("--model", "anthropic/", columns=200)
+    screen.enter("/help", then="Search what you typed")
+    screen.shows("not started")
+    screen.enter("/model openai/scripted", then="The model is openai/scripted")
+    screen.enter("go", then="Hello.")

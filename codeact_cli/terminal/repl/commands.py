@@ -46,7 +46,7 @@ class TerminalCommands:
         commands = [
             dataclasses.replace(shared["model"], run=self._model, choices=self._model_names),
             dataclasses.replace(shared["rewind"], run=self._rewind),
-            Command("resume", "[ID]", "Switch to another session, or search for one.", self._resume),
+            Command("resume", "[ID]", "Switch to a session, or search for one.", self._resume),
             Command("export", "[FILE]", export, self._export),
             Command("last", "[N]", last, self._last, runs_in_turn=True),
             Command("thinking", "", thinking, self._thinking, runs_in_turn=True),
@@ -72,7 +72,9 @@ class TerminalCommands:
     async def _thinking(self, _: str) -> str:
         transcript = self._repl.transcript
         transcript.shows_reasoning = not transcript.shows_reasoning
-        return f"The model's reasoning is now {'shown' if transcript.shows_reasoning else 'hidden'}."
+        return (
+            f"The model's reasoning is now {'shown' if transcript.shows_reasoning else 'hidden'}."
+        )
 
     async def _exit(self, _: str) -> None:
         self._repl.keyboard.waiting.appendleft(None)
