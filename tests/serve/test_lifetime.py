@@ -118,5 +118,5 @@ def test_run_loads_nothing_of_the_server_or_the_editors_agent(codeact):
     codeact.environment["PYTHONPROFILEIMPORTTIME"] = "1"
     done = codeact.run("Hello.")
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert (done.stdout, "codeact_cli.session.session" in loaded) == ("Hello.\n", True)
+    assert (done.stdout, "codeact_cli.session.recorder" in loaded) == ("Hello.\n", True)
     assert not loaded & {"acp", "fastapi", "uvicorn", "codeact_cli.acp", "codeact_cli.serve"}

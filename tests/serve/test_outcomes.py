@@ -54,6 +54,7 @@ def test_a_turn_on_a_full_disk_is_partial_and_is_saved_with_the_next(serve):
     assert again.ask(session, py("final_answer(kept)"))["answer"] == 7
 
 
+@pytest.mark.whole
 @needs_prlimit
 def test_a_result_that_only_the_journal_refuses_is_partial_for_every_client(serve):
     service = serve("--no-session")

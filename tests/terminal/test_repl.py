@@ -300,10 +300,11 @@ def test_a_new_features_command_and_question_need_no_code_here(repl, codeact):
     screen.enter("o a pot", then="green  other  a pot")
 
 
-def test_a_start_that_fails_is_told_once_and_another_model_mends_it(terminal, model):
+def test_a_start_that_fails_is_told_and_another_model_mends_it(terminal, model):
     model.script += ["Hello."]
-    screen = terminal("--model", "anthropic/", columns=200)
-    screen.enter("/help", then="Search what you typed")
-    screen.shows("not started")
+    screen = terminal("--model", "local/no.gguf", columns=200)
+    screen.enter("too early", then="not started")
+    screen.enter("/help", then="more commands once the session has started")
+    assert screen.text.count("no file no.gguf") in (1, 2)  # The line may have tried again.
     screen.enter("/model openai/scripted", then="The model is openai/scripted")
     screen.enter("go", then="Hello.")

@@ -72,9 +72,8 @@ class TerminalCommands:
     async def _thinking(self, _: str) -> str:
         transcript = self._repl.transcript
         transcript.shows_reasoning = not transcript.shows_reasoning
-        return (
-            f"The model's reasoning is now {'shown' if transcript.shows_reasoning else 'hidden'}."
-        )
+        state = "shown" if transcript.shows_reasoning else "hidden"
+        return f"The model's reasoning is now {state}."
 
     async def _exit(self, _: str) -> None:
         self._repl.keyboard.waiting.appendleft(None)
