@@ -95,6 +95,7 @@ def test_the_routes_keep_to_their_document(serve, codeact, tmp_path):
     id = service.open().rpartition("/")[2]
     # A follower's stream never ends, and the session must last for the other routes to be reached.
     settings = f'[parameters]\n"path.id" = "{id}"\n"query.follow" = "false"\n'
+    settings += '"path.name" = "diff"\n'  # The command `plan` would wait for an answer.
     (tmp_path / "schemathesis.toml").write_text(settings)
     command = [
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/openapi.json"),
