@@ -89,9 +89,9 @@ async def instructions(trial):
 
 @tried
 async def plan(trial):
-    await trial.command("plan")
+    task = await trial.command("plan")
     trial.model.script += [bash("touch early"), "1. Wait."]
-    await trial.session.ask("Go.")
+    await trial.session.ask("Go.", **task.options)
     assert "Read-only" in trial.outputs[-1] and "plan" in trial.asked
 
 
