@@ -47,6 +47,7 @@ def names(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*")}
 
 
+@pytest.mark.whole  # the shared container does not see what is mounted after its start
 @pytest.mark.parametrize("name", ["docker", "bubblewrap"])
 def test_no_spelling_leads_to_what_is_guarded(request, cli, work, either_copy, name):
     request.getfixturevalue("engine" if name == "docker" else name)
