@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 
-.PHONY: setup image demo test test-cloud test-harbor test-kubernetes lint eval bench projects
+.PHONY: setup image demo quick test test-cloud test-harbor test-kubernetes lint eval bench projects
 
 setup: .venv/installed
 	@if docker info >/dev/null 2>&1; then $(MAKE) --no-print-directory image; \
@@ -26,13 +27,18 @@ demo: export DEMO_TASK := $(value TASK)
 demo: setup
 	@$(BIN)/python scripts/demo.py
 
+quick: setup
+	@scripts/need git command -v git
+	@scripts/need curl command -v curl
+	$(PYTEST) -m 'not slow and not whole'
+
 test: setup
 	@scripts/need git command -v git
 	@scripts/need git-lfs command -v git-lfs
 	@scripts/need curl command -v curl
 	@[ "$$(uname)" != Linux ] || scripts/need bubblewrap command -v bwrap || true
 	@[ "$$(uname)" != Linux ] || scripts/need fuse3 command -v fusermount3 || true
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(PYTEST)
 
 # Against stand-ins on loopback. CLOUD=e2b-real means the service itself, and costs money.
 CLOUD ?= e2b,modal,blaxel

@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import os
 
 import hypothesis
@@ -19,15 +20,56 @@ from tests.web import Site
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-# A test that asks for one of these is about the engine, or about preparing a project.
-_WHOLE_FIXTURES = {"engine", "registry"}
+# `make quick` leaves out the tests in these places, and those marked `slow` or `whole`.
+_SLOW = (
+    "acp/test_permissions.py",
+    "acp/test_sessions.py",
+    "acp/test_turns.py",
+    "agent/test_compaction.py",
+    "agent/test_replies.py",
+    "cli/test_doctor.py",
+    "cloud/",
+    "coaching/",
+    "evals/",
+    "export/",
+    "git/",
+    "harbor/",
+    "model/test_embedded.py",
+    "model/test_wires.py",
+    "private_copy/test_in_a_sandbox.py",
+    "private_copy/test_nothing_is_lost.py",
+    "sandbox/test_caseless.py",
+    "sandbox/test_contract.py",
+    "sandbox/test_cut_output.py",
+    "sandbox/test_data.py",
+    "sandbox/test_git.py",
+    "sandbox/test_open_files.py",
+    "sandbox/test_place.py",
+    "sandbox/test_state.py",
+    "sandbox/test_survival.py",
+    "serve/",
+    "session/test_hooks.py",
+    "session/test_host_code.py",
+    "store/test_migrations.py",
+    "store/test_outcomes.py",
+    "store/test_undo_commands.py",
+    "tools/",
+)
+_SLOW_FIXTURES = {"bubblewrap", "registry", "terminal"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if _WHOLE_FIXTURES.intersection(item.fixturenames):
+        if "engine" in item.fixturenames:
             item.add_marker("whole")
+        is_in_a_slow_place = item.nodeid.removeprefix("tests/").startswith(_SLOW)
+        if is_in_a_slow_place or _SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that the tests have imported
 
 
 def skip_unless_in_ci(reason):
@@ -109,9 +151,12 @@ def any_sandbox(request):
 
 
 @pytest.fixture
-def codeact(cli, any_sandbox):
+def codeact(request, cli, any_sandbox):
+    """Sessions that open in the test's own process borrow the shared container too."""
     cli.environment["CODEACT_SANDBOX"] = any_sandbox
-    return cli
+    folder = None if cli.command == COMMAND else request.getfixturevalue("container")
+    with shared_container.borrowing(folder) if folder else contextlib.nullcontext():
+        yield cli
 
 
 @pytest.fixture(scope="session")

@@ -215,6 +215,7 @@ def test_work_is_linear_in_the_length_of_the_reply(opening, unit):
     "unit", ["x", " ", "`", "a```b ", "<<", "'", "-", "<think></think>", "<function=", "x<think>"]
 )
 @pytest.mark.parametrize("opening", ["", "```py\n", "```sh\n"])
+@pytest.mark.slow
 def test_a_line_of_a_megabyte_is_taken_in_small_chunks(opening, unit):
     chunk = unit * (30 // len(unit))
     _, reply = parse(opening, *[chunk] * 35_000, "\nend")

@@ -229,6 +229,7 @@ async def test_a_certificate_setting_is_named(remote, monkeypatch, tmp_path):
     assert remote.requests == []
 
 
+@pytest.mark.slow
 async def test_litellm_names_the_settings_that_may_be_the_trouble(remote, monkeypatch, tmp_path):
     with pytest.raises(ModelError, match="SSL_CERT_FILE"):
         await Client(LITELLM, remote.url).ask()

@@ -23,6 +23,8 @@ with contextlib.suppress(OSError):
 open("lib/{name}_found.py", "w").write(f"ALL = {{found!r}}")
 """
 
+pytestmark = pytest.mark.whole
+
 
 def test_a_build_has_no_network_no_secret_and_no_way_into_the_tree(on_each, registry):
     registry.login = "ann:index-password"

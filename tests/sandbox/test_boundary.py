@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from tests.harness import assert_clear_failure, of_type
-from tests.sandbox.test_container import derived_image
+from tests.sandbox.test_container import derived_image, small_image
 from tests.scripted import bash, py
 
 pytestmark = pytest.mark.whole
@@ -76,6 +76,7 @@ def building(request, codeact):
             shutil.rmtree(made)
 
 
+@pytest.mark.timeout(600)  # it builds two layers on the whole image
 def test_with_and_setup_are_built_once(building, tmp_path):
     with zipfile.ZipFile(wheel := tmp_path / "tiny_dist-1-py3-none-any.whl", "w") as archive:
         for name, text in {
@@ -96,10 +97,9 @@ def test_with_and_setup_are_built_once(building, tmp_path):
     assert [path.name for path in building.workspace.iterdir()] == ["yarn.lock"]
 
 
-def test_a_failed_setup_says_why_before_any_call(codeact):
-    assert_clear_failure(
-        codeact.run(flags=["--setup", "echo no such tool; false"]), 4, "no such tool"
-    )
+def test_a_failed_setup_says_why_before_any_call(codeact, engine):
+    flags = ["--image", small_image(engine), "--setup", "echo no such tool; false"]
+    assert_clear_failure(codeact.run(flags=flags), 4, "no such tool")
     assert not codeact.model.requests
 
 
@@ -126,6 +126,6 @@ def test_the_host_back_end_warns(cli):
 @pytest.mark.parametrize("flood", ["cat /dev/urandom", r"printf '\0\0\0\0\2\177\0\0\0'; sleep 99"])
 def test_a_guest_that_sends_garbage_is_stopped(codeact, engine, flood):
     fake = f"cd /usr/local/bin; cat >python3 <<'END'\n#!/bin/bash\n{flood}\nEND\nchmod +x python3"
-    image = derived_image(engine, f"garbage-{len(flood)}", fake)
+    image = derived_image(engine, small_image(engine), f"garbage-{len(flood)}", fake)
     assert_clear_failure(codeact.run(flags=["--image", image]), 4, "did not start")
     assert not codeact.containers()

@@ -11,10 +11,16 @@ from tests.scripted import bash, py
 pytestmark = pytest.mark.whole
 
 
-def derived_image(engine, name, command, changes=()):
+def small_image(engine):
+    """One with bash and no Python. Some engines read all of an image for each layer on it."""
+    bases = ("codeact-base:trixie", "debian:trixie-slim")
+    return next((tag for tag in bases if engine.images.list(tag)), default_tag())
+
+
+def derived_image(engine, below, name, command, changes=()):
     repository, tag = "codeact-test", f"{default_tag().partition(':')[2]}-{name}"
     if not engine.images.list(f"{repository}:{tag}"):
-        container = engine.containers.run(default_tag(), ["bash", "-c", command], detach=True)
+        container = engine.containers.run(below, ["bash", "-c", command], detach=True)
         container.wait()
         container.commit(repository, tag, changes=list(changes))
         container.remove()
@@ -88,14 +94,17 @@ async def test_a_user_unknown_to_the_image_owns_new_files(engine, tmp_path, monk
 
 
 def test_an_image_may_have_its_own_entrypoint_user_and_variables(codeact, engine):
-    image = derived_image(engine, "own", "true", ['ENTRYPOINT ["false"]', "USER 9", "ENV OWN=yes"])
+    changes = ['ENTRYPOINT ["false"]', "USER 9", "ENV OWN=yes"]
+    image = derived_image(engine, default_tag(), "own", "true", changes)
     codeact.run(bash("echo $OWN"), "done", flags=["--image", image])
     assert codeact.model.last_told().endswith("yes")
 
 
 @pytest.mark.parametrize("missing", ["python", "bash"])
 def test_an_unfit_image_fails_before_any_call(codeact, engine, missing):
-    image = derived_image(engine, f"no-{missing}", f"rm /usr/bin/{missing}*")
+    image = derived_image(
+        engine, small_image(engine), f"no-{missing}", f"rm -f /usr/bin/{missing}*"
+    )
     assert_clear_failure(codeact.run(flags=["--image", image]), 4, "needs bash and Python")
     assert (codeact.model.requests, codeact.containers()) == ([], [])
 

@@ -17,6 +17,7 @@ from codeact_cli.sandbox.backends.docker import DockerBackend
 from codeact_cli.sandbox.backends.docker import engine as engines
 from tests.harness import COMMAND, assert_clear_failure, eventually
 from tests.sandbox.conftest import open_box
+from tests.sandbox.test_container import small_image
 from tests.scripted import bash
 
 pytestmark = pytest.mark.whole
@@ -131,7 +132,8 @@ async def test_an_engines_security_options(
 def test_a_build_needs_no_credential_helper(cli, engine, own_docker_config):
     (own_docker_config / "config.json").write_text('{"credsStore": "absent"}')
     cli.environment["DOCKER_HOST"] = engine.address
-    assert_clear_failure(cli("sandbox", "build", "--setup", "echo it ran; false"), 4, "it ran")
+    flags = ["--image", small_image(engine), "--setup", "echo it ran; false"]
+    assert_clear_failure(cli("sandbox", "build", *flags), 4, "it ran")
     done = cli.run(flags=["--image", "registry.invalid/none"])
     assert_clear_failure(done, 4, "docker-credential-absent", "Install that helper")
 

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from codeact_cli.sandbox.image_sources import default_tag
 from tests.sandbox.conftest import open_box
 from tests.sandbox.test_container import derived_image
 from tests.sandbox.test_git import sh
@@ -39,7 +40,7 @@ async def test_it_is_at_the_users_own_path(backend, tmp_path):
     ],
 )
 async def test_an_image_may_have_a_workspace_of_its_own(engine, tmp_path, name, making, changes):
-    image = derived_image(engine, name, making, changes)
+    image = derived_image(engine, default_tag(), name, making, changes)
     await assert_is_at_its_own_path(tmp_path / "work", sandbox="docker", image=image)
 
 

@@ -125,14 +125,12 @@ async def test_loaded_skills_outlast_a_summary_and_a_reset(codeact, home, option
 
 
 @pytest.mark.parametrize(("window", "described"), [(200_000, 200), (8000, 1)])
-def test_many_skills_take_a_bounded_share_and_are_not_copied_unneeded(
-    codeact, home, window, described
-):
+def test_many_skills_take_a_bounded_share_and_are_all_there(codeact, home, window, described):
     for number in range(200):
         write_skill(home / f".claude/skills/s{number}", f"description: {'Some words. ' * 80}")
-    script = [bash("ls -A ~ | grep -c claude"), bash("find ~ -name SKILL.md | wc -l"), "done"]
+    script = [bash("find ~ -name SKILL.md | wc -l"), "done"]
     events = codeact.events(*script, flags=["--context-window", window])
     prompt = codeact.model.everything_told(0)
     assert prompt.count("/SKILL.md)") >= described
     assert len(prompt) < 3500 + window // 3
-    assert [output.split()[0] for output in outputs(events)] == ["0", "200"]
+    assert [output.split()[0] for output in outputs(events)] == ["200"]

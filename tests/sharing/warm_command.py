@@ -63,9 +63,16 @@ def _preload(package):
                 _preload(module)
 
 
+def _reap(*_):
+    """Waiting for the forks adds their processor time to that of the tests."""
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def _fork_for_each(listener):
     """Return in each fork, with its connection. The server ends when its input closes."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the kernel reaps the forks
+    signal.signal(signal.SIGCHLD, _reap)
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         connection, _ = listener.accept()
         if not os.fork():

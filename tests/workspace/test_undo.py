@@ -240,6 +240,7 @@ def test_other_names_of_a_file_follow_an_edit_and_its_undo(bench):
     assert {bench.read(name) for name in ("a", "twin", "../outside")} == {"1\n"}
 
 
+@pytest.mark.slow
 def test_more_events_than_the_kernel_will_queue_are_all_seen(bench):
     bench.action("touch {1..9000}")
     assert len(bench.changes) == 9000
