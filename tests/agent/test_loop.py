@@ -76,6 +76,7 @@ def test_reasoning_alone_is_retried_and_then_fails(codeact):
     assert [len(request["messages"]) for request in codeact.model.requests] == [2, 2, 2]
 
 
+@pytest.mark.slow
 def test_a_huge_answer_bypasses_the_model(codeact):
     done = codeact.run(py("final_answer('é' * 50_000_000)"))
     assert done.stdout == "é" * 50_000_000 + "\n"

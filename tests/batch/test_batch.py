@@ -60,6 +60,7 @@ def test_the_interval_is_wilsons():
     assert interval(8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_tasks_are_graded_apart_and_a_rerun_does_what_is_missing(codeact, tmp_path):
     (tmp_path / "seed").mkdir()
     (tmp_path / "seed/old").write_text("1")

@@ -197,6 +197,7 @@ def test_a_missing_key_or_provider_is_a_usage_error(codeact):
         ('model = "groq/m"\napi-base = "URL"', {}, True),
     ],
 )
+@pytest.mark.slow
 async def test_litellm_sends_its_keys_only_where_the_others_go(
     configured, model, monkeypatch, toml, flags, is_sent
 ):

@@ -16,7 +16,8 @@ from tests.scripted import Fail, Say
 
 ROWS = ["gemini/gemini-3.8-flash", "deepseek/deepseek-v4-pro", "openrouter/openai/gpt-6.2-sol"]
 ROWS += ["dashscope/qwen4-max", "huggingface/org/model"]
-ADAPTERS = [CHAT, CLAUDE, RESPONSES, OLLAMA, LITELLM]
+SLOW_LITELLM = pytest.param(LITELLM, marks=pytest.mark.slow)  # importing it takes seconds
+ADAPTERS = [CHAT, CLAUDE, RESPONSES, OLLAMA, SLOW_LITELLM]
 LS = ("bash", {"code": "ls"})
 AT_ONCE = {"Retry-After": "0"}
 
@@ -69,7 +70,7 @@ async def test_the_history_of_another_provider_is_taken_without_its_reasoning(
     assert model.refused == []
 
 
-@only(CHAT, CLAUDE, RESPONSES, LITELLM)
+@only(CHAT, CLAUDE, RESPONSES, SLOW_LITELLM)
 @pytest.mark.parametrize("finish", ["length", "refused"])
 async def test_the_reason_for_stopping_is_told(client, model, finish):
     model.script = [Say("So far", finish=finish)]

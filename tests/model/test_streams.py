@@ -144,6 +144,7 @@ async def test_a_broken_and_a_cancelled_attempt_are_paid_for(client_of, model):
     assert [round(usage.cost, 2) for usage in client.paid] == [0.2, 0.2]
 
 
+@pytest.mark.slow
 async def test_a_large_image_is_scaled_and_too_many_are_refused(client_of, model, tmp_path):
     noise = Image.frombytes("RGB", (2100, 1400), os.urandom(2100 * 1400 * 3))
     noise.save(path := tmp_path / "noise.png", compress_level=0)

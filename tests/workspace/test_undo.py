@@ -108,6 +108,7 @@ _SCRIPTS = st.lists(st.builds(str.format, _STEPS, _PATHS), max_size=10).map("\n"
 
 @settings(max_examples=60)
 @given(_SCRIPTS, st.lists(_SCRIPTS, min_size=1, max_size=3), st.booleans())
+@pytest.mark.slow
 def test_undo_and_redo_restore_any_tree_exactly(earlier, actions, watch):
     with tempfile.TemporaryDirectory() as folder, bench_in(Path(folder), watch) as bench:
         bench.shell(earlier)
