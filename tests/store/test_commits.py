@@ -1,9 +1,16 @@
+import re
+
 import pytest
 
 from tests.sandbox.test_git import sh
 from tests.scripted import bash
 
 COMMIT = bash("echo 2 > a; git commit -qam one; echo 3 > a; git commit -qam two")
+
+
+def commits_on_main(verb, done):
+    """Commits that cross while the action still runs are reported in more than one line."""
+    return sum(map(int, re.findall(rf"{verb} (\d+) commits? on main", done.stdout)))
 
 
 @pytest.fixture
@@ -16,7 +23,7 @@ def git(codeact):
 def test_undo_takes_back_the_turns_commits_and_redo_returns_them(codeact, git, flag):
     codeact.run(COMMIT, "ok", flags=[flag])
     git("echo staged > b; git add b")
-    assert "Took back 2 commits on main" in codeact("undo").stdout
+    assert commits_on_main("Took back", codeact("undo")) == 2
     assert git("git log --format=%s; git status --short") == "start\nM  b"
     codeact("redo")
     assert git("git log --format=%s; git status --short") == "two\none\nstart\nM  b"
@@ -27,7 +34,7 @@ def test_commits_that_something_was_built_on_are_named_and_left(codeact, git, bu
     codeact.run(COMMIT, "ok", flags=["--git-commit"])
     before = git(f"{building}; git rev-parse HEAD")
     done = codeact("undo")
-    assert (done.returncode, "Left 2 commits on main" in done.stdout) == (5, True)
+    assert (done.returncode, commits_on_main("Left", done)) == (5, 2)
     assert git("git rev-parse HEAD; cat a") == f"{before}\n1"
 
 
