@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
+# Unless told not to, xdist starts last the files with few tests, and those are the slowest.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: setup image demo quick test test-cloud test-harbor test-kubernetes lint eval bench projects
 
