@@ -13,7 +13,7 @@ SIZES = (
     Choice("small", "A small one"),
     Choice("strong", "Strong"),
     Choice("other", "Something else", words="WHAT", asks_for_words="What?", needs_words=True),
-    Choice("pass", "No tea"),
+    Choice("no", "No tea"),
 )
 
 

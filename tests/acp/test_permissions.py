@@ -113,6 +113,6 @@ async def test_a_new_features_command_and_question_need_no_code_here(editor, cod
         assert "tea" in [command["name"] for command in offer["availableCommands"]]
         editor.choices += ["strong", "invented"]
         assert "green  strong" in await editor.command(session, "/tea green")
-        assert "green  pass" in await editor.command(session, "/tea green")
+        assert "green  no" in await editor.command(session, "/tea green")
     kinds = {option["optionId"]: option["kind"] for option in editor.questions()[0]["options"]}
-    assert kinds == {"small": "allow_once", "strong": "allow_once", "pass": "reject_once"}
+    assert kinds == {"small": "allow_once", "strong": "allow_once", "no": "reject_once"}

@@ -296,7 +296,7 @@ def test_a_new_features_command_and_question_need_no_code_here(repl, codeact):
     screen = repl()
     screen.enter("/help", then="Order some tea.")
     screen.enter("/tea", then="Write it as: /tea KIND")
-    screen.enter("/tea green", then="Which size? a [small] one, [strong], [o]ther WHAT, [p]ass:")
+    screen.enter("/tea green", then="Which size? a [small] one, [strong], [o]ther WHAT, [n]o:")
     screen.enter("o a pot", then="green  other  a pot")
 
 
