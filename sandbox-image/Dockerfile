@@ -4,9 +4,9 @@ FROM ${BASE}
 
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      ca-certificates curl file g++ gcc git git-lfs jq libc6-dev libssl-dev make patch pkg-config \
-      procps python-is-python3 python3 python3-dev python3-pip python3-venv ripgrep sqlite3 tzdata \
-      unzip \
+      bc ca-certificates curl file g++ gcc git git-lfs iproute2 jq less libc6-dev libssl-dev lsof \
+      make patch pkg-config procps python-is-python3 python3 python3-dev python3-pip python3-venv \
+      ripgrep sqlite3 tzdata unzip wget xxd xz-utils zip \
  && rm -rf /var/lib/apt/lists/*
 
 # The container is disposable, so there is no system Python to protect from pip.

@@ -11,6 +11,7 @@ from codeact_cli.sandbox.backends.bubblewrap.cached_python import ensure_environ
 from codeact_cli.sandbox.backends.bubblewrap.jail import check_usable
 from codeact_cli.sandbox.backends.docker import engine as docker_engine
 from codeact_cli.sandbox.backends.docker.image_cache import Images
+from tests import prefetch
 from tests.cloud.stand_ins import stand_in_for
 from tests.harness import COMMAND, Codeact
 from tests.scripted import ScriptedModel
@@ -90,6 +91,7 @@ def engine():
     except SandboxError as error:
         skip_unless_in_ci(str(error))
     Images(client, lambda _: None).ensure(None)
+    prefetch.data_packages()
     return client
 
 

@@ -42,6 +42,8 @@ class Permissions(User):
         call["kind"] = question.topic
         if question.kind == "tool_call":
             call["content"] = [text_content(fenced(question.subject, "python"))]
+        elif question.details:
+            call["content"] = [text_content(fenced(question.details, "text"))]
         self._writer.show_call(schema.ToolCallStart(**call, status="pending"))
         choice = await self._settle(call, choices)
         if question.kind == "plan":  # After a refusal, the next prompt amends the plan.

@@ -10,7 +10,6 @@ class BackendKind:
     builds: bool = True  # what --with, --setup and --browser add to an image
     automatic: bool = False  # `auto` takes the first of these that can be used
     extra: str = ""  # the extra of codeact-cli that it needs, named as the module that it brings
-    is_cloud: bool = False  # so that the project's packages must be built into its image
 
 
 BACKENDS = {
@@ -21,13 +20,9 @@ BACKENDS = {
     "kubernetes": BackendKind(
         "kubernetes:KubernetesBackend", refuses=("mount",), builds=False, extra="kubernetes"
     ),
-    "e2b": BackendKind("cloud.e2b:E2bBackend", refuses=("mount",), extra="e2b", is_cloud=True),
-    "modal": BackendKind(
-        "cloud.modal:ModalBackend", refuses=("mount",), extra="modal", is_cloud=True
-    ),
-    "blaxel": BackendKind(
-        "cloud.blaxel:BlaxelBackend", refuses=("mount", "cpus"), extra="blaxel", is_cloud=True
-    ),
+    "e2b": BackendKind("cloud.e2b:E2bBackend", refuses=("mount",), extra="e2b"),
+    "modal": BackendKind("cloud.modal:ModalBackend", refuses=("mount",), extra="modal"),
+    "blaxel": BackendKind("cloud.blaxel:BlaxelBackend", refuses=("mount", "cpus"), extra="blaxel"),
     "host": BackendKind(
         "host:HostBackend", refuses=("image", "with_", "setup", "read_only", "mount", "browser")
     ),

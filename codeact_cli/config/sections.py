@@ -223,6 +223,9 @@ class EnvironmentConfig:
     installs: Literal["ask", "allow", "never"] = _option(
         "Sandbox", choice("ask", "allow", "never"), "ask",
         "Whether the model may add packages. ask: in the REPL, and elsewhere never.")
+    dev_container: Literal["ask", "allow", "never"] = _option(
+        "Sandbox", choice("ask", "allow", "never"), "ask",
+        "Whether to build and use the project's dev container. ask: in the REPL or an editor.")
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Question:
     choices: tuple[Choice, ...] = (YES, NO)  # the last one refuses
     subject: str = ""  # what is asked about, whole: a host, a call or a plan
     action: Action | None = None  # the code in question, which a front end shows first
+    details: str = ""  # text that the user must see whole, which a front end shows first
     # Whether a yes would allow more than the options do. Only a user who sits at a REPL or an
     # editor is asked such a question, and never a client of `serve`.
     widens: bool = True

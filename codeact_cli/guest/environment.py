@@ -8,7 +8,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from codeact_cli.wire.messages import KEPT, Folders, GitSetup, GuestSetup, Shell
+from codeact_cli.wire.messages import AUTHORITIES, KEPT, Folders, GitSetup, GuestSetup, Shell
 
 # Nothing may wait for a person, and workspaces stay free of bytecode that could go stale.
 _UNATTENDED = {
@@ -23,7 +23,11 @@ _UNATTENDED = {
     "TERM": "dumb",
 }
 _LARGEST_SAVED_DECLARATION = 1024**2
-_FONT_PACKAGE = "noto_cjk_sans_jp_regular"
+_IMAGES_AUTHORITIES = (
+    Path("/etc/ssl/certs/ca-certificates.crt"),
+    Path("/etc/pki/tls/certs/ca-bundle.crt"),
+    Path("/etc/ssl/cert.pem"),
+)
 _GIT_DEFAULTS = "[user]\nname = codeact\nemail = codeact@localhost\n[safe]\ndirectory = *\n"
 _PATCH_MAIN = (
     "import sys; sys.path += [sys.argv.pop(1)]; from _codeact.worker.patching import main; main()"
@@ -62,11 +66,13 @@ class ShellState:
         return f"{lost} no longer exists, so the working directory is now {self.directory}."
 
 
-def prepare_environment(setup: GuestSetup) -> None:
+def prepare_environment(setup: GuestSetup, proxy_port: int) -> None:
     _make_home(setup.folders)
-    _offer_font()
     for name, value in setup.additions.items():
-        os.environ[name] = value.replace("$PATH", os.environ["PATH"])
+        if proxy_port or "$PROXY_PORT" not in value:
+            value = value.replace("$PROXY_PORT", str(proxy_port))
+            os.environ[name] = value.replace("$PATH", os.environ["PATH"])
+    _furnish(setup, proxy_port)
     os.environ.update(setup.environment)
     _configure_git(setup.folders, setup.git)
     _offer_apply_patch(setup.folders)
@@ -82,14 +88,24 @@ def _make_home(folders: Folders) -> None:
     os.environ["PATH"] = os.pathsep.join([f"{home}/.local/bin", *os.get_exec_path()])
 
 
-def _offer_font() -> None:
-    """Give matplotlib a font for Chinese, Japanese and Korean, which its own fonts lack."""
-    for fonts in filter(Path.is_dir, (Path(folder, _FONT_PACKAGE) for folder in sys.path)):
+def _furnish(setup: GuestSetup, proxy_port: int) -> None:
+    """Make the links and write the files. In a plan, those in a mount are there already."""
+    for name, target in setup.links.items():
+        link = Path(name).expanduser()
         with contextlib.suppress(OSError):
-            (Path.home() / ".fonts").symlink_to(fonts)
-            settings = Path.home() / ".config/matplotlib"
-            settings.mkdir(parents=True)
-            (settings / "matplotlibrc").write_text("font.family: sans-serif, Noto Sans CJK JP\n")
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(target)
+            os.makedirs(target, exist_ok=True)
+    for name, text in setup.files.items():
+        path = Path(name).expanduser()
+        lines = [x for x in text.splitlines(keepends=True) if proxy_port or "$PROXY_PORT" not in x]
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(os.fsencode("".join(lines).replace("$PROXY_PORT", str(proxy_port))))
+            path.chmod(0o755 if text.startswith("#!") else 0o644)
+    if setup.authority:
+        own = next((path.read_bytes() for path in _IMAGES_AUTHORITIES if path.exists()), b"")
+        Path(setup.folders.scratch, AUTHORITIES).write_bytes(own + setup.authority.encode())
 
 
 def _configure_git(folders: Folders, git: GitSetup) -> None:

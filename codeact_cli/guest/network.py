@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import os
 import socket
-from collections.abc import Callable
 
 from codeact_cli.wire.link import (
     MAX_CHANNELS,
@@ -15,7 +14,7 @@ from codeact_cli.wire.link import (
     Link,
     RequestFailedError,
 )
-from codeact_cli.wire.messages import Asking, Connect, Done, Listening, Refusal, WireMessage
+from codeact_cli.wire.messages import Connect, Done, Listening, Refusal, WireMessage
 from codeact_cli.wire.tunnel import ESTABLISHED, ProxyRequest, splice
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
@@ -26,11 +25,8 @@ _LISTENING = "0A"
 class Proxy:
     """An HTTP proxy. Whether a request goes out is the host's to say."""
 
-    def __init__(
-        self, link: Link, pause_clocks: Callable[[], contextlib.AbstractContextManager[object]]
-    ) -> None:
+    def __init__(self, link: Link) -> None:
         self._link = link
-        self._pause_clocks = pause_clocks
         self._tunnels = asyncio.Semaphore(MAX_CHANNELS * 3 // 8)
 
     async def start(self) -> int:
@@ -59,9 +55,7 @@ class Proxy:
     ) -> str | None:
         async with self._tunnels:
             with await self._link.open(Connect(head)) as channel:
-                while isinstance(verdict := await channel.expect(WireMessage), Asking):
-                    with self._pause_clocks():
-                        await channel.expect(Done)
+                verdict = await channel.expect(WireMessage)
                 if isinstance(verdict, Refusal):
                     return verdict.response
                 await splice(channel, reader, writer)

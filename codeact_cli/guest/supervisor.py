@@ -50,9 +50,8 @@ class Supervisor:
         self._calls = asyncio.Semaphore(MAX_CHANNELS // 2)
 
     async def serve(self, bytecode: dict[str, str]) -> None:
-        proxy = network.Proxy(self._link, self._pause_clocks)
-        own_port = await proxy.start() if self._setup.proxy else 0
-        prepare_environment(self._setup)
+        own_port = await network.Proxy(self._link).start() if self._setup.proxy else 0
+        prepare_environment(self._setup, own_port)
         address = os.path.join(self._setup.folders.runtime, "socket")
         await asyncio.start_unix_server(
             self._serve_local, address, limit=_LONGEST_REPORT, backlog=1024
@@ -80,6 +79,10 @@ class Supervisor:
             self._control_process(request)
         elif isinstance(request, messages.Dial):
             await network.dial(request.port, channel)
+            return
+        elif isinstance(request, messages.PauseClocks):
+            with self._pause_clocks():
+                await channel.closed.wait()
             return
         elif isinstance(request, messages.Heartbeat):
             self._hear_heartbeat()

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 from codeact_cli.config.hosts import HostRule, canonical
 from codeact_cli.config.sources import read_user_file
@@ -14,9 +14,11 @@ from codeact_cli.core.text import one_line
 from codeact_cli.network import policy
 from codeact_cli.network.dialling import dial, resolve
 from codeact_cli.wire.link import Channel
-from codeact_cli.wire.messages import Asking, Done, Refusal
+from codeact_cli.wire.messages import Done, PauseClocks, Refusal
 from codeact_cli.wire.tunnel import ESTABLISHED, ProxyRequest, splice
 
+# This may serve a connection in the gateway's place, and returns whether it did.
+Interceptor = Callable[[ProxyRequest, Channel], Awaitable[bool]]
 _NOTICES = 50
 _CHOICES = (
     Choice("once", "Allow once"),
@@ -41,7 +43,7 @@ class Gateway:
         self._announced: set[str] = set()
         self._asking = asyncio.Lock()
 
-    async def serve(self, head: str, channel: Channel) -> None:
+    async def serve(self, head: str, channel: Channel, intercept: Interceptor | None) -> None:
         try:
             request = ProxyRequest.parse(head)
             request = request._replace(host=canonical(request.host))
@@ -49,7 +51,8 @@ class Gateway:
         except ValueError:
             await _refuse(channel, 400, "codeact's proxy cannot read that request")
         else:
-            await self._connect(request, channel)
+            if not (intercept and await intercept(request, channel)):
+                await self._connect(request, channel)
 
     async def _connect(self, request: ProxyRequest, channel: Channel) -> None:
         addresses = await self.admit(request.host, request.port, channel)
@@ -85,9 +88,7 @@ class Gateway:
         return f"{exact} is a private address. The user can allow it with --allow-host {exact}"
 
     async def _obtain(self, rule: HostRule, channel: Channel | None) -> bool:
-        if channel:
-            await channel.send(Asking())
-        async with self._asking:
+        async with clocks_paused(channel), self._asking:
             permission = await self._permission_for(rule)
             if permission == "always":
                 self._remember(rule)
@@ -95,8 +96,6 @@ class Gateway:
                 self.rules.add(rule)
             elif permission == "no" and len(self._refused) < 10_000:
                 self._refused.add(rule)
-        if channel:
-            await channel.send(Done())
         return permission != "no"
 
     async def _permission_for(self, rule: HostRule) -> str:
@@ -130,6 +129,13 @@ class Gateway:
                 file.write(f"\n{rule}")
         except OSError as error:
             self._emit(Notice(f"Cannot write {self._file}: {error.strerror}.", "warning"))
+
+
+@contextlib.asynccontextmanager
+async def clocks_paused(channel: Channel | None) -> AsyncIterator[None]:
+    """Meanwhile, no code in the sandbox at the channel's other end uses up its time."""
+    with await channel.link.open(PauseClocks()) if channel else contextlib.nullcontext():
+        yield
 
 
 async def _refuse(channel: Channel, status: int, reason: str) -> None:

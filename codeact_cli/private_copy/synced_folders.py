@@ -164,8 +164,12 @@ class SyncedFolders:
         return not (is_apart(path) or path in self.reserved)
 
     def _drop_leftovers(self) -> None:
-        """Nothing that an earlier sandbox left may pass for the user's, or for this one's work."""
+        """Nothing that an earlier sandbox left may pass for the user's, or for this one's work.
+
+        A `node_modules` stays, since it never crosses and is slow to make again.
+        """
         doubtful = self.scanner.look() | (self.scanner.stats.keys() ^ self.agreed.keys())
+        doubtful = {path for path in doubtful if os.path.basename(path) != "node_modules"}
         self._drop(
             path
             for path in doubtful

@@ -46,9 +46,16 @@ async def build_image(
 
 @contextlib.asynccontextmanager
 async def open_base(
-    spec: SandboxSpec, emit: Sink, gateway: Gateway | None = None, journal: Journal | None = None
+    spec: SandboxSpec,
+    emit: Sink,
+    gateway: Gateway | None = None,
+    journal: Journal | None = None,
+    like: SandboxBase | None = None,
 ) -> AsyncIterator[SandboxBase]:
-    """Make a base with a private copy of its own, whose changes are written to `journal`."""
+    """Make a base with a private copy of its own, whose changes are written to `journal`.
+
+    One that is `like` another has that one's image as it is now, and builds nothing.
+    """
     gateway, journal = gateway or Gateway(spec.options.allow_host, emit), journal or Journal()
     async with contextlib.AsyncExitStack() as on_failure:
 
@@ -59,7 +66,10 @@ async def open_base(
 
         with explaining_the_copy():
             copy = await uninterrupted(in_thread(take_copy))
-            backend, recipe = await build_image(spec, emit, copy.survey.folder)
+            if like:
+                backend, recipe = like.backend.behind_proxy(), like.recipe
+            else:
+                backend, recipe = await build_image(spec, emit, copy.survey.folder)
             access = _access_of(backend, journal)
             await uninterrupted(in_thread(copy.open, access, spec.workspace.max_copy))
         on_failure.pop_all()
@@ -71,13 +81,10 @@ async def open_base(
         await uninterrupted(exchange.close())
 
 
-async def base_beside(
-    other: SandboxBase, spec: SandboxSpec, emit: Sink, gateway: Gateway
-) -> SandboxBase:
-    """Make a base for a read-only sandbox that has limits of its own, and sees `other`'s copy."""
-    backend, recipe = await build_image(spec, emit, other.folder)
-    _place_workspace(backend, other.exchange.copy, spec)
-    return SandboxBase(backend, recipe, other.exchange, gateway, owns_copy=False)
+def base_beside(other: SandboxBase, emit: Sink) -> SandboxBase:
+    """Make a base for a read-only sandbox that sees `other`'s copy, and may reach no host."""
+    backend, gateway = other.backend.behind_proxy(), Gateway((), emit)
+    return replace(other, backend=backend, gateway=gateway, owns_copy=False)
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ _OUTER = "/repository"  # the top of a repository that cannot be shown at its ow
 _NEEDED = (
     *(WORKSPACE, _OUTER, "/bin", "/dev", "/etc", "/lib", "/lib64", "/node_modules", "/proc"),
     *("/sbin", "/sys", "/usr/bin", "/usr/lib", "/usr/local/bin", "/usr/local/lib", "/run/codeact"),
-    *("/opt/codeact", "/opt/codeact-git", "/opt/project", "/var/tmp/codeact"),
+    *("/opt/codeact", "/opt/codeact-git", "/opt/project", "/opt/toolchains", "/var/tmp/codeact"),
 )
 
 

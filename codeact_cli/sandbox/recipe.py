@@ -40,15 +40,17 @@ until $pip -r .requirements 2>&1 | tee .output; do
   $pip --ignore-installed --no-deps "$name"
 done
 """
-_PIP_AS_FAR_AS_POSSIBLE = f"""install() ({_PIP})
-PIP_CONSTRAINT=$PWD/.pins install || install || {{
-  mapfile -t wanted < .requirements
-  for line in "${{wanted[@]}}"; do echo "$line" > .requirements; install || true; done
-}}
-"""
 _APT = """apt-get update
 DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends {}
 rm -rf /var/lib/apt/lists/*
+"""
+ADDED_FILES = "/var/lib/codeact-added"
+# No daemon is started, and the pause keeps apart the times of a coarse clock.
+_NOTING_CHANGES = rf"""printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
+chmod +x /usr/sbin/policy-rc.d; touch /script; sleep 0.02
+{{}}
+cd /; find bin etc lib* opt sbin srv usr var -xdev -cnewer /script ! -path 'var/tmp*' \
+  ! -path 'var/cache/apt*' -print0 >{ADDED_FILES} || true
 """
 _KEEP_DEPENDENCIES = rf"""
 cd /workspace
@@ -69,7 +71,7 @@ class Layer:
     script: str  # for bash, run with network in /workspace; empty if it can only be found cached
     fill: Callable[[Path], None] = lambda _: None  # puts the files that it needs in an empty folder
     inputs: bytes = b""
-    is_optional: bool = False  # a toolchain, which only Docker adds, and only if it can
+    is_optional: bool = False  # system packages, which only Docker adds, and only if it can
     known_as: str = ""
 
     @property
@@ -98,7 +100,6 @@ class Recipe:
         built: Equipped | None = None,
     ) -> None:
         """Features have `added` layers. Those that were `built` earlier are used, if cached."""
-        self._folder = folder
         self._wanted = Requirements()
         self._archives: list[Path] = []
         for wanted in config.with_:
@@ -119,7 +120,7 @@ class Recipe:
         if lines or self._archives:
             layers.append(pip_layer(lines, self._archives, constraints))
         if config.setup and config.setup != built.setup:
-            layers.append(self._setup_layer(config.setup))
+            layers.append(setup_layer(folder, config.setup))
         self.layers = list({layer.fingerprint: layer for layer in layers}.values())
         fingerprints = tuple(layer.fingerprint for layer in self.layers)
         self.record = Equipped(config.image, config.setup, tuple(self.packages), fingerprints)
@@ -138,15 +139,19 @@ class Recipe:
                 f"--with takes a package, requirements.txt or pyproject.toml: not {wanted}."
             )
 
-    def _setup_layer(self, command: str) -> Layer:
-        digest = hashlib.sha256()
-        paths = {path for pattern in _LOCK_FILES for path in self._folder.root.glob(pattern)}
-        scripts = {word for word in command.split() if word.endswith((".sh", ".py", ".txt"))}
-        for name in sorted({path.name for path in paths} | scripts):
-            with contextlib.suppress(OSError), self._folder.open(name) as file:
-                digest.update(os.fsencode(name) + file.read())
-        script = f"bash -c {shlex.quote(command)}\n{_KEEP_DEPENDENCIES}"
-        return Layer("run --setup", script, lambda to: copy_tree(self._folder, to), digest.digest())
+
+def lock_files(root: Path) -> list[str]:
+    return [path.name for pattern in _LOCK_FILES for path in root.glob(pattern)]
+
+
+def setup_layer(folder: Folder, command: str) -> Layer:
+    digest = hashlib.sha256()
+    scripts = {word for word in command.split() if word.endswith((".sh", ".py", ".txt"))}
+    for name in sorted({*lock_files(folder.root), *scripts}):
+        with contextlib.suppress(OSError), folder.open(name) as file:
+            digest.update(os.fsencode(name) + file.read())
+    script = f"bash -c {shlex.quote(command)}\n{_KEEP_DEPENDENCIES}"
+    return Layer("run --setup", script, lambda to: copy_tree(folder, to), digest.digest())
 
 
 def pip_layer(lines: list[str], archives: list[Path], constraints: Sequence[str] = ()) -> Layer:
@@ -164,17 +169,7 @@ def pip_layer(lines: list[str], archives: list[Path], constraints: Sequence[str]
     return Layer("install the packages", _PIP, fill, inputs)
 
 
-def toolchain_layer(debian_packages: Sequence[str]) -> Layer:
-    names = " ".join(debian_packages)
-    return Layer(f"install {names}", _APT.format(names), is_optional=True)
-
-
-def best_effort_pip_layer(packages: Sequence[str], pins: Sequence[str]) -> Layer:
-    """The layer installs the packages as pinned, or in any version, or those that it can."""
-    plain, listing = pip_layer(list(packages), []), "\n".join(pins).encode()
-
-    def fill(folder: Path) -> None:
-        plain.fill(folder)
-        (folder / ".pins").write_bytes(listing)
-
-    return Layer(plain.purpose, _PIP_AS_FAR_AS_POSSIBLE, fill, plain.inputs + b"\0" + listing)
+def system_layer(packages: Sequence[str], is_optional: bool = False) -> Layer:
+    """The layer installs Debian packages, and lists in ADDED_FILES what that changed."""
+    script = _NOTING_CHANGES.format(_APT.format(shlex.join(packages)))
+    return Layer(f"install {' '.join(packages)}", script, is_optional=is_optional)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -321,7 +322,8 @@ class Sandbox:
 
     async def _connect(self, mounts: list[Mount]) -> None:
         git = await in_thread(lambda: GitSetup(*for_new_repositories()))
-        services = Services(self._answer, self.base.gateway.serve, self.spec.on_server)
+        connect = functools.partial(self.base.gateway.serve, intercept=self.spec.intercept)
+        services = Services(self._answer, connect, self.spec.on_server)
         self._connection = await GuestConnection.open(
             self.backend, mounts, lambda: self._guest_setup(git), services
         )
@@ -390,6 +392,9 @@ class Sandbox:
             folders=backend.folders,
             memory=spec.options.memory,
             additions={"TZ": time_zone(), **spec.variables, "PATH": path},
+            files=dict(spec.files),
+            links=dict(spec.links),
+            authority=spec.authority,
             environment=self._users_variables,
             proxy=not backend.has_network,
             report_servers=bool(spec.on_server) and not backend.shares_loopback,

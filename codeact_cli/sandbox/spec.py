@@ -7,6 +7,7 @@ from typing import Any
 
 from codeact_cli.config.sections import SandboxConfig, WorkspaceConfig
 from codeact_cli.core.events import Equipped
+from codeact_cli.network.gateway import Interceptor
 from codeact_cli.sandbox.connection import Call
 from codeact_cli.sandbox.exchange import GitPermission
 from codeact_cli.sandbox.mounts import Mount
@@ -27,10 +28,14 @@ class SandboxSpec:
     mounts: tuple[Mount, ...] = ()  # a later one replaces an earlier one with the same target
     variables: Mapping[str, str] = field(default_factory=dict)
     read_only_variables: Mapping[str, str] = field(default_factory=dict)  # see `read_only`
+    files: Mapping[str, str] = field(default_factory=dict)  # texts, by paths that may start with ~
+    links: Mapping[str, str] = field(default_factory=dict)  # from such paths to folders
     path: tuple[str, ...] = ()  # folders that go before the image's own PATH
     late_path: tuple[str, ...] = ()  # folders that go after it
     guarded: tuple[Path, ...] = ()  # files that the host runs or obeys, so none may be changed
     functions: Mapping[str, HostFunction] = field(default_factory=dict)  # any program may call
+    intercept: Interceptor | None = None  # may serve a connection in the gateway's place
+    authority: str = ""  # the certificate with which that ends TLS
     git_permission: GitPermission | None = None
     on_server: Callable[[int], None] | None = None  # gets the port of each server that starts
 
@@ -42,10 +47,14 @@ class SandboxSpec:
             mounts=self.mounts + more.mounts,
             variables={**self.variables, **more.variables},
             read_only_variables={**self.read_only_variables, **more.read_only_variables},
+            files={**self.files, **more.files},
+            links={**self.links, **more.links},
             path=self.path + more.path,
             late_path=self.late_path + more.late_path,
             guarded=self.guarded + more.guarded,
             functions={**self.functions, **more.functions},
+            intercept=more.intercept or self.intercept,
+            authority=self.authority + more.authority,
             git_permission=more.git_permission or self.git_permission,
             on_server=more.on_server or self.on_server,
         )

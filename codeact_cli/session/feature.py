@@ -44,6 +44,10 @@ class Feature(TurnParticipant):
 
     # Opening
 
+    async def choose_image(self, spec: SandboxSpec) -> SandboxSpec:
+        """Settle the image that `equip` builds on. The user can be asked, and the start waits."""
+        return spec
+
     def equip(self, spec: SandboxSpec) -> SandboxSpec:
         """Shape the sandbox before anything is built. This runs in a thread, and may block."""
         return spec

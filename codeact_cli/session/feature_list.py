@@ -6,6 +6,7 @@ from codeact_cli.session.feature import Feature
 
 # Each of a feature's methods is called in this order, and features are closed in reverse.
 FEATURES = (
+    "dev_container:DevContainer",
     "projects:Projects",
     "commits:Commits",
     "ports:Ports",

@@ -80,6 +80,8 @@ class Runtime:
 
             built = built or await in_thread(_last_built, stored)
             spec = SandboxSpec(config.sandbox, config.workspace).continuing(built)
+            for feature in features:
+                spec = await feature.choose_image(spec)
             spec = await in_thread(_equipped, features, spec)
             gateway = Gateway(config.sandbox.allow_host, emit, user)
             base = await cleanup.enter_async_context(open_base(spec, emit, gateway, journal))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from codeact_cli.core.questions import Choice, Decision, Question, User
 from codeact_cli.core.records import Action
-from codeact_cli.core.text import printable
+from codeact_cli.core.text import literal, printable
 from codeact_cli.terminal.keyboard import Keyboard
 from codeact_cli.terminal.transcript import ConversationTranscript, Transcript
 
@@ -25,6 +25,8 @@ class Dialog(User):
         if question.widens and not self.types_commands:
             return await super().ask(question)
         async with self._one_at_a_time:
+            if question.details:
+                self._transcript.say("\n".join(map(literal, question.details.split("\n"))))
             if question.action:
                 return await self._decide_on_action(question, question.action)
             return await self._decide(question)

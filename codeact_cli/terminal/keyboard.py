@@ -91,6 +91,9 @@ class PlainKeyboard(Keyboard):
     def __init__(self, terminal: int) -> None:
         super().__init__()
         self._terminal = terminal
+        self._in_use = asyncio.Lock()
+        self._questions = 0  # that wait or are open; one may come while the prompt is shown
+        self._idle = asyncio.Event()  # ends the wait at that prompt
 
     @classmethod
     def find(cls) -> "PlainKeyboard | None":
@@ -101,12 +104,29 @@ class PlainKeyboard(Keyboard):
         return None
 
     async def read(self) -> str | None:
-        return self.waiting.popleft() if self.waiting else await self._read_line("> ")
+        """The prompt gives way to a question, and comes back after it."""
+        while True:
+            async with self._in_use:
+                if self.waiting:
+                    return self.waiting.popleft()
+                if not self._questions:
+                    self._idle.clear()
+                    await self._prompt("> ", self._idle)
+                    if not self._questions:
+                        return self._typed_line()
+            await asyncio.sleep(0)  # A question that was just cancelled has yet to withdraw.
 
     async def ask(self, question: str) -> str | None:
-        self.collect()
-        termios.tcflush(self._terminal, termios.TCIFLUSH)
-        return await self._read_line(f"{question} ")
+        self._questions += 1
+        self._idle.set()
+        try:
+            async with self._in_use:
+                self.collect()
+                termios.tcflush(self._terminal, termios.TCIFLUSH)
+                await self._prompt(f"{question} ", asyncio.Event())
+                return self._typed_line()
+        finally:
+            self._questions -= 1
 
     async def edit(self, text: str, suffix: str) -> str:
         return await in_thread(run_editor, text, suffix, self._terminal)
@@ -137,13 +157,16 @@ class PlainKeyboard(Keyboard):
     def _write(self, text: str) -> None:
         os.write(self._terminal, text.encode())
 
-    async def _read_line(self, prompt: str) -> str | None:
+    async def _prompt(self, prompt: str, woken: asyncio.Event) -> None:
+        """Wait until a line is typed, or something else sets `woken`."""
         self._write(prompt)
-        loop, readable = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(self._terminal, readable.set)
+        loop = asyncio.get_running_loop()
+        loop.add_reader(self._terminal, woken.set)
         try:
-            await readable.wait()
+            await woken.wait()
         finally:
             loop.remove_reader(self._terminal)
+
+    def _typed_line(self) -> str | None:
         line = os.read(self._terminal, 1 << 16)
         return line.decode(errors="replace").rstrip("\n") if line else None

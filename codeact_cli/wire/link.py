@@ -51,6 +51,10 @@ class Channel:
         self._frames_sent = self._frames_received = 0
         self.closed = asyncio.Event()
 
+    @property
+    def link(self) -> Link:
+        return self._link
+
     def __enter__(self) -> Channel:
         return self
 

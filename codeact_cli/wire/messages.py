@@ -11,6 +11,7 @@ from typing import Any, Literal, Optional, Union, get_args, get_origin
 
 from codeact_cli.wire.frames import ProtocolError
 
+AUTHORITIES = "authorities.pem"  # in the scratch folder
 OVERFLOW_BYTES = 64 * 1024 * 1024  # how much of an action's long output is kept in a file
 STDOUT, STDERR = b"1", b"2"  # the first byte of each frame of a process's output
 SKILL_FOLDERS = "skills"  # in the runtime folder, lists those from which Python may be imported
@@ -100,7 +101,11 @@ class GuestSetup(WireMessage):
 
     folders: Folders
     memory: int
-    additions: dict[str, str]  # variables, in whose values $PATH stands for the image's own
+    # In these variables and files, $PATH is the image's own, and $PROXY_PORT is that of the proxy.
+    additions: dict[str, str]
+    files: dict[str, str]  # the text of each, by a path that may start with ~
+    links: dict[str, str]  # the folder to which each such path leads
+    authority: str  # a certificate to trust beside the image's own, which goes in AUTHORITIES
     environment: dict[str, str]  # the user's variables
     proxy: bool
     report_servers: bool
@@ -389,8 +394,8 @@ class Connect(WireMessage):
 
 
 @dataclass(frozen=True)
-class Asking(WireMessage):
-    """Comes before the answer to `Connect`: the host waits for the user until the next `Done`."""
+class PauseClocks(WireMessage):
+    """No action or process uses up its time until the host closes this channel."""
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,16 @@ from codeact_cli.workspace.folder import Folder, Found, open_regular, walk
 from codeact_cli.workspace.ignore import DEPENDENCIES
 
 
-def portable(folder: Folder) -> Iterator[Found]:
-    found = walk(folder, lambda path: os.path.basename(path) not in DEPENDENCIES)
+def portable(folder: Folder, start: str = "") -> Iterator[Found]:
+    found = walk(folder, lambda path: os.path.basename(path) not in DEPENDENCIES, start)
     return (each for each in found if each[1].name not in DEPENDENCIES)
 
 
-def copy_tree(folder: Folder, target: Path) -> None:
-    """Copy the folder into `target`, which is an empty folder."""
+def copy_tree(folder: Folder, target: Path, start: str = "") -> None:
+    """Copy the folder, or its subfolder `start`, into `target`, which is an empty folder."""
     modes = {}
-    for path, entry, parent in portable(folder):
+    for whole_path, entry, parent in portable(folder, start):
+        path = whole_path.removeprefix(f"{start}/")
         mode = entry.stat(follow_symlinks=False).st_mode
         if stat.S_ISDIR(mode):
             (target / path).mkdir()

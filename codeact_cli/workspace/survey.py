@@ -78,7 +78,7 @@ class Survey:
         self._folder = Folder(root)
         self._cursor = Cursor(self._folder)
         self._part = part
-        self._unhidden = {self._named_to_unhide(path) for path in config.unhide}
+        self.unhidden = {self._named_to_unhide(path) for path in config.unhide}
         self._private = self._within(_private_files(config))
         trusted = self._within([Path(IGNORE_FILE), *_INSTALLATION, *guarded])
         self._protected = set(map(folded, self._private | trusted))
@@ -168,7 +168,7 @@ class Survey:
     def _is_hidden_folder(self, path: str, inode: int) -> bool:
         is_listed = self._listed and self._listed(f"{path}/")
         has_moved = (os.path.basename(path), inode) in self._hidden_folders
-        leads_to_shown = any(shown.startswith(f"{path}/") for shown in self._unhidden)
+        leads_to_shown = any(shown.startswith(f"{path}/") for shown in self.unhidden)
         return bool(is_listed or has_moved) and not leads_to_shown
 
     def _suspects(self, paths: Iterable[str]) -> dict[str, bytes]:
@@ -190,7 +190,7 @@ class Survey:
     def _remember(self, path: str, contents: bytes | None = None) -> None:
         """Note a secret's identity, so that it stays hidden if it is renamed or copied."""
         file_stat = self.stats[path]
-        if is_within(path, self._unhidden):
+        if is_within(path, self.unhidden):
             return
         if is_folder(file_stat):
             self._hidden_folders.add((os.path.basename(path), file_stat[INODE]))
@@ -204,7 +204,7 @@ class Survey:
     def _is_excused(self, path: str, contents: bytes | None) -> bool:
         if path in self._private:
             return False
-        if is_within(path, self._unhidden):
+        if is_within(path, self.unhidden):
             return True
         if path not in self.written:
             return False
@@ -242,7 +242,7 @@ class Survey:
             return False
         if is_apart(path) or path in self._private:
             return False
-        if not (self._listed or self._hidden_folders) or is_within(path, self._unhidden):
+        if not (self._listed or self._hidden_folders) or is_within(path, self.unhidden):
             return True
         with contextlib.suppress(OSError):
             return not self._is_hidden_folder(path, os.lstat(self.root / path).st_ino)

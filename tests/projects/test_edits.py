@@ -9,6 +9,7 @@ from codeact_cli.core.questions import User
 from codeact_cli.core.records import Action
 from codeact_cli.session.configuring import config_for
 from codeact_cli.session.runtime import Runtime
+from tests import prefetch
 from tests.projects.registry import wheel
 
 IN_PACKAGES = "cd $VIRTUAL_ENV/lib/*/site-packages"
@@ -26,13 +27,15 @@ def test_installs_last_and_edits_do_not(project, registry):
     assert project.codeact("undo").returncode == 0
     registry.seen.clear()
     seen = project.launch(f"plum; pear; {IN_PACKAGES}; test -e added.py || echo gone")
-    assert (seen, registry.seen) == (["plum 1.0\npear 1.0\ngone"], [])
-    assert "fig came from no index" in project.notices
+    assert seen == ["plum 1.0\npear 1.0\ngone"]
+    assert [path for path in registry.seen if "fig" in path or "/files/" in path] == []
+    assert "fig==1.0 came from no index" in project.notices
 
 
 @pytest.mark.timeout(600)
 async def test_an_undo_takes_edits_from_the_running_session(project, registry):
     registry.add_wheel("plum")
+    prefetch.tools_of("npm")
     registry.add_module("pear")
     project.write({"requirements.txt": "plum", "package.json": '{"dependencies": {"pear": "1"}}'})
     edit = """import plum

@@ -6,77 +6,54 @@ import subprocess
 
 import pytest
 
-from codeact_cli.features.projects.python.declarations import Declarations
-from tests.projects.test_reading import files_of
+from tests import prefetch
+from tests.projects.test_languages import rust  # noqa: F401
 from tests.scripted import py
 
-OWN = "https://own.example/simple"
-EXPLICIT = 'tool.uv.index = [{{ name = "own", url = "{}", explicit = true }}]\n'
-TIED = 'tool.uv.sources.Acme_Lib = { index = "own" }\n'
-POETRY = f"""[tool.poetry]
-source = [{{ name = "own", url = "{OWN}", priority = "explicit" }}]
-group.docs.dependencies.acme-lib = {{ source = "own" }}"""
-PDM = f"""[[tool.pdm.source]]
-name = "own"\nurl = "{OWN}"\ninclude_packages = ["acme_*"]\nexclude_packages = ["*"]"""
-PIPFILE = f"""source = [{{ url = "https://pypi.org/simple" }}, {{ name = "own", url = "{OWN}" }}]
-packages.acme-lib = {{ index = "own" }}"""
-LOCKED = '[[package]]\nname = "{}"\nversion = "1.0"\n{}\n'.format
-OF_POETRY = f'[package.source]\ntype = "legacy"\nurl = "{OWN}"'
-PUBLIC = LOCKED("plum", 'source = { registry = "https://pypi.org/simple" }')
+SHOW = 'for x in acme core plum; do python -c "import $x; print($x.ID)" 2>&-; done'
 
 
-@pytest.mark.parametrize(
-    ("files", "left_out"),
-    [
-        ({"pyproject.toml": EXPLICIT.format(OWN) + TIED}, "acme-lib"),
-        ({"pyproject.toml": TIED}, "acme-lib"),
-        ({"pyproject.toml": 'tool.uv.sources.acme-lib.path = "../lib"'}, "acme-lib"),
-        ({"pyproject.toml": POETRY}, "acme-lib"),
-        ({"pyproject.toml": POETRY.replace("explicit", "primary")}, "acme-lib plum"),
-        ({"pyproject.toml": PDM}, "acme-lib"),
-        ({"Pipfile": PIPFILE}, "acme-lib"),
-        ({"uv.lock": LOCKED("acme-lib", f'source = {{ registry = "{OWN}" }}')}, "acme-lib"),
-        ({"uv.lock": LOCKED("acme-lib", f'source = {{ git = "{OWN}" }}')}, "acme-lib"),
-        ({"uv.lock": PUBLIC, "uv.toml": f'index = [{{ url = "{OWN}" }}]'}, "acme-lib"),
-        ({"poetry.lock": LOCKED("acme-lib", OF_POETRY)}, "acme-lib"),
-        ({"pylock.toml": f'[[packages]]\nname = "acme-lib"\nindex = "{OWN}"'}, "acme-lib"),
-        ({"requirements.txt": f"-i {OWN}"}, "acme-lib plum"),
-        ({"requirements.txt": f"--extra-index-url={OWN}"}, "acme-lib plum"),
-        ({"requirements.txt": f"-f {OWN}"}, "acme-lib plum"),
-        ({"requirements.txt": "-i https://pypi.org/simple"}, ""),
-    ],
-)  # fmt: skip
-def test_what_may_be_private_is_known_by_name(tmp_path, files, left_out):
-    declared = Declarations(files_of(tmp_path, files), ["."])
-    list(declared.locked())
-    found = declared.origins.out_of_reach(["acme-lib", "plum", "setuptools"], allowed=[])
-    assert " ".join(sorted(found)) == left_out
-
-
-def test_it_is_left_out_until_its_index_is_allowed_and_the_other_pins_hold(
-    project, registry, elsewhere
+@pytest.mark.parametrize("has_lock", [False, True])
+def test_it_is_left_out_until_its_index_is_allowed_and_the_rest_holds(
+    project, registry, private, has_lock
 ):
-    for name in ("acme", "core", "gone"):
+    for name in ("acme", "core"):
         registry.add_wheel(name, code="ID = 'public'")
-    registry.add_wheel("plum", needs=["core"])
-    registry.add_wheel("plum", "2.0")
-    elsewhere.add_wheel("acme")
-    elsewhere.add_wheel("core")
-    index = f"{elsewhere.url}/simple"
-    private = f'source = {{ registry = "{index}" }}'
-    project.write({
-        "pyproject.toml": 'project.dependencies = ["acme", "plum", "gone"]\n'
-        + EXPLICIT.format(index) + 'tool.uv.sources.acme = { index = "own" }',
-        "uv.lock": PUBLIC + "".join(LOCKED(name, private) for name in ("acme", "core", "gone")),
-    })  # fmt: skip
-    show = 'for x in acme core gone plum; do python -c "import $x; print($x.ID)" 2>&-; done'
-    seen = project.launch("pip install acme", show, flags=["--installs", "allow"])
-    assert "left out acme" in seen[0] and seen[1] == "plum 1.0"
-    assert elsewhere.seen == [] and "locked versions" not in project.notices
-
-    seen = project.launch(show, flags=["--allow-host", elsewhere.address])
-    assert seen == ["acme 1.0\ncore 1.0\nplum 1.0"] and "left out gone" in project.notices
+        private.add_wheel(name)
+    registry.add_wheel("plum")
+    project.codeact.environment |= {
+        "UV_INDEX_OWN_USERNAME": "ann",
+        "UV_INDEX_OWN_PASSWORD": "made-up-secret",
+    }
+    project.write({"pyproject.toml": f"""
+        project = {{ name = "app", version = "1", dependencies = ["acme", "core", "plum"] }}
+        tool.uv.index = [{{ name = "own", url = "{private.url}/simple", explicit = true }}]
+        tool.uv.sources = {{ acme.index = "own", core.index = "own" }}"""})  # fmt: skip
+    allowed = ["--allow-host", private.address]
+    if has_lock:
+        project.launch("uv lock", flags=allowed)
+        registry.add_wheel("plum", "2.0")
+        project.codeact.workspace = project.root.rename(project.root.with_name("clone"))
+        private.seen.clear()
+    assert (project.launch(SHOW), private.seen) == (["plum 1.0"], [])
+    assert "acme is missing" in project.notices and " ".join(allowed) in project.notices
+    assert project.launch(SHOW, flags=allowed) == ["acme 1.0\ncore 1.0\nplum 1.0"]
     assert [path for path in registry.seen if "plum" not in path] == []
+
+
+def test_pips_indexes_are_merged_but_none_is_used_without_the_other(project, registry, elsewhere):
+    for version, index in {"1.0": elsewhere, "2.0": registry}.items():
+        index.add_wheel("plum", version)
+    project.write({"requirements.txt": f"--extra-index-url {elsewhere.url}/simple\nplum"})
+    assert "not found" in project.launch("plum")[0]
+    assert project.launch("plum", flags=["--allow-host", elsewhere.address]) == ["plum 2.0"]
+
+
+def test_a_file_that_does_not_match_its_hash_is_not_installed(project, registry):
+    registry.add_wheel("plum")
+    project.write({"requirements.txt": f"plum==1.0 \\\n  --hash=sha256:{'0' * 64}"})
+    assert "not found" in project.launch("plum")[0]
+    assert "Hash mismatch" in project.notices
 
 
 def test_the_index_of_a_requirements_file_replaces_the_public_one(project, registry, elsewhere):
@@ -95,6 +72,7 @@ def test_the_index_of_a_requirements_file_replaces_the_public_one(project, regis
 def test_npm_takes_a_package_only_from_the_registry_that_the_project_names(
     project, registry, elsewhere, key, at_first
 ):
+    prefetch.tools_of("npm")
     registry.add_module("@acme/lib", files={"index.js": "module.exports = 'public'"})
     for each in (registry, elsewhere):
         each.add_module("plum")
@@ -109,7 +87,7 @@ def test_npm_takes_a_package_only_from_the_registry_that_the_project_names(
     })  # fmt: skip
     show = "for x in @acme/lib plum; do node -p \"require('$x')\" 2>/dev/null || true; done"
     assert (project.launch(show), elsewhere.seen) == ([at_first], [])
-    assert "left out @acme/lib" in project.notices
+    assert "@acme/lib is missing" in project.notices
     seen = project.launch(show, flags=["--allow-host", elsewhere.address])
     assert seen == ["@acme/lib 1.0.0\nplum 1.0.0"]
     assert [path for path in registry.seen if "acme" in path] == []
@@ -118,7 +96,11 @@ def test_npm_takes_a_package_only_from_the_registry_that_the_project_names(
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("setting", ["source.mine.registry", "registries.mine.index"])
 def test_cargo_follows_the_projects_replacement_of_the_public_registry(
-    project, registry, elsewhere, setting
+    project,
+    registry,
+    elsewhere,
+    setting,
+    rust,  # noqa: F811
 ):
     registry.add_crate("plum", "pub const N: u8 = 1;")
     elsewhere.add_crate("plum", "pub const N: u8 = 42;")
@@ -150,7 +132,7 @@ def test_no_command_line_holds_the_password_of_an_index(project, registry):
     class Watching(list):
         def append(self, path):
             lines = subprocess.check_output(["ps", "-Awwo", "args"], text=True).splitlines()
-            resolvers.extend(line for line in lines if "pip compile" in line)
+            resolvers.extend(line for line in lines if "uv pip install" in line)
 
     registry.seen = Watching()
     assert project.launch("plum") == ["plum 1.0"]

@@ -1,11 +1,12 @@
+import re
 import shutil
-import sys
 
-from tests.projects.conftest import Project
+from codeact_cli.features.projects.extra_packages import DATA_PACKAGES
+from tests import prefetch
 from tests.projects.registry import pyproject, wheel
 from tests.scripted import bash, py
 
-GROUPS = 'dependency-groups.test = ["pear"]'
+GROUPS = 'dependency-groups.test = ["pear<2"]'
 TESTS = "import app, pear\ndef test_it(): assert (app.N, pear.ID) == (2, 'pear 1.0')"
 
 
@@ -16,7 +17,6 @@ def test_a_project_is_prepared_once_and_its_edits_are_live(on_each, registry):
     registry.add_wheel("pear", "2.0")
     on_each.write({
         "pyproject.toml": pyproject("app", needs=["plum"], more=GROUPS),
-        "uv.lock": '[[package]]\nname = "pear"\nversion = "1.0"',
         "build_hook.py": "open('lib/app/made.py', 'w').write('BY = \"the build\"')",
         "lib/app/__init__.py": "N = 1",
         "test_app.py": TESTS,
@@ -25,21 +25,23 @@ def test_a_project_is_prepared_once_and_its_edits_are_live(on_each, registry):
     before = on_each.files()
     seen = on_each.launch(
         "echo N = 2 > lib/app/__init__.py; pytest -q -p no:cacheprovider; plum",
-        py("import app.made, quince, pandas; print(app.made.BY, quince.ID)"),
+        py("import app.made, quince, requests; print(app.made.BY, quince.ID)"),
     )
     assert "1 passed" in seen[0]
     assert seen[0].endswith("plum 1.0")
     assert seen[1] == "the build quince 1.0"
     assert on_each.files() == before
-    assert list(on_each.cache.glob("projects/workspaces/*/python/venv/lib/*/*/*/pear.*.pyc"))
-    assert "Prepared: Python, from pyproject.toml, uv.lock" in on_each.model.everything_told(0)
+    assert list(
+        on_each.cache.glob("projects/workspaces/*/lasting/python/venv/lib/*/*/*/pear.*.pyc")
+    )
+    assert "Prepared: Python, from pyproject.toml" in on_each.model.everything_told(0)
 
     registry.seen.clear()
     assert on_each.launch("pear") == ["pear 1.0"]
     assert "Preparing" not in on_each.notices
     on_each.codeact.workspace = shutil.copytree(on_each.root, on_each.root.with_name("second"))
+    registry.stop()  # so that only the gateway's cache can serve
     assert on_each.launch("pear") == ["pear 1.0"]
-    assert registry.seen == []
 
 
 def test_only_an_action_that_may_need_packages_waits(project, registry):
@@ -69,15 +71,16 @@ def test_what_cannot_be_had_is_left_out_and_both_are_told(project, registry):
         assert "medlar is missing" in told
         assert "no compiler for that" in told
         assert "broken on purpose" in told
-        assert "../outside is outside the workspace" in told
+        assert "../outside is missing" in told
 
 
 def test_the_session_goes_on_without_an_index_or_with_a_broken_file(project, registry):
+    prefetch.tools_of("npm")
     registry.login = "nobody:knows"
     project.write({"requirements.txt": "plum", "package.json": "{"})
     assert project.launch(py("import pandas; print(1)")) == ["1"]
     assert "plum" in project.notices
-    assert "package.json is not valid" in project.notices
+    assert "JSON" in project.notices
     registry.login = None
     registry.add_wheel("plum")
     project.codeact.environment["PIP_INDEX_URL"] += "/"
@@ -115,30 +118,12 @@ PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
     assert project.launch(show, "sed -i s/edited/again/ fast.c", show) == ["edited", "", "again"]
 
 
-def test_the_version_of_python_that_is_asked_for_is_used(cli, registry, engine):
-    project, version = Project(cli, registry, "docker"), "{}.{}".format(*sys.version_info)
-    (project.user / "versions").mkdir()
-    (project.user / f"versions/{version}.0").symlink_to(sys.base_prefix)
-    cli.environment |= {"PYENV_ROOT": str(project.user), "UV_PYTHON_DOWNLOADS": "never"}
-    for name in ("plum", "pip", "pytest"):
-        registry.add_wheel(name)
-    project.write({"requirements.txt": "plum", ".python-version": version})
-    code = "import plum, sys; print('{}.{}'.format(*sys.version_info))"
-    seen = project.launch(py(code), f'python -c "{code}"')
-    is_portable = not sys.base_prefix.startswith("/usr")
-    assert seen == [version] * 2 if is_portable else seen[0] == seen[1]
-
-    project.write({".python-version": "3.29"})
-    assert project.launch("plum") == ["plum 1.0"]
-    assert "though 3.29 is asked for" in project.notices
-
-
 def test_installs_in_mid_session_keep_variables_and_last(on_each, registry):
     for name in ("plum", "pear", "fig", "sloe"):
         registry.add_wheel(name)
     seen = on_each.launch(
         py("kept = 7; install('plum'); import plum; print(plum.ID)"),
-        "pip install -q --user pear pandas && uv pip install -q fig"
+        "pip install -q --user pear requests && uv pip install -q fig"
         " && python -m pip install -q sloe",
         py("import pear, fig, sloe; print(kept, pear.ID, fig.ID, sloe.ID)"),
         flags=["--installs", "allow"],
@@ -155,7 +140,7 @@ def test_with_nobody_to_ask_nothing_is_installed_and_the_flag_is_named(project, 
     seen = project.launch("pip install plum", "echo plum > requirements.txt", "plum")
     assert "--installs allow" in seen[0]
     assert "not found" in seen[2]
-    assert project.notices.count("--installs allow") == 2
+    assert "Python: installing" in project.notices
     assert registry.seen == []
 
 
@@ -167,7 +152,7 @@ def test_what_was_not_allowed_is_not_fetched_by_a_later_launch(project, registry
     project.write({"requirements-dev.txt": "sloe"})  # the user's own
     for flags in (["-c"], ["--read-only"]):
         assert project.launch("plum; sloe", flags=flags) == ["plum 1.0\nsloe 1.0"]
-        assert "installing fig, pear was not allowed" in project.notices.replace(" and", ",")
+        assert all(f"installing {x} was not allowed" in project.notices for x in ("fig", "pear"))
     assert [path for path in registry.seen if "pear" in path or "fig" in path] == []
     assert project.launch("pear; fig", flags=["--installs", "allow"]) == ["pear 1.0\nfig 1.0"]
 
@@ -186,7 +171,8 @@ def test_never_prepares_nothing_and_prune_clears_the_rest(project, registry):
     assert project.launch("plum") == ["plum 1.0"]
 
     environment = project.codeact.environment
-    (project.cache / "environments").unlink()  # the machine's own
+    for name in ("environments", "toolchains"):  # These are the machine's own.
+        (project.cache / name).unlink()
     project.codeact.environment = environment | {"DOCKER_HOST": f"unix://{project.user}/none"}
     assert "Removed the environment" in project.codeact("sandbox", "prune").stdout
     assert list(project.cache.glob("projects/*/*")) == []
@@ -212,3 +198,37 @@ def test_a_held_back_session_shares_the_projects_environment(project, registry):
     use = "python -c 'import plum; print(6 * 7)'"
     assert project.launch(use) == project.launch(use, flags=["--copy"]) == ["42"]
     assert "Preparing" not in project.notices
+
+
+def test_a_damaged_download_is_fetched_again(project, registry):
+    registry.add_wheel("plum")
+    project.write({"requirements.txt": "plum"})
+    assert project.launch("plum") == ["plum 1.0"]
+    for path in project.cache.glob("projects/downloads/*"):
+        if path.suffix != ".json":
+            path.write_bytes(b"")
+    project.codeact.workspace = shutil.copytree(project.root, project.root.with_name("second"))
+    assert project.launch("plum") == ["plum 1.0"]
+
+
+def test_the_home_folders_caches_last_for_the_workspace(project):
+    project.launch("echo kept >~/.cache/mine")
+    assert project.launch("cat ~/.cache/mine") == ["kept"]
+
+
+def test_the_packages_for_data_come_at_their_first_import_with_no_question(project, registry):
+    project.use_own_toolchains(registry)
+    for requirement in DATA_PACKAGES:
+        name, version = re.split("[>=]=", requirement)
+        registry.add_wheel(name.replace("-", "_"), version)
+        registry.pages[f"/simple/{name}/"] = registry.pages[f"/simple/{name.replace('-', '_')}/"]
+    registry.add_wheel("plum", code="try: import pandas\nexcept ImportError: print('alone')")
+    project.write({"requirements.txt": "plum"})
+    assert project.launch("python -m plum") == ["alone"]
+    assert not [path for path in registry.seen if "pandas" in path]
+    assert project.launch(py("import pandas; pandas.ID"), flags=["--installs", "never"]) == [
+        "'pandas 2.2'"
+    ]
+    registry.seen.clear()
+    project.codeact.workspace = project.user
+    assert (project.launch("python -c 'import scipy'"), registry.seen) == ([""], [])

@@ -1,29 +1,22 @@
 """What is made of a project's files and the user's settings, before any sandbox starts."""
 
+import json
 import os
 
 import pytest
 
 from codeact_cli.core.records import Action
-from codeact_cli.features.projects.indexes import IndexSettings
-from codeact_cli.features.projects.language import ProjectFiles
-from codeact_cli.features.projects.needs import may_need_packages
-from codeact_cli.features.projects.node import Node
-from codeact_cli.features.projects.python.declarations import MANIFESTS, Declarations
-from codeact_cli.features.projects.python.project import Python
-from codeact_cli.features.projects.python.wheels import plain
-from codeact_cli.features.projects.rust import Rust
-from codeact_cli.features.projects.steps import PreparationError
+from codeact_cli.features.projects import needs
+from codeact_cli.features.projects.ecosystems import ECOSYSTEMS
+from codeact_cli.features.projects.indexes.addresses import basic, is_package_file
+from codeact_cli.features.projects.indexes.settings import IndexSettings
+from codeact_cli.features.projects.permission import named_in, words_in
+from codeact_cli.features.projects.project_files import ProjectFiles, parts_of
+from codeact_cli.features.projects.python_install import PythonInstall, python_wanted
+from codeact_cli.features.projects.toolchains import wanted_version
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.requirements import read_requirements
-
-
-def files_of(folder, files, hidden=()):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return ProjectFiles(Folder(folder, hidden))
-
+from tests.projects.conftest import write_files
 
 POETRY = """[tool.poetry.dependencies]
 python = "^3.10"
@@ -46,48 +39,9 @@ GROUPS = """[project]
 dependencies = ["a"]
 optional-dependencies = { dev = ["c"], tests = ["b"], docs = ["x"] }
 [dependency-groups]
-dev = [{ include-group = "lint" }, { include-group = "dev" }]
-lint = ["d"]
+dev = ["d"]
 docs = ["x"]
 """
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({"pyproject.toml": GROUPS}, "a|b|c|d"),
-        (
-            {"pyproject.toml": POETRY},
-            "a>=1.2,<2|b[x]>=0.3.1,<0.4 ; python_full_version < '3.12'|d>=0.0.4,<0.0.5"
-            "|e @ git+https://example.com/e@v1",
-        ),
-        ({"requirements.txt": "a==1\r\nb\r\n".encode("utf-16")}, "a==1|b"),
-        ({"requirements.txt": "\ufeffa==1 \\\n  --hash=sha256:0 # why\n--pre\n"}, "a==1"),
-        ({"requirements/dev.txt": "-r x.txt\nb", "requirements/x.txt": "-r dev.txt\na"}, "a|b"),
-        ({"Pipfile": '[packages]\na = "*"\n[dev-packages]\nb = "==2"'}, "a|b==2"),
-        ({"setup.py": "", "tox.ini": "[testenv]\ndeps =\n a\n py39: b\n {[x]deps}"}, "a"),
-        (
-            {"setup.py": "setup(tests_require=['a>=1'])", "pytest.ini": "[pytest]\naddopts=--cov"},
-            "a>=1|pytest-cov",
-        ),
-        ({"setup.py": "", "setup.cfg": "[options]\ntests_require =\n a\n b<2"}, "a|b<2"),
-        ({"pyproject.toml": PYTEST}, "pytest-asyncio|pytest-xdist"),
-        ({"pyproject.toml": "project.optional-dependencies.unit-tests = ['a']"}, "a"),
-        (
-            {
-                "pyproject.toml": "dependency-groups.x = ['a']",
-                "tox.ini": "[testenv]\ndependency_groups = x",
-            },
-            "a",
-        ),
-        ({".git/HEAD": "", "api/requirements.txt": "a", "docs/requirements.txt": "x"}, "a"),
-    ],
-)
-def test_requirements_are_found_where_people_put_them(tmp_path, files, expected):
-    files = files_of(tmp_path, files)
-    assert "|".join(Declarations(files, files.roots(MANIFESTS)).requirements) == expected
-
-
 EVERY_TOOL = """[project]
 dependencies = ["a<2"]
 optional-dependencies = { checks = ["b"], docs = ["x"] }
@@ -102,6 +56,115 @@ hatch.envs.test = { features = ["checks"], dependencies = ["g"] }
 """
 
 
+def parts_in(folder, files, hidden=()):
+    write_files(folder, files)
+    return list(parts_of(ProjectFiles(Folder(folder, hidden)), ECOSYSTEMS))
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ("package.json", "npm ."),
+        ("package.json pnpm-lock.yaml", "pnpm ."),
+        ("package.json yarn.lock Cargo.toml go.mod", "cargo ., go ., yarn ."),
+        ("pom.xml build.gradle", "mvn ."),
+        ("build.gradle.kts Gemfile", "gradle ., bundle ."),
+        ("CMakeLists.txt setup.py", "cmake ., uv ."),
+        ("meson.build environment.yml", "meson ., conda ."),
+        ("configure.ac Makefile", "autotools ."),
+        ("pyproject.toml poetry.lock", "poetry ."),
+        ("pyproject.toml pdm.lock", "pdm ."),
+        (".git/HEAD api/go.mod web/package.json docs/requirements.txt", "go api, npm web"),
+        ("one/go.mod two/go.mod", ""),
+    ],
+)
+def test_each_ecosystem_is_known_by_its_files(tmp_path, files, expected):
+    parts = parts_in(tmp_path, dict.fromkeys(files.split(), ""))
+    assert ", ".join(f"{part.ecosystem.name} {part.root}" for part in parts) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"go.mod": "go 1.16"}, ""),
+        ({"go.mod": "go 1.22.1"}, "1.22.1"),
+        ({"go.mod": "go 1.22\ntoolchain go1.23.4"}, "1.23.4"),
+        ({"go.mod": "go 1.22", ".tool-versions": "# go 1\ngolang 1.24 1.23"}, "1.24"),
+        ({"go.mod": "go 1.22", "mise.toml": "tools.go = [{ version = 'prefix:1.25' }]"}, "1.25"),
+        ({"package.json": "{}", ".nvmrc": "\ufeffv20.11.1\r\n"}, "20.11.1"),
+        ({"package.json": "{}", ".nvmrc": "lts/iron"}, "20"),
+        ({"package.json": "{}", ".nvmrc": "lts/*"}, ""),
+        ({"package.json": '{"engines": {"node": "^18 || ^20.1"}}'}, "20"),
+        ({"package.json": '{"engines": {"node": ">= 18.2"}}'}, "18.2+"),
+        ({"package.json": '{"packageManager": "pnpm@9.15.0+sha1.0"}'}, " 9.15.0"),
+        ({"package.json": "[1]", "yarn.lock": "# yarn lockfile v1"}, " 1"),
+        ({"Cargo.toml": "", "rust-toolchain.toml": "toolchain.channel = '1.88'"}, "1.88"),
+        ({"Cargo.toml": "", "rust-toolchain": "nightly-2026-01-01"}, ""),
+        ({"pom.xml": "", ".tool-versions": "java temurin-21.0.2+13"}, "21.0.2 "),
+        ({"pom.xml": "", ".java-version": "1.8"}, "8 "),
+        ({"pom.xml": "<maven.compiler.release>21</maven.compiler.release>"}, "21+ "),
+        ({"Gemfile": "ruby '3.3.6'"}, "3.3.6"),
+        ({"CMakeLists.txt": "cmake_minimum_required(VERSION 3.15...3.30)"}, "3.15+ "),
+    ],
+)
+def test_versions_are_found_where_people_name_them(tmp_path, files, expected):
+    (part,) = parts_in(tmp_path, files)
+    wanted = [wanted_version(tool, part) for tool in part.ecosystem.tools]
+    assert " ".join(each.version + "+" * each.is_minimum for each in wanted) == expected
+
+
+@pytest.mark.parametrize(
+    ("pinned", "range", "expected"),
+    [
+        ("", ">=3.9", None),
+        ("", ">=3.8,<3.12", "3.11"),
+        ("", ">=3.15", "3.15"),
+        ("", "nonsense", None),
+        ("3.13", ">=3.15", None),
+        ("cpython-3.12.4", "", "3.12.4"),
+        ("3.7", "", "3.9"),
+    ],
+)
+def test_the_images_python_is_kept_if_it_will_do(tmp_path, pinned, range, expected):
+    files = {"pyproject.toml": f"project.requires-python = '{range}'", ".python-version": pinned}
+    (part,) = parts_in(tmp_path, files)
+    wanted = python_wanted(part, wanted_version(part.ecosystem.tools[0], part), "3.13.5")
+    assert (wanted and wanted.version) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"pyproject.toml": GROUPS}, "-r pyproject.toml --extra=tests --extra=dev --group=dev --"),
+        ({"requirements/dev.txt": "", "requirements/docs.txt": ""}, "-r requirements/dev.txt --"),
+        ({"setup.py": "", "tox.ini": "[testenv]\ndeps =\n a\n py39: b\n {[x]deps}"}, "-- a"),
+        (
+            {"setup.py": "setup(tests_require=['a>=1'])", "pytest.ini": "[pytest]\naddopts=--cov"},
+            "-- a>=1 pytest-cov",
+        ),
+        ({"setup.py": "", "setup.cfg": "[options]\ntests_require =\n a\n b<2"}, "-- a b<2"),
+        ({"pyproject.toml": PYTEST}, "-- pytest-asyncio pytest-xdist"),
+        ({"pyproject.toml": "project.optional-dependencies.unit-tests = []"}, "=unit-tests --"),
+        (
+            {
+                "pyproject.toml": "dependency-groups.x = []",
+                "tox.ini": "[testenv]\ndependency_groups=x",
+            },
+            "--group=x --",
+        ),
+        ({"pyproject.toml": EVERY_TOOL}, "checks --group=dev --group=typing -- e>=1.2,<2 f g"),
+        ({"pyproject.toml": f"{EVERY_TOOL}uv.sources.g.index = 'own'"}, "-- e>=1.2,<2 f"),
+    ],
+)  # fmt: skip
+async def test_uv_is_given_what_the_tests_need(tmp_path, files, expected):
+    class Recording(list):
+        async def bash(self, _, *arguments):
+            self.append(" ".join(arguments))
+
+    await PythonInstall(parts_in(tmp_path, files)[0], commands := Recording(), []).run([])
+    assert len(commands) == 1 and commands[0].endswith(expected)
+
+
 @pytest.mark.parametrize(
     ("name", "files", "expected"),
     [
@@ -113,89 +176,89 @@ hatch.envs.test = { features = ["checks"], dependencies = ["g"] }
         ),
     ],
 )
-def test_with_and_a_preparation_read_the_same_requirements(tmp_path, name, files, expected):
-    assert Declarations(files_of(tmp_path, files), ["."]).requirements == expected.split()
+def test_with_reads_what_each_tool_declares(tmp_path, name, files, expected):
+    write_files(tmp_path, files)
     assert read_requirements(tmp_path / name, tmp_path) == expected.split()
-
-
-@pytest.mark.parametrize(
-    ("name", "entry"),
-    [
-        ("uv.lock", "[[package]]\nsource.registry = 'https://own.example'"),
-        ("poetry.lock", "[[package]]\nsource = { url = 'https://own.example', type = 'legacy' }"),
-        ("pylock.toml", "[[packages]]\n  index  = 'https://own.example'"),
-    ],
-)
-def test_the_indexes_of_a_lock_are_found_however_it_is_laid_out(tmp_path, name, entry):
-    files = files_of(tmp_path, {name: f"# registry = 'https://old.example'\n{entry}\nname = 'a'"})
-    assert Python(files, ["."]).addresses == ["https://own.example"]
-
-
-def test_the_members_of_a_pnpm_workspace_are_read_as_yaml(tmp_path):
-    files = files_of(tmp_path, {
-        "package.json": "{}",
-        "pnpm-workspace.yaml": "# packages:\n#  - old\npackages: [apps/*]",
-        "apps/web/package.json": '{"dependencies": {"a": "1"}}',
-    })  # fmt: skip
-    assert Node(files, ["."]).declared() == ["a@1"]
-
-
-def test_cargos_lock_is_read_as_toml(tmp_path):
-    lock = "[[package]]\nname = 'a'\nsource='git+https://own.example/a?tag=1#abc'"
-    files = files_of(tmp_path, {"Cargo.toml": "package.name = 'b'", "Cargo.lock": lock})
-    assert Rust(files, ["."]).addresses == ["https://own.example/a"]
 
 
 def test_a_hidden_file_or_one_outside_is_not_read(tmp_path):
     (tmp_path / "secret").write_text("outside")
-    lines = "-r .env\n-r link\n-r ../secret\na"
-    files = files_of(tmp_path / "work", {"requirements.txt": lines, ".env": "hidden"}, {".env"})
-    (tmp_path / "work/link").symlink_to(tmp_path / "secret")
-    assert Declarations(files, ["."]).requirements == ["a"]
+    files = {"requirements.txt": "a", "requirements-dev.txt": "hidden"}
+    (work := tmp_path / "work").mkdir()
+    (work / "requirements-test.txt").symlink_to(tmp_path / "secret")
+    (part,) = parts_in(work, files, hidden={"requirements-dev.txt"})
+    assert part.text_of(part.declarations).split() == ["a"]
+
+
+def test_the_users_logins_are_found_and_kept_from_the_sandbox(tmp_path, monkeypatch):
+    write_files(tmp_path, {
+        ".config/pip/pip.conf": "[global]\nindex-url = https://a.example/s\nextra_index_url = https://bo:SECRET@b.example",
+        ".config/uv/uv.toml": '[[index]]\nname = "my-own"\nurl = "https://c.example/x/simple"',
+        ".netrc": "machine a.example login ann password SECRET/1\ndefault login all password SECRET"
+        "\nmachine g.example login go password SECRET",
+        ".npmrc": "registry=https://n.example\n//n.example/:_authToken=${TOKEN}\ngit=SECRET",
+        ".cargo/config.toml": 'registries.my-own.index = "sparse+https://r.example/index/"',
+        ".cargo/credentials.toml": 'registries.my-own.token = "SECRET-of-cargo"',
+        ".config/go/env": "GOPROXY=https://g.example,direct",
+        ".m2/settings.xml": """<?xml version="1.0"?><settings xmlns="http://example/1.0.0">
+            <servers><server><id>own</id><username>m</username><password>${env.TOKEN}</password>
+            </server></servers><mirrors><mirror><id>own</id><url>https://m.example</url></mirror>
+            </mirrors><profiles><profile><properties><key>SECRET</key></properties></profile>
+            </profiles></settings>""",
+        ".bundle/config": 'BUNDLE_MIRROR__ALL: "https://my-gems.example"\n'
+        'BUNDLE_MY___GEMS__EXAMPLE: "r:SECRET"',
+    })  # fmt: skip
+    given = {"HOME": str(tmp_path), "TOKEN": "SECRET-2", "UV_INDEX_MY_OWN_PASSWORD": "SECRET-3"}
+    monkeypatch.setattr(os, "environ", given)
+    settings = IndexSettings(tmp_path / "work", [])
+    assert {x.folder: x.authorization for x in settings.indexes if x.authorization} == {
+        "https://a.example/s": basic("ann", "SECRET/1"),
+        "https://b.example": basic("bo", "SECRET"),
+        "https://c.example/x/": basic("", "SECRET-3"),
+        "https://n.example": "Bearer SECRET-2",
+        "https://r.example/": "SECRET-of-cargo",
+        "https://g.example": basic("go", "SECRET"),
+        "https://m.example": basic("m", "SECRET-2"),
+        "https://my-gems.example": basic("r", "SECRET"),
+    }
+    for_sandbox = json.dumps([settings.spec.files, settings.spec.variables])
+    assert "SECRET" not in for_sandbox
+    assert all(str(index.host.pattern) in for_sandbox for index in settings.indexes)
+    write_files(tmp_path, {".m2/settings.xml": "<settings>SECRET"})
+    assert IndexSettings(tmp_path / "work", []).unreadable == {"Java": "ParseError"}
+    assert IndexSettings(tmp_path, []).indexes == []  # A file in the workspace is not the user's.
+
+
+def test_the_projects_registry_is_not_the_users_and_gets_only_npms_token(tmp_path, monkeypatch):
+    lines = "registry=https://a.example\n//a.example/:_authToken=${NPM_TOKEN}\n"
+    lines += "@b:registry=https://b.example\n//b.example/:_authToken=${AWS_KEY}"
+    parts = parts_in(tmp_path / "work", {"package.json": "{}", ".npmrc": lines})
+    monkeypatch.setattr(os, "environ", {"HOME": str(tmp_path), "NPM_TOKEN": "1", "AWS_KEY": "2"})
+    settings = IndexSettings(tmp_path / "work", parts)
+    assert [index.authorization for index in settings.of_project] == ["Bearer 1"]
+    assert ".example" not in str(settings.spec.files) and settings.indexes == []
+    assert "@b:registry=https://b.example" in settings.projects_spec.files["~/.npmrc"]
 
 
 @pytest.mark.parametrize(
-    ("language", "name", "text"),
+    ("path", "name", "is_file"),
     [
-        (Python, "pyproject.toml", "[project"),
-        (Python, "pyproject.toml", "project = 3"),
-        (Python, "pyproject.toml", "project.dependencies = [3]"),
-        (Rust, "Cargo.toml", "dependencies = [1]"),
-        (Rust, "Cargo.toml", 'dependencies.a.path = "/etc"'),
-        (Node, "package.json", "[1]"),
-        (Node, "package.json", '{"dependencies": {"a": 1}}'),
+        ("/simple/my-lib/", "My_Lib", False),
+        ("/packages/ab/my_lib-1.0-py3-none-any.whl", "my.lib", True),
+        ("/packages/ab/h2-4.1.tar.gz", "h2", True),
+        ("/@acme/lib", "@acme/lib", False),
+        ("/@acme/lib/-/lib-1.0.0.tgz", "@acme/lib", True),
+        ("/crates/itoa/1.0.1/download", "itoa", True),
+        ("/example.org/!big/lib/@v/v1.0.0.zip", "example.org/Big/lib", True),
+        ("/org/acme/lib/1.0/lib-1.0.jar", "lib", True),
+        ("/org/acme/lib/1.0-SNAPSHOT/lib-1.0-SNAPSHOT.jar", "lib", False),
+        ("/api/projects/1/repository/archive.tar.gz", "", False),
     ],
 )
-def test_a_file_of_the_wrong_shape_is_named(tmp_path, language, name, text):
-    with pytest.raises(PreparationError, match=name):
-        language(files_of(tmp_path, {name: text}), ["."])
-
-
-@pytest.mark.parametrize(
-    "line", ["-i x", "a @ https://example.com/a", "./a", "a.tar.gz", "a; os_name == '\n-i x\n'"]
-)
-def test_only_a_name_with_versions_reaches_a_resolver(line):
-    assert plain(line) is None
-
-
-def test_the_users_own_indexes_and_logins_are_found(tmp_path, monkeypatch):
-    files_of(tmp_path, {
-        ".config/pip/pip.conf": "[global]\nindex-url = https://a.example/s\nextra_index_url = https://b.example",
-        ".config/uv/uv.toml": '[[index]]\nname = "my-own"\nurl = "https://c.example"',
-        ".netrc": "machine a.example login ann password p/w\ndefault login all password all",
-        ".npmrc": "registry=https://n.example\n//n.example/:_authToken=${TOKEN}\ngit=/bin/sh",
-        ".cargo/config.toml": 'registries.my-own.index = "https://r.example"\nbuild.rustc = "x"',
-        ".cargo/credentials.toml": 'registries.my-own.token = "cargo-token"',
-    })  # fmt: skip
-    given = {"HOME": str(tmp_path), "TOKEN": "npm-token", "UV_INDEX_MY_OWN_PASSWORD": "pw"}
-    monkeypatch.setattr(os, "environ", given)
-    settings = IndexSettings(tmp_path / "work")
-    assert settings.python.default == "https://ann:p%2Fw@a.example/s"
-    assert settings.python.extra[:2] == ["https://:pw@c.example", "https://b.example"]
-    assert settings.npm == {"registry": "https://n.example", "//n.example/:_authToken": "npm-token"}
-    assert settings.cargo["registries"]["my-own"]["token"] == "cargo-token"
-    assert settings.redact("npm-token cargo-token https://a:b@c") == "*** *** https://c"
-    assert IndexSettings(tmp_path).npm == {}
+def test_a_path_tells_its_package(path, name, is_file):
+    words = words_in(f'packages = ["{name}>=1.0"] # simple crates org')
+    assert named_in(path, words) == list(words_in(name))
+    assert is_package_file(path) == is_file
 
 
 @pytest.mark.parametrize(
@@ -214,4 +277,4 @@ def test_the_users_own_indexes_and_logins_are_found(tmp_path, monkeypatch):
     ],
 )
 def test_an_action_that_only_reads_does_not_wait(language, code, waits):
-    assert may_need_packages(Action(language, code)) == waits
+    assert needs.may_need_packages(Action(language, code)) == waits

@@ -28,5 +28,6 @@ def test_the_user_is_asked_about_an_install_with_the_clock_stopped(project, scre
     screen.enter("n", then="Second done.")
     assert "installing pear was not allowed" in project.model.last_told()
 
-    screen.enter("/install fig", then="Fetching fig")
-    screen.enter("/py import fig; print(kept, fig.ID)", then="7 fig 1.0")
+    screen.enter("/install fig")
+    screen.enter("/install uv pip install -q pear")
+    screen.enter("/py import fig, pear; print(kept, fig.ID)", then="7 fig 1.0")

@@ -32,6 +32,14 @@ def tried(function):
 
 
 @tried
+async def dev_container(trial):
+    """A build takes too long to repeat here, so this one is refused. It has tests of its own."""
+    backend = trial.session.sandbox.backend
+    assert ":dev-" not in backend.image
+    assert trial.asked.count("dev_container") == (backend.name == "docker")
+
+
+@tried
 async def projects(trial):
     said = await trial.act(bash("echo $VIRTUAL_ENV; test -w $VIRTUAL_ENV && echo writable; true"))
     assert said.startswith("/opt/project/")
@@ -185,7 +193,7 @@ class Trial(User):
 
     async def ask(self, question):
         self.asked.append(question.kind)
-        return Decision("no" if "unwelcome" in question.subject else "yes")
+        return Decision("no" if "unwelcome" in question.subject + question.details else "yes")
 
     def watch(self, envelope):
         event = envelope.event
@@ -199,6 +207,7 @@ def trial(codeact, home, tmp_path):
     files = {
         codeact.workspace / "AGENTS.md": "Be brief.",
         codeact.workspace / "inner/AGENTS.md": "Use tabs.",
+        codeact.workspace / ".devcontainer.json": '{"image": "unwelcome"}',
         codeact.workspace / "rows.csv": "plum,3\n",
         home / ".agents/skills/greet/SKILL.md": "---\ndescription: Greets.\n---\nGreet them.",
         home / ".agents/skills/greet/greeting.py": "WORD = 'hello'",

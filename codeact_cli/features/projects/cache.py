@@ -1,6 +1,6 @@
-"""Where environments are kept: what one workspace may change, apart from what all of them share.
+"""Where things are kept: what one workspace may change, apart from what all of them share.
 
-Sandboxes write to many of these folders, so nothing here follows a symlink or runs a file.
+Sandboxes write to some of these folders, so nothing here follows a symlink or runs a file.
 """
 
 import asyncio
@@ -10,20 +10,21 @@ import hashlib
 import json
 import os
 import stat
-import subprocess
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from codeact_cli.core import home
 from codeact_cli.core.threads import in_thread
+from codeact_cli.workspace.copying import remove_tree
 from codeact_cli.workspace.folder import Folder, walk
 
 MAX_BYTES = 20 * 1024**3
 MAX_DAYS = 30
 _HOUR = 3600
+_SIZE_FILE = "codeact-size"
 
 
 def digest(*parts: object) -> str:
@@ -33,167 +34,147 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=as_text).encode()).hexdigest()[:20]
 
 
-def _root() -> Path:
-    return home.cache_folder() / "projects"
+def folder_of(kind: str) -> Path:
+    """Return the folder for one kind of entry, which only the user can enter."""
+    (top := home.cache_folder() / "projects").mkdir(mode=0o700, parents=True, exist_ok=True)
+    (top / kind).mkdir(exist_ok=True)
+    return top / kind
 
 
-def _made(folder: Path) -> Path:
-    _root().mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def toolchains_folder() -> Path:
+    (folder := home.cache_folder() / "toolchains").mkdir(parents=True, exist_ok=True)
+    return folder.resolve()
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A record that is missing or damaged is empty, so that what it tells of is done again."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(path.read_bytes()))
+    return {}
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    (unfinished := path.with_name(f"unfinished-{os.urandom(6).hex()}")).write_text(
+        json.dumps(record)
+    )
+    unfinished.replace(path)
 
 
 class WorkspaceCache:
-    """One workspace's folders. Each is mounted by itself, so no sandbox can replace one."""
+    """One workspace's records, and the folder `lasting`, which alone its sandboxes get."""
 
     def __init__(self, workspace: Path, *variant: object) -> None:
-        self.root = _made(_root() / "workspaces" / digest(workspace, *variant))
-        self._in_use = (self.root / "in-use").open("w")
-        fcntl.flock(self._in_use, fcntl.LOCK_SH)
-        (_made(self.root) / "workspace").write_bytes(os.fsencode(workspace))
-        os.utime(self.root)
+        self.root = folder_of("workspaces") / digest(workspace, *variant)
+        self.lasting = self.root / "lasting"
+        self.lasting.mkdir(parents=True, exist_ok=True)
+        self._in_use = contextlib.ExitStack()
+        self.hold(self.root)
+        (self.root / "workspace").write_bytes(os.fsencode(workspace))
+
+    def hold(self, entry: Path) -> None:
+        """Keep an entry of the cache from being removed, until this is closed."""
+        fcntl.flock(self._in_use.enter_context(_opened(entry)), fcntl.LOCK_SH)
+        os.utime(entry)
 
     def close(self) -> None:
         self._in_use.close()
 
-    def folder(self, name: str) -> Path:
-        return _made(self.root / name)
-
-    def holds(self, path: str) -> bool:
-        with contextlib.suppress(OSError), Folder(self.root).open_exactly(path):
-            return True
-        return False
-
     def recall(self, name: str) -> dict[str, Any]:
-        with contextlib.suppress(OSError, ValueError):
-            return dict(json.loads((self.root / f"{name}.json").read_bytes()))
-        return {}
+        return read_record(self.root / f"{digest(name)}.json")
 
     def remember(self, name: str, record: dict[str, Any]) -> None:
-        path = (self.root / f"{name}.json").relative_to(home.cache_folder())
-        home.write_cached(str(path), json.dumps(record))
+        write_record(self.root / f"{digest(name)}.json", record)
 
-    @contextlib.asynccontextmanager
-    async def exclusively(self) -> AsyncIterator[None]:
-        """Two sessions in one workspace take turns at preparing it."""
-        with (self.root / "preparing").open("w") as lock:
-            while not _try_lock(lock.fileno()):
-                await asyncio.sleep(0.2)
-            yield
+    def exclusively(self, name: str) -> contextlib.AbstractAsyncContextManager[None]:
+        """Two sessions in one workspace take turns at preparing the same thing."""
+        return _locked(self.root / f"{digest(name)}.lock")
 
-
-class CachedDownload(NamedTuple):
-    """Shared by all workspaces, and never changed once it is whole."""
-
-    files: Path
-    result: Any
-
-
-async def once(key: str, fill: Callable[[Path], Awaitable[Any]]) -> CachedDownload:
-    """`fill` gets an empty folder, and returns what is to be remembered with it, as JSON."""
-    entry = _root() / "downloads" / key
-    if not entry.exists():
-        async with scratch() as unfinished:
-            result = await fill(_made(unfinished / "files"))
-            (unfinished / "result.json").write_text(json.dumps(result))
-            with contextlib.suppress(OSError):  # another session was quicker
-                unfinished.rename(_made(entry.parent) / key)
-    os.utime(entry)
-    return CachedDownload(entry / "files", json.loads((entry / "result.json").read_bytes()))
-
-
-def tool_cache(name: str) -> Path:
-    """A package manager's own cache. Only sandboxes that fetch ever see it."""
-    os.utime(folder := _made(_root() / "tools" / name))
-    return folder
+    async def shared(self, name: str, fill: Callable[[Path], Awaitable[None]]) -> Path:
+        """Return a folder of toolchains, which `fill` fills unless it is there and whole."""
+        entry = toolchains_folder() / name
+        async with _locked(toolchains_folder() / f".{name}.lock"):
+            if not await in_thread(_is_whole, entry):
+                async with scratch(toolchains_folder()) as unfinished:
+                    (made := unfinished / "made").mkdir()
+                    await fill(made)
+                    (made / _SIZE_FILE).write_text(str(await in_thread(_bytes_in, made)))
+                    with contextlib.suppress(FileNotFoundError):
+                        entry.rename(unfinished / "damaged")
+                    made.rename(entry)
+            self.hold(entry)
+        return entry
 
 
 @contextlib.asynccontextmanager
-async def scratch() -> AsyncIterator[Path]:
-    folder = Path(tempfile.mkdtemp(dir=_made(_root() / "scratch")))
+async def scratch(parent: Path | None = None) -> AsyncIterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="unfinished-", dir=parent or folder_of("scratch")))
     try:
         yield folder
     finally:
-        await in_thread(remove, folder)
-
-
-def read(folder: Path, path: str) -> bytes:
-    with Folder(folder).open_exactly(path) as file:
-        return file.read()
-
-
-def link_file(source: Path, path: str, target: Path) -> None:
-    """Hard-link a file under `source` into the folder `target`, which sandboxes only read."""
-    above, name = os.path.split(path)
-    with Folder(source).directory(above) as parent:
-        (target / name).unlink(missing_ok=True)
-        os.link(name, target / name, src_dir_fd=parent, follow_symlinks=False)
-
-
-def link_tree(source: Path, target: Path) -> None:
-    """Replace `target` by a tree of hard links."""
-    remove(target)
-    target.mkdir(parents=True)
-    for path, entry, parent in walk(Folder(source), lambda _: True):
-        if entry.is_dir(follow_symlinks=False):
-            (target / path).mkdir()
-        else:
-            os.link(entry.name, target / path, src_dir_fd=parent, follow_symlinks=False)
-
-
-def remove(folder: Path) -> None:
-    if folder.exists():  # a build may have left folders that their owner cannot enter
-        opening = [
-            "find",
-            str(folder),
-            "-type",
-            "d",
-            "!",
-            "-perm",
-            "-700",
-            "-exec",
-            "chmod",
-            "u+rwx",
-        ]
-        subprocess.run([*opening, "{}", ";"], capture_output=True)
-        subprocess.run(["rm", "-rf", folder], capture_output=True)
+        await in_thread(remove_tree, folder)
 
 
 def sweep() -> None:
-    """Hourly at most: drop what is orphaned or old, then the least used, down to the limit."""
-    stamp = _made(_root()) / "swept"
+    """Hourly at most, drop what is orphaned or old, and then the least used, down to the limit."""
+    stamp = folder_of("scratch").with_name("swept")
     if _age(stamp) < _HOUR:
         return
     stamp.touch()
-    for entry in list(_root().glob("*/*")):
-        days = 1 if entry.parent.name == "scratch" else MAX_DAYS
-        if _is_orphan(entry) or _age(entry) > days * 24 * _HOUR:
-            _remove_unless_in_use(entry)
-    total = 0.0
-    for entry in sorted(_root().glob("*/*"), key=_age):
-        size = _size(entry)
-        if not (total + size > MAX_BYTES and _age(entry) > _HOUR and _remove_unless_in_use(entry)):
+    total = 0
+    for entry in sorted(_entries(), key=_age):
+        days = 1 if entry.name.startswith("unfinished-") else MAX_DAYS
+        size = _size_of(entry)
+        is_surplus = total + size > MAX_BYTES and _age(entry) > _HOUR
+        is_due = is_surplus or _is_orphan(entry) or _age(entry) > days * 24 * _HOUR
+        if not (is_due and _remove_unless_in_use(entry)):
             total += size
 
 
 def prune() -> Iterator[str]:
-    for entry in sorted(_root().glob("*/*")):
-        is_busy = entry.parent.name == "scratch" and _age(entry) < _HOUR
-        if not is_busy and _remove_unless_in_use(entry):
-            yield f"{'environment' if entry.parent.name == 'workspaces' else 'download'} {entry}"
+    nouns = {"workspaces": "environment", "toolchains": "toolchain"}
+    for entry in _entries():
+        is_busy = entry.name.startswith("unfinished-") and _age(entry) < _HOUR
+        if not is_busy and _remove_unless_in_use(entry) and entry.parent.name in nouns:
+            yield f"{nouns[entry.parent.name]} {entry}"
+
+
+def _entries() -> list[Path]:
+    top = home.cache_folder()
+    return sorted([*top.glob("projects/*/*"), *top.glob("toolchains/[!.]*")])
+
+
+def _is_whole(entry: Path) -> bool:
+    """A power cut leaves files empty or missing, which their total size shows."""
+    with contextlib.suppress(OSError, ValueError):
+        return int((entry / _SIZE_FILE).read_text()) == _bytes_in(entry)
+    return False
+
+
+def _size_of(entry: Path) -> int:
+    with contextlib.suppress(OSError, ValueError):
+        return int((entry / _SIZE_FILE).read_text())
+    return _bytes_in(entry) if entry.is_dir() else entry.lstat().st_size
+
+
+def _bytes_in(folder: Path) -> int:
+    total = 0
+    with contextlib.suppress(OSError):
+        for path, entry, _ in walk(Folder(folder), lambda _: True):
+            status = entry.stat(follow_symlinks=False)
+            if stat.S_ISREG(status.st_mode) and path != _SIZE_FILE:
+                total += status.st_size
+    return total
 
 
 def _remove_unless_in_use(entry: Path) -> bool:
-    with contextlib.ExitStack() as held:
-        if entry.parent.name == "workspaces":
-            with contextlib.suppress(FileNotFoundError):
-                if not _try_lock(held.enter_context((entry / "in-use").open()).fileno()):
-                    return False
-        # Renamed first, so that half of it is never taken for the whole.
-        doomed = _made(_root() / "scratch") / os.urandom(6).hex()
-        with contextlib.suppress(FileNotFoundError):
-            entry.rename(doomed)
-    remove(doomed)
+    doomed = entry.with_name(f"unfinished-{os.urandom(6).hex()}")
+    with contextlib.suppress(FileNotFoundError), _opened(entry) as descriptor:
+        if not _try_lock(descriptor):
+            return False
+        entry.rename(doomed)  # Half of it must never be taken for the whole.
+    if doomed.is_dir():
+        remove_tree(doomed)
+    doomed.unlink(missing_ok=True)
     return True
 
 
@@ -210,14 +191,21 @@ def _age(path: Path) -> float:
     return float("inf")
 
 
-def _size(folder: Path) -> float:
-    """A file with several names is shared out among them."""
-    total = 0.0
-    with contextlib.suppress(OSError):
-        for _, entry, _ in walk(Folder(folder), lambda _: True):
-            status = entry.stat(follow_symlinks=False)
-            total += 0 if stat.S_ISDIR(status.st_mode) else status.st_size / status.st_nlink
-    return total
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.asynccontextmanager
+async def _locked(path: Path) -> AsyncIterator[None]:
+    with path.open("w") as lock:
+        while not _try_lock(lock.fileno()):
+            await asyncio.sleep(0.1)
+        yield
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -1,17 +1,15 @@
-"""What needs the project's packages: an action, which then waits, or an unprepared project."""
+"""Tells from an action's code whether it needs the project's packages, or installs some."""
 
 import ast
-import contextlib
 import re
 import shlex
 import sys
 
-from codeact_cli.core.errors import UsageError
 from codeact_cli.core.records import Action
-from codeact_cli.core.text import listed
-from codeact_cli.sandbox.sandbox import Sandbox
-from codeact_cli.workspace.requirements import PROJECT_FILES, package_name, read_requirements
+from codeact_cli.core.text import one_line
+from codeact_cli.features.projects.ecosystems import ECOSYSTEMS, Ecosystem
 
+_INSTALLING = r"(?:install|add|get|i|ci|sync|update|upgrade|remove|uninstall|lock|tidy|create)\b"
 _PUNCTUATION = "();|&\n"
 _PLAIN_COMMANDS = re.compile(
     r"(\[|awk|basename|cat|cd|cut|date|diff|dirname|du|echo|file|find|grep|head|jq|ls|nl|printf|pwd"
@@ -34,6 +32,26 @@ def may_need_packages(action: Action) -> bool:
         return action.language == "python" and not _is_plain_python(action.code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return True
+
+
+def ecosystems_in(code: str) -> list[Ecosystem]:
+    """Return those whose package managers the code names."""
+    return [row for row in ECOSYSTEMS if row.programs and re.search(rf"\b({row.programs})\b", code)]
+
+
+def is_package_manager(program: str) -> bool:
+    return any(re.fullmatch(row.programs, program) for row in ECOSYSTEMS)
+
+
+def installs_with(row: Ecosystem, code: str) -> bool:
+    return bool(row.programs and re.search(rf"\b({row.programs})( \w+)? {_INSTALLING}", code))
+
+
+def packages_in(code: str) -> list[str]:
+    """Return what the code seems to install, in order to word a question."""
+    rests = re.findall(r"\b(?:(?:install|add|get|i)[ (]|uvx |npx )([^\n;&|)#]*)", code)
+    words = (word.strip("'\",") for rest in rests for word in rest.split())
+    return [one_line(word, 60) for word in words if re.match(r"[a-zA-Z@.]", word)]
 
 
 def _is_plain_bash(code: str) -> bool:
@@ -63,21 +81,3 @@ def _is_plain_python(code: str) -> bool:
             names.append(node.id if isinstance(node, ast.Name) else node.attr)
     is_standard = sys.stdlib_module_names.issuperset(modules)
     return is_standard and not any(map(_RUNS_OTHER_CODE.fullmatch, [*modules, *names]))
-
-
-def advice_for(sandbox: Sandbox) -> str | None:
-    """Return words for the user, if an unprepared project needs what the sandbox lacks."""
-    spec, workspace = sandbox.spec, sandbox.folder.root
-    if spec.options.with_ or spec.options.setup or spec.built:
-        return None
-    present = set(map(package_name, sandbox.image_info.packages))
-    for name in PROJECT_FILES:
-        with contextlib.suppress(UsageError):
-            lines = read_requirements(workspace / name, workspace)
-            # A line with a marker is for some platforms only.
-            needed = [package_name(line) for line in lines if ";" not in line]
-            if missing := [package for package in needed if package and package not in present]:
-                return f"The sandbox lacks {listed(missing, 4)}. To install them: --with {name}"
-    if (workspace / "node_modules").is_dir():
-        return "The sandbox cannot use your node_modules. To make its own: --setup 'npm ci'"
-    return None

@@ -4,30 +4,45 @@ import contextlib
 import csv
 import os
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 
 from codeact_cli.features.projects.cache import WorkspaceCache
 from codeact_cli.workspace.folder import Folder, walk
 
-# Tools fill these as they run.
-_CACHES = ("__pycache__", ".cache", ".vite", ".vite-temp", ".vitest")
+# Tools fill or rewrite these as they run.
+_CACHES = ("__pycache__", ".cache", ".vite", ".vite-temp", ".vitest", ".git")
+_BOOKKEEPING = (
+    ".repositories",
+    ".properties",
+    ".lastUpdated",
+    ".lock",
+    ".log",
+    "/list",
+    "-local.xml",
+)
 
 
 class Seal:
-    """The state in which preparing left some folders of a workspace's cache. Its methods block."""
+    """The state in which installing left some folders. Its methods do blocking I/O."""
 
-    def __init__(self, cache: WorkspaceCache, name: str, pattern: str) -> None:
+    def __init__(
+        self, cache: WorkspaceCache, name: str, top: Path, folders: Sequence[str], is_closed: bool
+    ) -> None:
+        """In a seal that `is_closed`, a new file is an edit too, as Python may load it unasked."""
         self._cache = cache
-        self._name = f"{name}-seal"
-        self._pattern = pattern
+        self._name = f"seal of {name}"
+        self._top = Folder(top)
+        self._folders = folders
+        self._is_closed = is_closed
 
     def renew(self) -> None:
         stamps = {path: _stamp_of(status) for path, status in self._files().items()}
-        self._cache.remember(self._name, stamps)
+        self._cache.remember(self._name, {"stamps": stamps})
 
     def is_broken(self) -> bool:
         """What pip or uv has added since does not count."""
-        if not (sealed := self._cache.recall(self._name)):
+        if (sealed := self._cache.recall(self._name).get("stamps")) is None:
             return False
         files = self._files()
         changed = {path for path, status in files.items() if sealed.get(path) != _stamp_of(status)}
@@ -35,34 +50,49 @@ class Seal:
             # An installer writes its list of a package's files after the files themselves.
             listed = changed.intersection(self._listed_in(record))
             changed -= {x for x in listed if files[x].st_ctime_ns <= files[record].st_ctime_ns}
+        if not self._is_closed:
+            changed &= sealed.keys()
         return bool(changed or sealed.keys() - files.keys())
 
-    def move_contents(self, target: Path) -> None:
-        """The folders themselves stay, since sandboxes have them mounted."""
-        for folder in self._cache.root.glob(self._pattern):
-            if folder.is_dir():
-                for name in os.listdir(folder):
-                    os.rename(folder / name, target / f"{folder.name}-{name}")
+    def packages(self) -> list[str]:
+        """Return the Python packages that are there, as `name==version`."""
+        paths = self._files()
+        infos = (path.split("/")[-2] for path in paths if path.endswith(".dist-info/RECORD"))
+        return sorted(name.removesuffix(".dist-info").replace("-", "==") for name in infos)
 
     def _files(self) -> dict[str, os.stat_result]:
         files = {}
-        for folder in filter(Path.is_dir, self._cache.root.glob(self._pattern)):
-            for path, entry, _ in walk(
-                Folder(folder), lambda x: os.path.basename(x) not in _CACHES
-            ):
-                with contextlib.suppress(FileNotFoundError):
-                    if not stat.S_ISDIR((status := entry.stat(follow_symlinks=False)).st_mode):
-                        files[f"{folder.name}/{path}"] = status
+        for folder in self._folders:
+            with contextlib.suppress(OSError):
+                for path, entry, _ in walk(self._top, _is_installed, folder):
+                    with contextlib.suppress(FileNotFoundError):
+                        status = entry.stat(follow_symlinks=False)
+                        if not (stat.S_ISDIR(status.st_mode) or path.endswith(_BOOKKEEPING)):
+                            files[path] = status
         return files
 
     def _listed_in(self, record: str) -> list[str]:
         with contextlib.suppress(OSError, ValueError, csv.Error):
-            with Folder(self._cache.root).open_exactly(record) as file:
+            with self._top.open_exactly(record) as file:
                 rows = csv.reader(file.read(64 * 1024**2).decode().splitlines())
             return [os.path.normpath(f"{record}/../../{row[0]}") for row in rows if row]
         return []
 
 
+def move_away(top: Path, folder: str, target: Path) -> None:
+    """Rename a folder to `target`, if it is there. No symlink of a sandbox's is followed."""
+    above, name = os.path.split(folder)
+    with (
+        contextlib.suppress(FileNotFoundError, NotADirectoryError),
+        Folder(top).directory(above) as at,
+    ):
+        os.rename(name, target, src_dir_fd=at)
+
+
+def _is_installed(folder: str) -> bool:
+    return os.path.basename(folder) not in _CACHES
+
+
 def _stamp_of(status: os.stat_result) -> int:
-    """Changes whenever the file does: unlike the others, the change time cannot be set back."""
+    """This changes whenever the file does, since the change time cannot be set back."""
     return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino))

@@ -2,6 +2,7 @@
 
 import abc
 import asyncio
+import copy
 import importlib
 import importlib.util
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -38,6 +39,7 @@ class GuestProcess:
 class Backend(abc.ABC):
     name = ""  # its key in BACKENDS
     image = ""  # what a sandbox starts from
+    plain_image = ""  # the same without its layers, on a back end that can mount
     fingerprint = ""  # a digest that proves the image unchanged, if there is one
     # What to tell the user if the guest does not start.
     remedy = "The image needs bash and Python 3.9 or later: choose another with --image."
@@ -45,6 +47,7 @@ class Backend(abc.ABC):
     confines = True  # if not, the code sees all that the user sees
     mounts_workspace = True  # if not, the workspace is mirrored over the stream
     can_mount = False  # whether it can mount other folders of this machine
+    can_add_layer = False
     has_network = False  # if so, the sandbox needs no proxy
     closes_network = True  # whether a sandbox that should have no network certainly has none
     shares_loopback = False  # if so, the host reaches the sandbox's servers directly
@@ -60,6 +63,24 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     async def start(self, python_source: str, mounts: list[Mount]) -> GuestProcess: ...
+
+    def behind_proxy(self) -> "Backend":
+        """Return a twin whose sandboxes have only the proxy, where that can be had."""
+        twin = copy.copy(self)
+        if self.can_mount:
+            twin.has_network = twin.shares_loopback = False
+        return twin
+
+    def without_layers(self) -> "Backend":
+        """Return a twin whose image has nothing that a workspace could have put there."""
+        twin = copy.copy(self)
+        if self.plain_image not in ("", self.image):
+            twin.image, twin.fingerprint, twin.shares_bytecode = self.plain_image, "", False
+        return twin
+
+    async def add_layer(self, layer: Layer) -> None:
+        """Build a layer of `system_layer`, and put its files in the running sandboxes."""
+        raise NotImplementedError
 
     @classmethod
     def examine(cls, config: SandboxConfig) -> Iterator[Finding]:

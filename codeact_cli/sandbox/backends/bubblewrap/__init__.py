@@ -102,6 +102,7 @@ class BubblewrapBackend(Backend):
         self._memory = config.memory
         self.has_network = self.shares_loopback = config.network == "full"
         self.image = str(ensure_environment(layers, emit))
+        self.plain_image = str(default_environment())
 
     async def start(self, python_source: str, mounts: list[Mount]) -> GuestProcess:
         limits = await in_thread(find_limits, self._memory)

@@ -7,6 +7,7 @@ import resource
 import secrets
 import socket
 import struct
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ from codeact_cli.sandbox.backends.docker import engine
 from codeact_cli.sandbox.backends.docker.image_cache import Images
 from codeact_cli.sandbox.image_sources import default_tag
 from codeact_cli.sandbox.mounts import WORKSPACE, Mount, cached_file
-from codeact_cli.sandbox.recipe import Layer
+from codeact_cli.sandbox.recipe import ADDED_FILES, Layer
 
 _HEADER = struct.Struct(">BxxxL")
 _DEFAULT_CPUS = 4
@@ -72,11 +73,16 @@ class AttachedStreams(Attachment):
 
 
 class DockerBackend(Backend):
+    can_add_layer = True
+
     def __init__(self, config: SandboxConfig, layers: list[Layer], emit: Sink) -> None:
         self._config = config
         self._client = engine.connect()
         self._engine = engine.EngineInfo.of(self._client)
-        self.image = Images(self._client, emit).ensure(config.image, layers)
+        self._images = Images(self._client, emit)
+        self._containers: set[str] = set()
+        self.image = self._images.ensure(config.image, layers)
+        self.plain_image = config.image or default_tag()
         with engine.explained(f"look up the image {self.image}"):
             described = self._client.api.inspect_image(self.image)
         self.fingerprint = described["Id"].rpartition(":")[2]
@@ -104,7 +110,13 @@ class DockerBackend(Backend):
             await in_thread(self._remove, container)
             raise
         in_thread(self._remove_abandoned)
+        self._containers.add(container)
         return await attachment.as_process(remove=lambda: in_thread(self._remove, container))
+
+    async def add_layer(self, layer: Layer) -> None:
+        """The engine writes the files, so the sandbox needs no restart and no privilege."""
+        self.image = await in_thread(self._images.ensure, self.image, [layer])
+        await in_thread(self._copy_added_files)
 
     @classmethod
     def examine(cls, config: SandboxConfig) -> Iterator[Finding]:
@@ -194,6 +206,28 @@ class DockerBackend(Backend):
             raise
         return container, attachment
 
+    def _copy_added_files(self) -> None:
+        api, unlogged = self._client.api, docker.types.LogConfig(type="none")
+        with engine.explained("add the files to the sandbox"), tempfile.TemporaryFile() as archive:
+            source = api.create_container(
+                self.image,
+                entrypoint=["tar", "-cC/", "--no-recursion", "--null", "-T", ADDED_FILES],
+                user="0",
+                labels={engine.LABEL: "sandbox"},
+                network_disabled=True,
+                host_config=api.create_host_config(auto_remove=True, log_config=unlogged),
+            )["Id"]
+            try:
+                output = api.attach(source, stderr=False, stream=True)
+                api.start(source)
+                archive.writelines(output)
+            finally:
+                self._remove(source)
+            for container in list(self._containers):
+                archive.seek(0)
+                with contextlib.suppress(docker.errors.NotFound):  # It has just ended.
+                    api.put_archive(container, "/", archive)
+
     def _confinement(self, mounts: list[Mount]) -> dict[str, Any]:
         config = self._config
         cpus = min(config.cpus or _DEFAULT_CPUS, self._engine.info["NCPU"])
@@ -245,6 +279,7 @@ class DockerBackend(Backend):
         return entry.tobuf() + bytes(2 * tarfile.BLOCKSIZE)
 
     def _remove(self, container: str) -> None:
+        self._containers.discard(container)
         with contextlib.suppress(docker.errors.DockerException, OSError):
             try:
                 self._client.api.remove_container(container, force=True, v=True)

@@ -74,7 +74,7 @@ class Images:
         self._emit(Notice(f"Building the sandbox image {tag}. It takes a few minutes, once."))
         remedy = "Check the network. Where no registry answers, run `make image` in a checkout."
         base = {"BASE": _HOMEMADE_BASE} if self.exists(_HOMEMADE_BASE) else {}
-        self._build(tag, SOURCES, base, "build the image", remedy)
+        self.build(tag, SOURCES, base, "build the image", remedy)
 
     def _build_layer(self, tag: str, below: str, layer: Layer) -> None:
         self._emit(Notice(f"Building {tag} to {layer.purpose}, once."))
@@ -84,14 +84,28 @@ class Images:
             preamble.append("USER 0")
         with tempfile.TemporaryDirectory(prefix="codeact-build-") as folder:
             write_for_engine(Path(folder), below, preamble, layer)
-            self._build(tag, Path(folder), passed, layer.purpose, "Check it, and the network.")
+            self.build(tag, Path(folder), passed, layer.purpose, "Check it, and the network.")
 
-    def _build(
-        self, tag: str, context: Path, arguments: dict[str, str], doing: str, remedy: str
+    def remove(self, tag: str) -> None:
+        """If another image is built on it, only its name goes."""
+        with contextlib.suppress(docker.errors.APIError):
+            self._api.remove_image(tag)
+
+    def build(
+        self,
+        tag: str,
+        context: Path,
+        arguments: dict[str, str],
+        doing: str,
+        remedy: str,
+        dockerfile: Path | None = None,
+        target: str = "",
     ) -> None:
         with explained(doing, remedy):
             progress = self._api.build(
                 path=str(context),
+                dockerfile=str(dockerfile) if dockerfile else None,
+                target=target or None,
                 tag=tag,
                 buildargs=arguments,
                 labels={LABEL: "image"},

@@ -1,0 +1,1 @@
+"""The sandbox's image, made from the project's dev container."""

@@ -1,1 +1,0 @@
-"""Python: a virtual environment for each workspace, filled by uv from shared wheels."""
