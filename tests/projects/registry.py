@@ -10,6 +10,7 @@ import tarfile
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 # A build back end with no dependencies. It runs the project's build_hook.py, if there is one.
 BACKEND = """
@@ -217,9 +218,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         registry = self.server
-        registry.seen.append(self.path)
+        registry.seen.append(unquote(self.path))
         registry.is_answering.wait()
-        body = registry.pages.get(self.path.replace("%2f", "/"), b"")
+        body = registry.pages.get(unquote(self.path), b"")
         status = 200 if body else 404
         if registry.login and self.headers["Authorization"] not in logins(registry.login):
             status, body = 401, b""

@@ -3,6 +3,8 @@
 import os
 import time
 
+import pytest
+
 from codeact_cli.features.projects import cache
 from tests.harness import of_type
 from tests.projects.registry import pyproject

@@ -58,7 +58,9 @@ def test_go_gets_only_the_modules_that_the_user_lists_or_allows(project, private
     project.write({"go.mod": manifest, "go.sum": sums, "main.go": GO_MAIN})
     leak = f"curl -s {private.url}/go/x.test/secret/example.org/!plum/@v/v1.0.0.mod"
     seen = project.launch("go run .", SEEK_LOGIN, "go get example.org/pear", leak)
-    assert seen[:2] == ["42", ""] and "--installs allow" in seen[2] and "x.test/secret" in seen[3]
+    assert (
+        seen[:2] == ["42", ""] and "--installs allow" in seen[2] and "x.test/secret" in seen[3]
+    ), project.notices
     assert [path for path in private.seen if not path.startswith("/go/example.org/!plum")] == []
     assert "added example.org/pear" in project.launch("go get example.org/pear", flags=ALLOW)[0]
 
@@ -135,10 +137,12 @@ def test_gradle_fetches_what_the_tests_need(project, private):
 
 
 def test_cmake_builds_and_tests(on_each):
-    prefetch.tools_of("cmake")
-    steps = (
-        "project(app C)\nadd_executable(app app.c)\nenable_testing()\nadd_test(NAME it COMMAND app)"
-    )
+    prefetch.tools(WantedTool("cmake", "3.0", is_minimum=True), WantedTool("ninja"))
+    steps = """cmake_minimum_required(VERSION 3.0)
+        project(app C)
+        add_executable(app app.c)
+        enable_testing()
+        add_test(NAME it COMMAND app)"""
     on_each.write({"CMakeLists.txt": steps, "app.c": "int main(void) { return 0; }"})
     (seen,) = on_each.launch(
         "cmake -GNinja -B /tmp/b && ninja -C /tmp/b && ctest --test-dir /tmp/b"
@@ -172,7 +176,7 @@ def test_uv_adds_syncs_and_runs_a_tool(project, private):
         f"https://{private.login}@{private.address}/simple"
     )
     project.write(
-        {"pyproject.toml": 'project = { name = "a", version = "1", dependencies = ["plum"] }'}
+        {"pyproject.toml": '[project]\nname = "a"\nversion = "1"\ndependencies = ["plum"]'}
     )
     assert project.launch("uv run plum", "uv sync -q && plum") == ["plum 1.0"] * 2
     seen = project.launch(

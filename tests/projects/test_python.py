@@ -109,7 +109,7 @@ static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", TAG};
 PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
 """
     project.write({"pyproject.toml": pyproject("app"), "build_hook.py": hook, "fast.c": source})
-    project.write({"lib/app.py": ""})
+    project.write({"lib/app.py": "", "lib/fast/__init__.pyi": ""})
     for step in (["init"], ["add", "."], ["commit", "-m", "Start"], ["tag", "v4.2"]):
         project.git(*step)
     assert project.launch(py("import fast; print(fast.__doc__)")) == ["v4.2"]

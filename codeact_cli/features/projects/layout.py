@@ -30,6 +30,10 @@ _PATIENT = {
     **dict.fromkeys(["PIP_TIMEOUT", "UV_HTTP_TIMEOUT", "CARGO_HTTP_TIMEOUT"], "900"),
     **dict.fromkeys(["POETRY_REQUESTS_TIMEOUT", "PDM_REQUEST_TIMEOUT", "BUNDLE_TIMEOUT"], "900"),
     "UV_HTTP_CONNECT_TIMEOUT": "900",
+    # npm would otherwise take over a minute to give up on an index that is down.
+    **dict.fromkeys(
+        ["npm_config_fetch_retry_mintimeout", "npm_config_fetch_retry_maxtimeout"], "2000"
+    ),
 }
 # No tool may look for news, ask a question, or fetch another version of itself.
 _QUIET = {

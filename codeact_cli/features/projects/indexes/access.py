@@ -183,7 +183,8 @@ class IndexAccess:
         is_unlisted = (
             addresses.is_for_go(path) and _SUMDB.sub("", inner) not in self._settings.go_paths
         )
-        if occasion.is_launch and not (withheld or is_unlisted):
+        is_declared = occasion.is_launch or addresses.is_for_go(path)
+        if is_declared and not (withheld or is_unlisted):
             return ""
         if is_unlisted:
             kind, what = "go", f"the Go module {one_line(inner[1:].partition('/@')[0], 300)}"

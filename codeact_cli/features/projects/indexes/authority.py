@@ -73,11 +73,12 @@ def _issue(name: str, issuer: str | None) -> str:
         )
     )
     if issuer:
-        try:
-            subject: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(name))
+        subjects: list[x509.GeneralName]
+        try:  # Behind a proxy, npm checks an address's certificate for the name localhost.
+            subjects = [x509.IPAddress(ipaddress.ip_address(name)), x509.DNSName("localhost")]
         except ValueError:
-            subject = x509.DNSName(name)
-        builder = builder.add_extension(x509.SubjectAlternativeName([subject]), False)
+            subjects = [x509.DNSName(name)]
+        builder = builder.add_extension(x509.SubjectAlternativeName(subjects), False)
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     return (secret + builder.sign(signer, hashes.SHA256()).public_bytes(pem)).decode()

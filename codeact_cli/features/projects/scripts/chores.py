@@ -21,6 +21,7 @@ _OF_SETUP = Path("/opt/codeact/kept/.venv")  # what --setup made in the workspac
 _BORROWED = "# From the image, to run in this environment.\n"
 _PIP = "#!python\nimport sys\nfrom pip._internal.cli.main import main\nsys.exit(main())\n"
 _NEVER_COPIED = (".git", ".venv", "node_modules", "__pycache__", ".tox", ".nox")
+_COPIED = "copied"  # is made beside a copy when that is whole
 _LARGEST_COPIED = 16 * 1024**2
 _SOURCES = (".c", ".cc", ".cpp", ".h", ".hpp", ".pxd", ".pxi", ".pyx", ".rs")
 _MAX_SOURCES = 5000
@@ -99,6 +100,7 @@ def copy_workspace(target: str) -> None:
 
     with contextlib.suppress(shutil.Error):  # What cannot be read is left out.
         shutil.copytree(_WORKSPACE, target, symlinks=True, ignore=ignore, copy_function=copy)
+    Path(target).with_name(_COPIED).touch()
     # A source package states its version, which a repository without tags could only guess.
     asks_git = _git("describe", "--tags") or not (_WORKSPACE / "PKG-INFO").exists()
     repository = (_WORKSPACE / ".git").exists() and _git("rev-parse", "--absolute-git-dir")
@@ -119,10 +121,10 @@ def finish_python(copy: str, root: str) -> list[str]:
     for pattern in ("*.pth", "__editable__*.py", "_*_editable*.py", "*/direct_url.json"):
         _point_at_workspace(copy, packages.glob(pattern))
     files = [path.relative_to(copy) for path in _files_in(Path(copy))]
-    made = [x for x in files if x.suffix in (".py", ".so") and not (_WORKSPACE / x).exists()]
+    made = [path for path in files if path.suffix in (".py", ".so") and _is_made(Path(copy), path)]
+    shutil.rmtree(_VENV / "generated" / root, ignore_errors=True)
     for path in made:  # such as an extension, or a module with the version
         (kept := _VENV / "generated" / path).parent.mkdir(parents=True, exist_ok=True)
-        kept.unlink(missing_ok=True)  # A session may have it loaded.
         shutil.copy(copy / path, kept)
 
     # These serve a project that is no package, or did not build.
@@ -137,6 +139,13 @@ def finish_python(copy: str, root: str) -> list[str]:
         sources = (x for x in files if x.suffix in _SOURCES and (_WORKSPACE / x).exists())
         return sorted(map(str, sources))[:_MAX_SOURCES]
     return []
+
+
+def _is_made(copy: Path, path: Path) -> bool:
+    """An extension counts even if the user has built one there, and a module only if it is new."""
+    if not (own := _WORKSPACE / path).exists():
+        return (copy / path).stat().st_ctime >= (copy.parent / _COPIED).stat().st_ctime
+    return path.suffix == ".so" and (copy / path).stat().st_mtime > own.stat().st_mtime
 
 
 def _files_in(top: Path) -> list[Path]:

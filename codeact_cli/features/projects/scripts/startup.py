@@ -9,6 +9,7 @@ from importlib.machinery import PathFinder, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from typing import Any
 
@@ -20,10 +21,14 @@ _compile = SourceFileLoader.source_to_code
 
 
 class GeneratedModules:
-    """Finds what a build would have put in the user's tree. It is asked last, so the tree wins."""
+    """Finds what a build would have put in the user's tree, which may have a stale copy."""
 
     @staticmethod
-    def find_spec(name: str, path: list[str] | None, target: object = None) -> ModuleSpec | None:
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        if not os.path.isdir(_GENERATED):
+            return None
         folders = [os.path.realpath(each) for each in path or sys.path if isinstance(each, str)]
         inner = [x[len(_WORKSPACE) :] for x in folders if f"{x}/".startswith(f"{_WORKSPACE}/")]
         spec = PathFinder.find_spec(name, [_GENERATED + each for each in inner])
@@ -34,7 +39,9 @@ class DataPackages:
     """Brings the packages for data at their first import, unless a library only tries for one."""
 
     @staticmethod
-    def find_spec(name: str, path: list[str] | None, target: object = None) -> ModuleSpec | None:
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
         if name not in os.environ.get("CODEACT_DATA_MODULES", "").split() or _is_librarys_import():
             return None
         folder = "{}-{}.{}".format(os.environ["CODEACT_DATA"], *sys.version_info)
@@ -101,7 +108,7 @@ def _is_pip() -> bool:
 
 
 SourceFileLoader.source_to_code = _compile_and_keep  # type: ignore[method-assign, assignment]
-sys.meta_path += [GeneratedModules, DataPackages]  # type: ignore[list-item]
+sys.meta_path[:] = [GeneratedModules, *sys.meta_path, DataPackages]
 
 if "--user" in getattr(sys, "argv", ()) and _is_pip():
     sys.argv.remove("--user")  # pip would refuse it in a virtual environment.
