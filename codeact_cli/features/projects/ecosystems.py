@@ -35,7 +35,8 @@ class Ecosystem:
     tools: tuple[Tool, ...] = ()
     programs: str = ""  # a pattern for those that reach an index
     set_up: str = ""  # runs before its tools are first used
-    # These run in a copy of the project. Each is tried only if the one before has failed.
+    # These run in a copy of the project, whose own folder is $ORIGINAL. Each is tried only if the
+    # one before has failed.
     install: tuple[str, ...] = ()
     probe: str = ""  # fetches something well known, which shows the hosts of the default index
     installed: tuple[str, ...] = ()  # folders in $CODEACT_PROJECT, in which an edit must not last
@@ -61,7 +62,8 @@ _RUST = Ecosystem(
         ),
     ),
     programs="cargo",
-    install=("cargo fetch",),
+    # The tests are built here, where no action's time runs. A build that fails is the model's task.
+    install=('cargo fetch && { cd -P "$ORIGINAL"; cargo test --no-run --locked || true; }',),
     probe="cargo init --vcs none --name probe && cargo add itoa && cargo fetch",
     installed=("cargo/registry/src", "cargo/git/checkouts"),
     caches=("cargo/registry", "target"),

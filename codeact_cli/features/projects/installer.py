@@ -20,6 +20,7 @@ from codeact_cli.features.projects.seal import Seal, move_away
 from codeact_cli.features.projects.steps import Steps
 from codeact_cli.features.projects.toolchains import PreparationError
 from codeact_cli.features.projects.workshop import Workshop
+from codeact_cli.sandbox.mounts import WORKSPACE
 from codeact_cli.workspace.folder import Folder
 
 _MODULES = "node_modules"
@@ -120,7 +121,8 @@ class Installer:
         tree = f"{steps.directory}/tree"
         await steps.chore("copy_workspace", tree)
         await in_thread(self._after_copy)  # The model may have edited the files since the launch.
-        steps = replace(steps, directory=f"{tree}/{self._part.root}")
+        variables = {**steps.variables, "ORIGINAL": f"{WORKSPACE}/{self._part.root}"}
+        steps = replace(steps, directory=f"{tree}/{self._part.root}", variables=variables)
         if self._row.language == "Python":
             problems = await self._install_python(steps, has_other_python)
             record["compiled"] = await steps.chore("finish_python", tree, self._part.root)
