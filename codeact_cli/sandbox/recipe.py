@@ -151,7 +151,8 @@ def setup_layer(folder: Folder, command: str) -> Layer:
         with contextlib.suppress(OSError), folder.open(name) as file:
             digest.update(os.fsencode(name) + file.read())
     script = f"bash -c {shlex.quote(command)}\n{_KEEP_DEPENDENCIES}"
-    return Layer("run --setup", script, lambda to: copy_tree(folder, to), digest.digest())
+    shown = Folder(folder.root, {*folder.hidden, ".git/config"})  # A remote may have a token.
+    return Layer("run --setup", script, lambda to: copy_tree(shown, to), digest.digest())
 
 
 def pip_layer(lines: list[str], archives: list[Path], constraints: Sequence[str] = ()) -> Layer:

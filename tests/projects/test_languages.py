@@ -133,7 +133,9 @@ def test_gradle_fetches_what_the_tests_need(project, private):
     project.write({"build.gradle": f"""plugins {{ id 'java' }}
         repositories {{ maven {{ url = '{private.url}/maven' }} }}
         dependencies {{ testRuntimeOnly 'fruit:plum:1.0' }}"""})  # fmt: skip
-    assert project.launch("unzip -p $(find ~/.gradle/ -name plum-1.0.jar)") == ["plum 1.0"]
+    wrap = "gradle -q wrapper --no-validate-url --gradle-distribution-url https://a.test/g.zip"
+    assert project.launch("unzip -p $(find ~/.gradle/ -name plum-1.0.jar)", wrap)[0] == "plum 1.0"
+    assert "\nGradle " in project.launch("./gradlew --version")[0]
 
 
 def test_cmake_builds_and_tests(on_each):

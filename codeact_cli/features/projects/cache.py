@@ -85,9 +85,12 @@ class WorkspaceCache:
     def remember(self, name: str, record: dict[str, Any]) -> None:
         write_record(self.root / f"{digest(name)}.json", record)
 
-    def exclusively(self, name: str) -> contextlib.AbstractAsyncContextManager[None]:
+    def exclusively(
+        self, name: str, on_progress: Callable[[str], None]
+    ) -> contextlib.AbstractAsyncContextManager[None]:
         """Two sessions in one workspace take turns at preparing the same thing."""
-        return _locked(self.root / f"{digest(name)}.lock")
+        waiting = f"Waiting for {name}, which another session prepares or asks about"
+        return _locked(self.root / f"{digest(name)}.lock", lambda: on_progress(waiting))
 
     async def shared(self, name: str, fill: Callable[[Path], Awaitable[None]]) -> Path:
         """Return a folder of toolchains, which `fill` fills unless it is there and whole."""
@@ -201,8 +204,10 @@ def _opened(path: Path) -> Iterator[int]:
 
 
 @contextlib.asynccontextmanager
-async def _locked(path: Path) -> AsyncIterator[None]:
+async def _locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> AsyncIterator[None]:
     with path.open("w") as lock:
+        if not _try_lock(lock.fileno()):
+            on_wait()
         while not _try_lock(lock.fileno()):
             await asyncio.sleep(0.1)
         yield

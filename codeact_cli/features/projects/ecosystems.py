@@ -200,6 +200,7 @@ _GRADLE = replace(
     name="gradle",
     marks=(),
     declarations=("*/build.gradle*", "*/*/build.gradle*", "gradle/*.toml", "gradle.properties"),
+    locks=("gradle/wrapper/gradle-wrapper.properties",),
     tools=(
         _JDK,
         Tool(
@@ -210,7 +211,8 @@ _GRADLE = replace(
     ),
     programs="gradlew?",
     install=(
-        """echo 'allprojects { tasks.register("codeactFetch") { doLast {
+        """python3 -I "$CODEACT_CHORES" offer_gradle >/dev/null
+        echo 'allprojects { tasks.register("codeactFetch") { doLast {
           project.configurations.findAll { it.canBeResolved && it.name.endsWith("lasspath") }
             .each { it.resolve() } } } }' >"$TMPDIR/fetch.gradle"
         gradle --no-configuration-cache -I "$TMPDIR/fetch.gradle" codeactFetch""",
@@ -221,7 +223,6 @@ _GRADLE = replace(
     installed=("gradle/caches/modules-2/files-2.1",),
     caches=("gradle",),
     test="gradle test",
-    advice="Run gradle, not ./gradlew.",
 )
 
 _RUBY = Ecosystem(

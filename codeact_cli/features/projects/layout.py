@@ -84,6 +84,7 @@ def layout(top: str, authority: str) -> SandboxSpec:
         **dict.fromkeys(_BUNDLE_VARIABLES.split(), _BUNDLE),
         "CODEACT_PROJECT": top,
         "CODEACT_AUTHORITY": f"{SCRIPTS}/authority.pem",
+        "CODEACT_CHORES": f"{SCRIPTS}/chores.py",
         "CODEACT_PYTHON": f"{top}/python/other-version",
         "VIRTUAL_ENV": venv,
         "UV_PROJECT_ENVIRONMENT": venv,

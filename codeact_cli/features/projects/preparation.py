@@ -28,6 +28,7 @@ _IN_IMAGE = """for program; do
     [[ $path == $CODEACT_PROJECT/* || $path == */project-scripts/* ]] || echo "$program"
   done
 done"""
+_REINSTALL = 'for each; do uv pip install --no-deps -- "$each" &>/dev/null || echo "$each"; done'
 _log = logging.getLogger(__name__)
 
 
@@ -60,7 +61,9 @@ class Preparation:
     async def catch_up(self) -> None:
         """Prepare each part whose files have changed. A lock alone does not count."""
         if changed := await in_thread(self._changed):
+            stamp, self._stamp = self._stamp, ""  # If this is interrupted, it is tried again.
             await self._prepare(changed, is_launch=False)
+            self._stamp = stamp
 
     async def add(self, part: Part, is_launch: bool) -> list[str]:
         """Prepare a part that is of none of the rows, and return its problems."""
@@ -115,7 +118,9 @@ class Preparation:
 
     async def _prepare(self, parts: list[Part], is_launch: bool) -> None:
         """Python's environment rests on conda's, and a build of it may need any toolchain."""
-        lost = await self._drop_edited()
+        installed_before = await self._drop_edited()
+        if installed_before is not None:
+            parts = list(self.parts.values())
         await asyncio.gather(*(self._reported(each, self._fetch_tools(each)) for each in parts))
         with self._reporting("Tools"):
             await self._workshop.link_tools()
@@ -125,8 +130,11 @@ class Preparation:
             await self._make_venv()
         others = (part for part in parts if part.ecosystem is not CONDA)
         await asyncio.gather(*(self._reported(x, self._install(x, is_launch)) for x in others))
-        with self._reporting("Python"):
-            await self._reinstall(lost)
+        for part in parts:
+            self._states[part.key] = await in_thread(self._installer(part).state)
+        if installed_before:
+            with self._reporting("Python"):
+                await self._reinstall(installed_before)
 
     async def _fetch_tools(self, part: Part) -> None:
         workshop, row = self._workshop, part.ecosystem
@@ -174,7 +182,7 @@ class Preparation:
         is_there = workshop.can_mount and ProjectFiles(Folder(own.lasting)).matching(_STARTUP_FILE)
         if self._venv_record == key or (is_there and own.recall("venv").get("key") == key):
             return
-        async with own.exclusively("Python"):
+        async with own.exclusively("Python", workshop.progress):
             await workshop.in_session.chore("make_venv", self.python)
             own.remember("venv", {"key": key})
             await in_thread(installer.seal.renew)
@@ -188,19 +196,17 @@ class Preparation:
         is_users_job = row.language == "Node" and row.name in setup  # Its node_modules is kept.
         if (row.install or row.language == "Python") and not is_users_job:
             python = self.python if row.language == "Python" else ""
-            async with workshop.cache.exclusively(row.language):
+            async with workshop.cache.exclusively(row.language, workshop.progress):
                 self._report(part.title, await installer.install(is_launch, python))
 
-    async def _drop_edited(self) -> list[str]:
-        """Return the Python packages that were installed, if they had to go."""
-        lost: list[str] = []
+    async def _drop_edited(self) -> list[str] | None:
+        """Return None if nothing was edited, or else the Python packages that had to go."""
+        lost, workshop = None, self._workshop
         for part in self._with_python():
-            async with self._workshop.cache.exclusively(part.ecosystem.language):
+            async with workshop.cache.exclusively(part.ecosystem.language, workshop.progress):
                 if await self._is_edited(part):
-                    self._report(
-                        part.title, ["installed files were changed, so they are made anew"]
-                    )
-                    lost += await in_thread(self._installer(part).seal.packages)
+                    self._report(part.title, ["installed files were changed, and are made anew"])
+                    lost = [*(lost or []), *await in_thread(self._installer(part).seal.packages)]
                     await self._installer(part).drop()
                     self._edited.discard(part.key)
                     self._venv_record = None
@@ -209,20 +215,13 @@ class Preparation:
     async def _reinstall(self, packages: list[str]) -> None:
         """Bring back what was installed in mid-session, as far as the gateway had fetched it."""
         seal = self._installer(self._with_python()[-1]).seal
-        back = (
-            {each.partition("==")[0] for each in await in_thread(seal.packages)} if packages else ()
-        )
+        back = {each.partition("==")[0] for each in await in_thread(seal.packages)}
         if not (lacking := [each for each in packages if each.partition("==")[0] not in back]):
             return
-        script = (
-            'for each; do uv pip install -q --no-deps -- "$each" &>/dev/null || echo "$each"; done'
-        )
         async with self._workshop.bench(Occasion([PYTHON], is_allowed=False)) as (steps, _):
-            gone = (await steps.bash(script, *lacking, is_quiet=True)).split()
+            gone = (await steps.bash(_REINSTALL, *lacking, is_quiet=True)).split()
         await in_thread(seal.renew)
-        self._report(
-            "Python", [f"{each} came from no index, so install that again" for each in gone]
-        )
+        self._report("Python", [f"{x} came from no index, so install it again" for x in gone])
 
     # What there is
 
@@ -266,7 +265,6 @@ class Preparation:
     async def _reported(self, part: Part, work: Awaitable[None]) -> None:
         with self._reporting(part.title):
             await work
-        self._states[part.key] = await in_thread(self._installer(part).state)
 
     @contextlib.contextmanager
     def _reporting(self, title: str) -> Iterator[None]:

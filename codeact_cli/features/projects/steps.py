@@ -14,7 +14,6 @@ from codeact_cli.core.events import Event, Sink, Working
 from codeact_cli.core.text import one_line, printable
 from codeact_cli.features.projects import cache
 from codeact_cli.features.projects.indexes.access import IndexAccess, Occasion
-from codeact_cli.features.projects.layout import SCRIPTS
 from codeact_cli.features.projects.toolchains import PreparationError
 from codeact_cli.sandbox.base import open_base
 from codeact_cli.sandbox.process import ProcessOutput
@@ -23,11 +22,11 @@ from codeact_cli.sandbox.spec import SandboxSpec
 
 TIME_LIMIT = 1200
 # A chore runs on the image's own Python, which works whatever has become of the project's.
-_CHORE = f"""
+_CHORE = """
 for python in $(type -ap python3 python); do
   [[ $python == $CODEACT_PROJECT/* || $python == /workspace/* ]] || break
 done
-exec "$python" -I -B {SCRIPTS}/chores.py "$@"
+exec "$python" -I -B "$CODEACT_CHORES" "$@"
 """
 _log = logging.getLogger(__name__)
 

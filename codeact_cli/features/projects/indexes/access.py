@@ -37,7 +37,7 @@ _MOST_REFUSALS = 500  # that are kept for one occasion
 _GIT_FETCH = "application/x-git-upload-pack-request"  # how git asks for a repository's objects
 _READ_ONLY = "an index can only be read from the sandbox"
 _MAVENS_OWN = re.compile(
-    r"(.*?)/org/(apache/(maven|apache)|junit|opentest4j|apiguardian)/[\w./-]+\.(jar|pom)(\.sha1)?"
+    r"(.*?)/org/(apache/(maven|apache)|junit|opentest4j|apiguardian)/[\w./-]+\.(jar|pom|zip|sha1)"
 )
 _SUMDB = re.compile(r"^/sumdb/[\w.-]+")
 _ESCAPES = re.compile(r"(^|/)\.\.?(/|;|$)|\\|%|#")
@@ -205,7 +205,7 @@ class IndexAccess:
         return ""
 
     def _is_mavens_own(self, url: str) -> bool:
-        """Maven fetches the runner of a project's tests only when it has found some."""
+        """Maven fetches a runner only once it has found tests, and mvnw fetches Maven."""
         if not (own := _MAVENS_OWN.fullmatch(url)) or addresses.is_for_go(url):
             return False
         return any(each.startswith(f"{own[1]}/org/apache/maven/") for each in self._fetched)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import re
 import shutil
 import site
+import string
 import subprocess
 import sys
 import sysconfig
@@ -188,6 +190,26 @@ def finish_node(copy: str, moves: str) -> list[str]:
         if target.parent.is_dir():
             shutil.move(Path(copy, owner, "node_modules"), target)
     return owners
+
+
+def offer_gradle() -> None:
+    """Put the sandbox's Gradle where ./gradlew looks before it downloads one."""
+    settings = Path("gradle/wrapper/gradle-wrapper.properties")
+    found = settings.exists() and re.search(
+        r"(?m)^distributionUrl\s*=\s*(\S+)", settings.read_text()
+    )
+    if not (found and (program := shutil.which("gradle"))):
+        return
+    address = found[1].replace("\\", "")
+    number, name = int(hashlib.md5(address.encode()).hexdigest(), 16), ""
+    while number:  # The wrapper writes that digest in base 36.
+        number, digit = divmod(number, 36)
+        name = (string.digits + string.ascii_lowercase)[digit] + name
+    folder = Path.home() / ".gradle/wrapper/dists" / Path(address).stem / name
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    (folder / "gradle").symlink_to(Path(program).resolve().parent.parent)
+    (folder / f"{Path(address).name}.ok").touch()
 
 
 if __name__ == "__main__":
