@@ -91,7 +91,11 @@ _GO = Ecosystem(
         ),
     ),
     programs="go",
-    install=("test -d vendor || go mod download",),
+    # The first build compiles the standard library, which would use up much of an action's time.
+    install=(
+        """test -d vendor || go mod download || exit
+        cd -P "$ORIGINAL"; timeout 60 go test -exec=true ./... || true""",
+    ),
     probe="go mod init probe && go get golang.org/x/sync",
     installed=("go/pkg/mod",),
     test="go test ./...",
