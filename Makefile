@@ -63,9 +63,10 @@ eval: setup
 bench: setup
 	$(BIN)/python -m bench $(PARTS)
 
-# A first launch in each of twenty published projects. It needs the package indexes, and cargo.
+# A first launch in each of thirty published projects. It needs the package indexes, Docker and cargo.
+# STAND_INS=1 serves Go, Maven, npm and Ruby from loopback even where their registries answer.
 projects: setup
-	$(BIN)/python -m bench.projects $(ONLY)
+	$(BIN)/python -m bench.projects $(if $(STAND_INS),--stand-ins) $(ONLY)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

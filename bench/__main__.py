@@ -2,13 +2,14 @@
 
 import argparse
 
-from bench import batch, copies, floors, keys, parts, peers, scale, serve, start
+from bench import batch, copies, first_test, floors, keys, parts, peers, scale, serve, start
 
 _DEFAULT = {
     "peers": peers,
     "floors": floors,
     "copies": copies,
     "start": start,
+    "first-test": first_test,
     "keys": keys,
     "scale": scale,
     "parts": parts,

@@ -1,0 +1,1 @@
+"""A first launch in each of some published projects."""
