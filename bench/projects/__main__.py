@@ -24,7 +24,7 @@ from tests.scripted import ScriptedModel, bash
 _SHARED = ("environments", "toolchains")
 _TEST_SECONDS = 600  # which the model asks for, so that a busy machine fails no project
 _COUNTS = (
-    r"\d+ (?:passed|failed|errors?|skipped|passing|failing|examples|runs|failures)\b"
+    r"\d+ (?:passed|failed|errors?|skipped|passing|failing|runs|failures)\b|^\d+ examples"
     r"|Tests run: \d+, Failures: \d+, Errors: \d+(?=, Skipped: \d+$)|\d+% tests passed|^Ok: +\d+"
 )
 
@@ -52,7 +52,7 @@ def launch(workspace: Path, command: str, user: User) -> Launch:
         return bash(f"# timeout: {_TEST_SECONDS}\n{command}")
 
     model = ScriptedModel()
-    model.script += [bash("true"), test, "Done."]
+    model.script += [bash("python3 -V"), test, "Done."]  # the first waits for the packages
     environment = user.environment | {
         "CODEACT_HOME": str(folder / "home"),
         "CODEACT_MODEL": "openai/scripted",
@@ -84,8 +84,9 @@ def summary(output: str) -> str:
     if counts := re.findall(r"test result: \w+\. (\d+) passed; (\d+) failed", output):
         passed, failed = (sum(int(pair[i]) for pair in counts) for i in (0, 1))
         return f"{passed} passed" + (f", {failed} failed" if failed else "")
-    counted = re.findall(_COUNTS, output[-600:], re.MULTILINE)
-    return " ".join((", ".join(counted) or output.strip().rpartition("\n")[2][:60]).split())
+    counted = dict.fromkeys(re.findall(_COUNTS, output[-600:], re.MULTILINE))
+    text = ", ".join(counted) or output.strip().rpartition("\n")[2][:60]
+    return " ".join(text.split()).replace("|", r"\|")
 
 
 def main() -> None:
