@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import platform
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,18 +18,27 @@ from codeact_cli.features.projects.extra_packages import DATA_FOLDER
 from codeact_cli.features.projects.toolchains import Toolchains, WantedTool
 from codeact_cli.session.runtime import Runtime
 
+_IMAGES_PYTHON = "3.13"
 
-def data_packages():
+
+@functools.cache
+def data_packages(sandbox="docker"):
+    """Return their folder for the Python of that back end."""
+
     async def import_one(workspace):
-        config = Config().with_values(workspace=workspace, no_session=True, max_output=2000)
+        options = {"no_session": True, "max_output": 2000, "sandbox": sandbox}
+        config = Config().with_values(workspace=workspace, **options)
         async with Runtime().open(config, User(), lambda _: None, has_model=False) as session:
             action = Action("python", "import xlrd")
             await session.runner.prepare_for(action)
             seen = await session.interpreter.run(action)
             assert seen.status == "ok", seen.output
 
-    if not any(cache.toolchains_folder().glob(f"{DATA_FOLDER}-*")):
+    version = _IMAGES_PYTHON if sandbox == "docker" else "{}.{}".format(*sys.version_info)
+    folder = cache.toolchains_folder() / f"{DATA_FOLDER}-{version}"
+    if not folder.exists():
         _run(import_one)
+    return folder
 
 
 def tools_of(name):

@@ -43,8 +43,10 @@ def waits(monkeypatch):
     waited, sleep = [], asyncio.sleep
 
     async def note(seconds):
+        if threading.current_thread() is not threading.main_thread():  # another test's server
+            return await sleep(seconds)
         waited.extend([seconds] if seconds else [])
-        await sleep(0)
+        return await sleep(0)
 
     monkeypatch.setattr(calling.asyncio, "sleep", note)
     return waited

@@ -161,7 +161,7 @@ def test_the_next_session_gets_the_same_copy_and_nothing_that_the_last_kept_to_i
     (first.root / "same").with_name("dropped-by-a-cleaner").touch()
     second = sit("two")
     assert (second.root / "same").stat().st_ino == inode
-    assert names(second.root) == {"same", "edited"}
+    assert names(second.root) == {"same", "edited", "node_modules/a/b"}  # which is slow to make
     assert (second.root / "edited").read_text() == "2"
 
 

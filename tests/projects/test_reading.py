@@ -9,7 +9,7 @@ from codeact_cli.core.records import Action
 from codeact_cli.features.projects import needs
 from codeact_cli.features.projects.ecosystems import ECOSYSTEMS
 from codeact_cli.features.projects.indexes.addresses import basic, is_package_file
-from codeact_cli.features.projects.indexes.settings import IndexSettings
+from codeact_cli.features.projects.indexes.tool_settings import IndexSettings
 from codeact_cli.features.projects.permission import named_in, words_in
 from codeact_cli.features.projects.project_files import ProjectFiles, parts_of
 from codeact_cli.features.projects.python_install import PythonInstall, python_wanted

@@ -11,7 +11,8 @@ from codeact_cli.sandbox.base import open_base
 from codeact_cli.sandbox.exchange import GitPermission
 from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.sandbox import Sandbox
-from codeact_cli.sandbox.spec import SandboxSpec
+from codeact_cli.sandbox.spec import SandboxSpec, mount
+from tests import prefetch
 
 
 class Box:
@@ -41,12 +42,15 @@ class Box:
 
 
 @contextlib.asynccontextmanager
-async def open_box(workspace, *, mirrored=False, **options):
+async def open_box(workspace, *, mirrored=False, has_data=False, **options):
     """`mirrored` has Docker behave as a remote engine does, which cannot mount the workspace."""
     config = Config().with_values(**{"workspace": workspace, "memory": 1024**3, **options})
     may_commit = GitPermission()
     may_commit.is_given = config.workspace.git_commit or config.workspace.git_write
     spec = SandboxSpec(config.sandbox, config.workspace, git_permission=may_commit)
+    if has_data:  # A session would bring these packages at their first import.
+        spec |= mount(prefetch.data_packages(config.sandbox.sandbox), "/opt/data")
+        spec |= SandboxSpec(variables={"PYTHONPATH": "/opt/data"})
     remote = mock.patch.object(DockerBackend, "_obstacle_to_mounting", lambda _: "is far away")
     async with contextlib.AsyncExitStack() as cleanup:
         with remote if mirrored else contextlib.nullcontext():
@@ -58,5 +62,5 @@ async def open_box(workspace, *, mirrored=False, **options):
 
 @pytest.fixture(scope="module")
 async def box(any_sandbox, tmp_path_factory):
-    async with open_box(tmp_path_factory.mktemp("work")) as box:
+    async with open_box(tmp_path_factory.mktemp("work"), has_data=True, sandbox=any_sandbox) as box:
         yield box

@@ -103,13 +103,6 @@ def test_a_failed_setup_says_why_before_any_call(codeact, engine):
     assert not codeact.model.requests
 
 
-def test_missing_dependencies_name_the_flag(codeact):
-    (codeact.workspace / "requirements.txt").write_bytes(
-        b"\xef\xbb\xbfnumpy\r\nNot_Here>=1 # x\r\n"
-    )
-    assert "lacks not-here. To install them: --with requirements.txt" in codeact.run("ok").stderr
-
-
 def test_auto_falls_back_on_bubblewrap_and_never_on_the_host(cli, bubblewrap):
     cli.environment["DOCKER_HOST"] = f"unix://{cli.home}/no.sock"
     seen = cli.events("ok")

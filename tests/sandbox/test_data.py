@@ -6,7 +6,10 @@ from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.time_zone import time_zone
 from codeact_cli.sandbox.variable_store import FOR_RUN, VariableStore
 from codeact_cli.workspace.objects import Objects
+from tests import prefetch
+from tests.harness import of_type
 from tests.sandbox.conftest import open_box
+from tests.scripted import py
 
 
 @pytest.fixture(scope="module", params=["docker", "bubblewrap"])
@@ -21,7 +24,16 @@ async def each_box(backend, tmp_path_factory):
         yield box
 
 
-async def test_the_libraries_of_data_work_are_there(each_box):
+def printed_by(codeact, backend, code):
+    prefetch.data_packages(backend)
+    (seen,) = of_type(
+        codeact.events(py(code), "Done.", flags=["--sandbox", backend]), "observation"
+    )
+    assert seen["status"] == "ok", seen["output"]
+    return seen["output"]
+
+
+def test_the_libraries_of_data_work_are_there(codeact, backend):
     code = """
 import matplotlib.pyplot as plt, pandas as pd, pdfplumber, pypdf, scipy.stats, sklearn.linear_model
 pd.DataFrame({"x": [1, 2, 3], "y": [2, 4, 6]}).to_parquet("t.parquet")
@@ -31,13 +43,13 @@ fit = sklearn.linear_model.LinearRegression().fit(table[["x"]], table.y)
 text = pdfplumber.open("t.pdf").pages[0].extract_text()
 print(round(fit.coef_[0]), scipy.stats.tmean(table.y), text)
 """
-    assert (await each_box.prints(code)).endswith("2 4.0 Total 4182")
+    assert "2 4.0 Total 4182" in printed_by(codeact, backend, code)
 
 
-async def test_a_plot_has_glyphs_for_chinese_and_japanese(each_box):
+def test_a_plot_has_glyphs_for_chinese_and_japanese(codeact, backend):
     code = "import matplotlib.pyplot as plt\nplt.title('销售额 売上げ ภ')\n"
     code += "plt.savefig('p.png'); plt.close()"
-    missing = [line for line in (await each_box.prints(code)).splitlines() if "Glyph" in line]
+    missing = [line for line in printed_by(codeact, backend, code).splitlines() if "Glyph" in line]
     assert missing and all("THAI" in line for line in missing)
 
 

@@ -15,7 +15,7 @@ from tests.sandbox.conftest import open_box
 
 @pytest.fixture
 async def kept(any_sandbox, tmp_path_factory):
-    async with open_box(tmp_path_factory.mktemp("work")) as box:
+    async with open_box(tmp_path_factory.mktemp("work"), has_data=True, sandbox=any_sandbox) as box:
         interpreter = Interpreter(box.sandbox, box.config.sandbox)
         box.objects = Objects(tmp_path_factory.mktemp("objects"))
         box.store = VariableStore(interpreter, box.objects, FOR_REPL)

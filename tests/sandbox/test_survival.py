@@ -75,7 +75,7 @@ async def test_if_its_spare_is_killed_too_the_loss_is_told(box):
 
 @pytest.fixture
 async def mostly_full(engine, tmp_path):
-    async with open_box(tmp_path, memory=512 * 1024**2) as box:
+    async with open_box(tmp_path, has_data=True, sandbox="docker", memory=512 * 1024**2) as box:
         await box.prints("import numpy as np; big = np.ones(300 * 2**20, 'u1')")
         yield box
 

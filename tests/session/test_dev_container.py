@@ -233,7 +233,7 @@ def test_the_repl_shows_it_whole_and_asks_at_its_start(launch, codeact, kind):
     write(launch.workspace, f"/* shown\rtoo \x1b[8m */\n{json.dumps(MARKED)}")
     terminal = Terminal(codeact, TERM=kind)
     with contextlib.closing(terminal.process):
-        terminal.shows("Use this dev container? [y]es, [a]lways, [n]o:")
+        terminal.shows("Use this dev container? [y]es, [a]lways allow, [n]o:")
         assert "shown␍too ␛[8m" in terminal.text
         terminal.enter("what", then="not one of the answers")
         terminal.shows("[n]o:", times=2)

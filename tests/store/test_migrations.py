@@ -15,6 +15,7 @@ import pytest
 
 from codeact_cli import export
 from codeact_cli.core import events
+from codeact_cli.sandbox.image_sources import default_tag
 from codeact_cli.store import migrations, pruning, store
 from codeact_cli.store.session_log import SessionLog
 from codeact_cli.undo import backups
@@ -134,7 +135,8 @@ def test_an_attached_file_is_replaced_and_the_users_edit_is_kept_apart(codeact, 
     """The turn edited a, and multiplied rates.txt. Between its actions, the user edited mine."""
     (session,) = sample("edited_meanwhile")
     (tmp_path / "other.txt").write_text("5")
-    assert "-6\n+15\n" in codeact("sessions", "replay", "-f", tmp_path / "other.txt").stdout
+    flags = ["-f", tmp_path / "other.txt", "--image", default_tag()]  # It names an older image.
+    assert "-6\n+15\n" in codeact("sessions", "replay", *flags).stdout
     assert succeed(codeact, "undo") == {"a": "0", "mine": "second", "rates.txt": "2"}
     (kept,) = (each for each in backups.backups_of([store.find(session)]) if "mine" in each.files)
     assert succeed(codeact, f"recover {kept.id} -o back")["back/mine"] == "first"

@@ -12,7 +12,7 @@ from codeact_cli.core.threads import in_thread
 from codeact_cli.features.projects import cache
 from codeact_cli.features.projects.ecosystems import CONDA, Ecosystem
 from codeact_cli.features.projects.indexes.access import IndexAccess, Occasion
-from codeact_cli.features.projects.indexes.settings import IndexSettings
+from codeact_cli.features.projects.indexes.tool_settings import IndexSettings
 from codeact_cli.features.projects.layout import MOUNTED_TOP, REMOTE_TOP, TOOLCHAINS, layout
 from codeact_cli.features.projects.permission import Decisions, InstallPermission
 from codeact_cli.features.projects.project_files import Part

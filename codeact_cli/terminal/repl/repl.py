@@ -154,6 +154,8 @@ class Repl:
     def _after_opening(self, opening: asyncio.Task[Any]) -> None:
         if not opening.cancelled() and isinstance(error := opening.exception(), Exception):
             self._report(error)
+        if self._is_idle():
+            self._screen.show(None)  # or a build's last line would stay
         self._screen.refresh()
 
     async def _remind_of_copy(self) -> None:

@@ -17,7 +17,7 @@ from codeact_cli.features.projects.ecosystems import Ecosystem
 from codeact_cli.features.projects.indexes import addresses
 from codeact_cli.features.projects.indexes.addresses import Index
 from codeact_cli.features.projects.indexes.authority import Authority
-from codeact_cli.features.projects.indexes.settings import IndexSettings
+from codeact_cli.features.projects.indexes.tool_settings import IndexSettings
 from codeact_cli.features.projects.permission import REMEDY, Decisions, InstallPermission, named_in
 from codeact_cli.network import policy
 from codeact_cli.network.dialling import resolve
