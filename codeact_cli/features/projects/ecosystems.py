@@ -232,9 +232,9 @@ _GRADLE = replace(
 _RUBY = Ecosystem(
     "Ruby",
     "bundle",
-    manifests=("Gemfile",),
+    manifests=("Gemfile", "gems.rb"),
     declarations=("*.gemspec",),
-    locks=("Gemfile.lock",),
+    locks=("Gemfile.lock", "gems.locked"),
     tools=(
         Tool(
             "ruby",
