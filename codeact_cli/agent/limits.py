@@ -10,6 +10,7 @@ from codeact_cli.core.text import one_line
 
 _WARN_AT = 2
 _STOP_AT = 4
+_LOOKS_AT_A_JOB = 20  # While one runs, the same failure may only mean "not yet".
 _HELP_THE_MODEL = "Give the model a hint in the task, or choose a stronger one with -m."
 
 
@@ -80,6 +81,8 @@ class Repeats:
         count = self._failures[failure]
         if count >= _STOP_AT and self._refused_by:
             raise LimitError(f"Stopped: an action was refused {count} times. {self._refused_by}")
+        if outcome.has_running_jobs and count < _LOOKS_AT_A_JOB:
+            return prompts.remark("polling") if count == _WARN_AT else None
         if count >= _STOP_AT:
             raise LimitError(
                 f"Stopped: the model repeated the same failing action {count} times. "

@@ -60,7 +60,8 @@ class ActionRunner:
             if outcome.answer:
                 break
             if outcome.failed and (left := len(actions) - number):
-                self._emit(Told(prompts.remark("not_run", failed=number, count=left)))
+                why = "not_run_yet" if outcome.observation.status == "background" else "not_run"
+                self._emit(Told(prompts.remark(why, failed=number, count=left)))
                 break
         return outcome
 
@@ -106,7 +107,8 @@ class ActionRunner:
             )
             try:
                 observation = await asyncio.shield(running)
-                outcome = await _screened(Outcome(action, observation, interpreter.answer), screens)
+                ran = Outcome(action, observation, interpreter.answer, interpreter.has_running_jobs)
+                outcome = await _screened(ran, screens)
             except asyncio.CancelledError:
                 stop.set()
                 observation = _INTERRUPTED

@@ -160,6 +160,7 @@ class WorkspaceConfig:
         "Offer no skills, neither the project's nor your own.")
     max_copy: int = _option("Sandbox", MEMORY, 4 * 1024**3,
         "The size of the sandbox's copy of the workspace. What does not fit is read-only.")
+    copied_whole: tuple[str, ...] = ()  # what the user has allowed beyond `max_copy`
     shown_at: Path | None = None  # for a disposable folder: the path that the sandbox gives it
     hidden: tuple[Path, ...] = ()  # for a part of a served folder: what is hidden in the whole
     workspace_is_named: bool = True  # or else it is just where codeact was started
@@ -226,6 +227,9 @@ class EnvironmentConfig:
     dev_container: Literal["ask", "allow", "never"] = _option(
         "Sandbox", choice("ask", "allow", "never"), "ask",
         "Whether to build and use the project's dev container. ask: in the REPL or an editor.")
+    services: Literal["ask", "allow", "never"] = _option(
+        "Sandbox", choice("ask", "allow", "never"), "ask",
+        "Whether to start the project's databases and the like. ask: in the REPL or an editor.")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from codeact_cli.core.text import counted
 from codeact_cli.portable import exact_json
 
 ActionLanguage = Literal["python", "bash", "tool"]  # a "tool" action is Python that codeact wrote
-Status = Literal["ok", "error", "timeout", "killed", "denied", "interrupted"]
+Status = Literal["ok", "error", "timeout", "killed", "denied", "interrupted", "background"]
 # What a provider may refuse. All but "reasoning" and "old_images" came after the last reply.
 ContextPart = Literal["reasoning", "old_images", "new_images", "output", "failed_turn", "latest"]
 Ending = Literal["answered", "limit", "failed", "interrupted"]
@@ -54,6 +54,7 @@ class Outcome:
     action: Action
     observation: Observation
     answer: Answer | None = None
+    has_running_jobs: bool = False
 
     @property
     def failed(self) -> bool:

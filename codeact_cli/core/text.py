@@ -1,12 +1,10 @@
 """Decodes files of text, makes untrusted text safe to show, and makes long text short."""
 
 import logging
-import re
 from collections.abc import Sequence
 
-# Strings end at a line break too, so that a stray opener cannot swallow all that follows.
-_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\a\x1b\n]*(?:\a|\x1b\\)?|[ -/]*[0-~])")
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from codeact_cli.portable.plain_text import printable as printable
+
 # A byte order mark wins over these. The last one has a character for every byte.
 _ENCODINGS = ("utf-8", "windows-1252", "iso-8859-1")
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns on stderr of each empty file.
@@ -21,14 +19,6 @@ def decoded(data: bytes) -> str:
 
     text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
     return text.replace("\r\n", "\n")
-
-
-def printable(text: str) -> str:
-    """What a terminal would be left showing, with nothing that could control one."""
-    text = _ESCAPE.sub("", text)
-    if "\r" in text:
-        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-    return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def literal(line: str) -> str:
@@ -56,6 +46,11 @@ def one_line(text: str, size: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def clock_time(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes}:{rest:02}"
 
 
 def byte_size(size: float) -> str:

@@ -100,6 +100,15 @@ class PrivateRepositories:
         """Whether it is certain that none of the user's repositories has changed."""
         return all(private.user_is_quiet for private in list(self._by_top.values()))
 
+    @property
+    def withheld_settings(self) -> list[str]:
+        return [name for each in list(self._by_top.values()) for name in each.withheld_settings]
+
+    def set_git_write(self, git_write: bool) -> None:
+        self._git_write = git_write
+        for private in self._by_top.values():
+            private.set_git_write(git_write)
+
     def take(self, tops_in_copy: Collection[str], objects: Objects) -> list[RepositoryChange]:
         """Return what the sandbox has done since its changes were last settled."""
         found: list[RepositoryChange] = []

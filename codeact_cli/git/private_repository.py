@@ -43,6 +43,7 @@ class PrivateRepository:
         self.remarks: dict[str, list[str]] = {}  # what holds now, by the step that found it
         self._guard = guard
         self._git_write = git_write
+        self.withheld_settings: list[str] = []  # and hooks, for lack of `git_write`
         self._watch: Watch | None = None
         self._copied: list[tuple[Path, str]] = []  # folders of objects that it cannot borrow
         self._theirs: State = {}  # the user's, as the sandbox is to see it
@@ -111,6 +112,9 @@ class PrivateRepository:
         if isinstance(self._taken, GitError):
             raise GitError(str(self._taken))
         return self._taken
+
+    def set_git_write(self, git_write: bool) -> None:
+        self._git_write, self._taken, self.withheld_settings = git_write, None, []
 
     def removal(self, objects: Objects) -> RepositoryChange | None:
         """Return the removal of a repository that the sandbox made and had handed over."""
@@ -234,11 +238,13 @@ class PrivateRepository:
         """Return the states before and after, with such hooks and settings as may be taken."""
         mine, old, remarks = self._read(), self._base, self.remarks["take"]
         keys = rules.hooks_and_settings(state.differing(old, mine))
+        self.withheld_settings = []
         if self.is_new:
             remarks.append(f"The hooks and settings of the new {self.name} stay in the sandbox.")
         elif not self._git_write:
             meant = (key for key in keys if not rules.is_lfs_hook(mine.get(key, "")))
-            if names := listed([key.partition("/")[2] for key in meant], 4):
+            self.withheld_settings = [key.partition("/")[2] for key in meant]
+            if names := listed(self.withheld_settings, 4):
                 remarks.append(
                     f"Changes to the {self.name}'s hooks and settings ({names}) stay in the "
                     "sandbox. To let them through, the user can pass --git-write."

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import os
 import re
 import shlex
 import shutil
 import signal
+from collections.abc import Iterator
 from pathlib import Path
 
 from . import limits
+from .bash_jobs import functions_for, job_name, parse_listing
 from .capture import Capture, OutputPipe
 from .environment import ShellState
-from .processes import Children, Report, describe_exit, send_signal
+from .jobs import Job, Jobs
+from .processes import Report, describe_exit, send_signal
 
 # It is joined into one line, so that bash's messages give the action's own line numbers.
 # State is also saved outside the trap, in case the action sets its own.
@@ -26,11 +30,13 @@ __codeact_save() {
       builtin printf '%s=%s\0' "$__codeact_name" "${!__codeact_name}"; done;
     builtin printf '\0'; shopt -p extglob globstar nullglob dotglob; umask -p;
     for __codeact_name in $(compgen -A function); do
-      [[ $__codeact_name == __codeact_* ]] || declare -f -- "$__codeact_name"; done;
+      [[ $__codeact_name =~ ^(__codeact_.*|wait|kill|jobs)$ ]] || declare -f -- "$__codeact_name";
+    done;
     for __codeact_name in $(compgen -v); do
       builtin printf '\0'; declare -p -- "$__codeact_name"; done;
     builtin printf '\0end';
   } >|"$__codeact_files.saved";
+  LC_ALL=C builtin jobs -l >|"$__codeact_files.jobs";
 };
 source "$__codeact_files.state" 2>/dev/null;
 trap '{ __codeact_save; } 2>/dev/null' EXIT;
@@ -41,6 +47,10 @@ builtin exit "$__codeact_status"
 """.replace("\n", " ")
 
 _TOO_MANY = "The limit on processes was reached, so all background jobs were ended. Try again."
+_SENT_BACK = (
+    "The user sent this block to the background, where it runs on as job %{number}. "
+    "Its log is {log}, and `wait %{number}` waits for it."
+)
 _BASH_OWN = re.compile(
     r"_|__codeact_\w*|BASH\w*|COMP_\w+|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO"
     r"|OPTIND|PIPESTATUS|PPID|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL"
@@ -48,19 +58,27 @@ _BASH_OWN = re.compile(
 
 
 class Bash:
-    def __init__(self, files: str, shell: ShellState, children: Children) -> None:
-        self._files = files
+    def __init__(self, interpreter: str, runtime: str, shell: ShellState, jobs: Jobs) -> None:
+        self._interpreter = interpreter
+        self._runtime = runtime
         self._shell = shell
-        self._children = children
+        self._jobs = jobs
         self._program = shutil.which("bash") or "/bin/bash"
         self._group = 0
         self._earlier_groups: list[int] = []  # those that still have jobs running
+        # An action in the background will yet write to its files, so the next gets others.
+        self._names = (f"{runtime}/bash-{interpreter}-{number}" for number in itertools.count())
+        self._files = next(self._names)
+        self._ending: asyncio.Queue[int | None] = asyncio.Queue()  # None for the background
+        self._is_stopped = False
 
     async def run(self, code: str, capture: Capture) -> Report:
-        self._group = 0
+        self._group, self._is_stopped, highest = 0, False, self._jobs.highest_number
         try:
-            status = await self._run_to_exit(code, capture)
-            note = self._adopt_saved_state()
+            pipe = self._start(code)
+            if (status := await self._follow(pipe, capture)) is None:
+                return Report("background", note=self._adopt_whole(code, pipe))
+            note = "\n".join([self._adopt_saved_state(), *self._adopt_jobs(pipe, highest)]).strip()
         except BlockingIOError:
             for group in self._earlier_groups:
                 send_signal(-group, signal.SIGKILL)
@@ -77,6 +95,7 @@ class Bash:
         return Report("killed", f"bash {describe_exit(status)}.", note)
 
     def interrupt(self) -> None:
+        self._is_stopped = True
         # SIGINT would not do, since bash starts background jobs with it ignored.
         if self._group:
             send_signal(-self._group, signal.SIGTERM)
@@ -85,26 +104,51 @@ class Bash:
         if self._group:
             send_signal(-self._group, signal.SIGKILL)
 
-    async def _run_to_exit(self, code: str, capture: Capture) -> int:
-        self._file("sh").write_bytes(os.fsencode(code))
-        self._file("state").write_bytes(os.fsencode("".join(self._shell.declarations)))
-        self._file("saved").write_bytes(b"")
+    def send_to_background(self) -> None:
+        self._ending.put_nowait(None)
+
+    def _start(self, code: str) -> OutputPipe:
+        state = functions_for(self._jobs, self._runtime, self._interpreter)
+        texts = {"sh": code, "state": state + "".join(self._shell.declarations)}
+        for suffix, text in {**texts, "saved": "", "jobs": ""}.items():
+            self._file(suffix).write_bytes(os.fsencode(text))
         command = [self._program, "-c", _WRAPPER, "bash", self._files, self._shell.directory]
-        pipe = OutputPipe()
+        pipe, children = OutputPipe(), self._jobs.children
         try:
-            self._group = self._children.spawn(command, self._shell.environment, pipe.write_end)
+            self._group = children.spawn(command, self._shell.environment, pipe.write_end)
         finally:
             os.close(pipe.write_end)
         self._earlier_groups = [g for g in self._earlier_groups if send_signal(-g, 0)]
         self._earlier_groups.append(self._group)
         limits.adjust_score(self._group, limits.EXPENDABLE)
-        exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        self._children.watch(self._group, exited.set_result)
+        return pipe
+
+    async def _follow(self, pipe: OutputPipe, capture: Capture) -> int | None:
+        self._ending = asyncio.Queue()
+        self._jobs.children.watch(self._group, self._ending.put_nowait)
         pipe.attach(capture.add)
         try:
-            return await exited
+            return await self._ending.get()
         finally:
             pipe.detach()
+
+    def _adopt_whole(self, code: str, pipe: OutputPipe) -> str:
+        number, log = self._jobs.highest_number + 1, self._jobs.new_log(pipe)
+        self._jobs.adopt(Job(number, job_name(code), [self._group], log, self._interpreter))
+        self._files = next(self._names)
+        return _SENT_BACK.format(number=number, log=log.path)
+
+    def _adopt_jobs(self, pipe: OutputPipe, highest: int) -> Iterator[str]:
+        """Take over the jobs that bash has listed, and yield words about those that go on."""
+        listed = list(parse_listing(self._file("jobs").read_text(errors="replace")))
+        if self._is_stopped or not listed:
+            return
+        log = self._jobs.new_log(pipe)
+        for number, name, statuses in listed:
+            job = Job(highest + number, name, list(statuses), log, self._interpreter)
+            self._jobs.adopt(job, statuses)
+            if job.status is None:
+                yield f"[{job.number}] {job.pids[-1]} runs on. Its output goes to {job.state.log}"
 
     def _adopt_saved_state(self) -> str:
         """Take over the state that bash saved, and return a note for the model.

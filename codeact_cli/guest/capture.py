@@ -17,7 +17,7 @@ _FILES_KEPT = 8
 _READ_SIZE = 256 * 1024
 _LARGEST_PIPE = 1024**2
 _SEARCHED_BYTES = 16 * 1024**2  # searching more would slow an action that prints a flood
-_DISCARD_PAUSE = 0.01
+_PAUSE = 0.01
 
 
 class OverflowFiles:
@@ -98,20 +98,27 @@ class OutputPipe:
         self._read_end, self.write_end = ends or os.pipe()
         os.set_blocking(self._read_end, False)
         self._on_data: Callable[[bytes], None] | None = None
+        self._is_paced = False
+        self._since_pause = 0  # bytes
         self._loop = asyncio.get_running_loop()
         self._pause: asyncio.TimerHandle | None = None
         self.resume()
 
-    def attach(self, on_data: Callable[[bytes], None] | None) -> None:
-        self._on_data = on_data
+    def attach(self, on_data: Callable[[bytes], None] | None, is_paced: bool = False) -> None:
+        """If it `is_paced`, reading pauses after each megabyte."""
+        self._on_data, self._is_paced = on_data, is_paced
         self.resume()
 
-    def detach(self) -> None:
-        """Take in what has been written so far, and discard all that comes later."""
+    def drain(self) -> None:
+        """Take in what has been written so far."""
         left = _LARGEST_PIPE  # a background job may write as fast as this reads
         while self._on_data and left > 0 and (data := self._take()):
             left -= len(data)
             self._on_data(data)
+
+    def detach(self) -> None:
+        """Take in what has been written so far, and discard all that comes later."""
+        self.drain()
         self.attach(None)
 
     def hold(self) -> None:
@@ -126,12 +133,16 @@ class OutputPipe:
             self._loop.add_reader(self._read_end, self._read)
 
     def _read(self) -> None:
-        data = self._take()
-        if data and self._on_data:
+        if not (data := self._take()):
+            return
+        self._since_pause += len(data)
+        if self._on_data:
             self._on_data(data)
-        elif data:  # pausing keeps a chatty job from taking a whole core
+        # Pausing keeps a chatty job from taking a whole core.
+        if not self._on_data or (self._is_paced and self._since_pause >= _LARGEST_PIPE):
+            self._since_pause = 0
             self.hold()
-            self._pause = self._loop.call_later(_DISCARD_PAUSE, self.resume)
+            self._pause = self._loop.call_later(_PAUSE, self.resume)
 
     def _take(self) -> bytes:
         """Return what is waiting, if anything. Close the pipe once it has no writer left."""

@@ -12,6 +12,7 @@ from codeact_cli.wire.messages import AUTHORITIES, KEPT, Folders, GitSetup, Gues
 
 # Nothing may wait for a person, and workspaces stay free of bytecode that could go stale.
 _UNATTENDED = {
+    "ASAN_OPTIONS": "verify_asan_link_order=0",  # The image may preload one_user.c.
     "DEBIAN_FRONTEND": "noninteractive",
     "GIT_EDITOR": "true",
     "GIT_PAGER": "cat",

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import dataclasses
-import os
-import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine
 from typing import Any
 
 from codeact_cli.wire import messages
@@ -16,57 +13,25 @@ from codeact_cli.wire.messages import GuestSetup, InterpreterRequest, Run, RunRe
 
 from .bash import Bash
 from .capture import Capture, OverflowFiles
+from .clock import Clock
 from .environment import ShellState
-from .processes import Children, Report
+from .jobs import Jobs
+from .processes import Report
 from .python import PythonWorker
 
 _GRACE = 0.5  # between the interrupt and the kill; Ctrl-C must be over within a second
 
 
-class Clock:
-    """One action's time, which stands still while the action waits for the host."""
-
-    def __init__(self) -> None:
-        self._waiters = 0
-        self._stopped_at = 0.0
-        self._started = time.monotonic()  # moved on by each pause
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        if not self._waiters:
-            self._stopped_at = time.monotonic()
-        self._waiters += 1
-        try:
-            yield
-        finally:
-            self._waiters -= 1
-            if not self._waiters:
-                self._started += time.monotonic() - self._stopped_at
-
-    async def run_out(
-        self, seconds: float, processor_seconds: Callable[[], float] = lambda: 0
-    ) -> None:
-        """Return once `seconds` have passed on this clock, or have been spent computing.
-
-        Computing always counts, even while another of the action's threads waits for the host.
-        """
-        before = processor_seconds()
-        while (left := seconds - max(self.elapsed(), processor_seconds() - before)) > 0:
-            await asyncio.sleep(max(left, 0.01))
-
-    def elapsed(self) -> float:
-        return (self._stopped_at if self._waiters else time.monotonic()) - self._started
-
-
 class Interpreter:
     def __init__(
-        self, name: str, setup: GuestSetup, children: Children, overflow_files: OverflowFiles
+        self, name: str, setup: GuestSetup, jobs: Jobs, overflow_files: OverflowFiles
     ) -> None:
         self.shell = ShellState(setup.folders.workspace)
-        self.python = PythonWorker(name, setup, self.shell, children)
+        self.python = PythonWorker(name, setup, self.shell, jobs.children)
         self.clock = Clock()
         self.request_number = 0  # a call with another number is from an earlier action's thread
-        self._bash = Bash(os.path.join(setup.folders.runtime, f"bash-{name}"), self.shell, children)
+        self._bash = Bash(name, setup.folders.runtime, self.shell, jobs)
+        self._jobs = jobs
         self._overflow_files = overflow_files
         self._turn = asyncio.Lock()
 
@@ -100,6 +65,7 @@ class Interpreter:
             "\n".join(filter(None, [moved, report.cause, report.note])),
             overflow_file,
             has_open_files=self.python.has_open_files,
+            has_running_jobs=bool(self._jobs.running),
             directory=self.shell.directory,
             exported=tuple(self.shell.changed_variables()),
             **report.details,
@@ -138,7 +104,7 @@ class Interpreter:
         request: InterpreterRequest,
         channel: Channel,
     ) -> Report:
-        self.clock = Clock()
+        self.clock = Clock(request.time_to_wait if isinstance(request, Run) else 0)
         computing = self.python.processor_seconds if runner is self.python else lambda: 0
         action = asyncio.ensure_future(work)
         stop = asyncio.ensure_future(channel.receive())
@@ -149,6 +115,10 @@ class Interpreter:
         if action.done():
             return action.result()
 
+        is_asked = not (timed_out or stop.exception())
+        if is_asked and isinstance(stop.result(), messages.Background) and runner is self._bash:
+            self._bash.send_to_background()
+            return await action
         runner.interrupt()
         await asyncio.wait([action], timeout=_GRACE)
         runner.kill()

@@ -7,27 +7,20 @@ import contextlib
 import os
 import socket
 
-from codeact_cli.wire.link import (
-    MAX_CHANNELS,
-    Channel,
-    ChannelClosedError,
-    Link,
-    RequestFailedError,
-)
-from codeact_cli.wire.messages import Connect, Done, Listening, Refusal, WireMessage
+from codeact_cli.wire.link import Channel, ChannelClosedError, RequestFailedError
+from codeact_cli.wire.messages import Done
 from codeact_cli.wire.tunnel import ESTABLISHED, ProxyRequest, splice
 
+from .doors import Doors
+
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-_FIRST_EPHEMERAL_PORT = 32768
-_LISTENING = "0A"
 
 
 class Proxy:
     """An HTTP proxy. Whether a request goes out is the host's to say."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._tunnels = asyncio.Semaphore(MAX_CHANNELS * 3 // 8)
+    def __init__(self, doors: Doors) -> None:
+        self._doors = doors
 
     async def start(self) -> int:
         """Start listening, name the proxy in the environment, and return its port."""
@@ -43,23 +36,13 @@ class Proxy:
         with contextlib.closing(writer), contextlib.suppress(*failures, RequestFailedError):
             head = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1")
             request = ProxyRequest.parse(head)
-            if request.host in _LOOPBACK and await _serve_locally(request, reader, writer):
+            may_be_own = request.host in _LOOPBACK and not self._doors.is_on_loopback(request.port)
+            if may_be_own and await _serve_locally(request, reader, writer):
                 return
-            refusal = await self._tunnel(head, reader, writer)
+            refusal = await self._doors.tunnel(head, reader, writer)
             # Code that waits for its own server to start must not take a refusal for an answer.
             if refusal and request.host not in _LOOPBACK:
                 writer.write(refusal.encode())
-
-    async def _tunnel(
-        self, head: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> str | None:
-        async with self._tunnels:
-            with await self._link.open(Connect(head)) as channel:
-                verdict = await channel.expect(WireMessage)
-                if isinstance(verdict, Refusal):
-                    return verdict.response
-                await splice(channel, reader, writer)
-        return None
 
 
 async def _serve_locally(
@@ -96,29 +79,3 @@ async def dial(port: int, channel: Channel) -> None:
     with contextlib.closing(writer):
         await channel.send(Done())
         await splice(channel, reader, writer)
-
-
-async def report_servers(link: Link, ignored: int) -> None:
-    """Tell the host of each port on which a server starts to listen.
-
-    Servers that are gone in a second or took any free port, as those of tests do, are left out.
-    """
-    seen: set[int] = set()
-    reported: set[int] = set()
-    with contextlib.suppress(ChannelClosedError):
-        while True:
-            await asyncio.sleep(1)
-            earlier, seen = seen, _listening_ports()
-            for port in sorted((earlier & seen) - reported - {ignored}):
-                reported.add(port)
-                with await link.open(Listening(port)) as channel:
-                    await channel.closed.wait()
-
-
-def _listening_ports() -> set[int]:
-    ports = set()
-    for table in ("tcp", "tcp6"):
-        with contextlib.suppress(OSError), open(f"/proc/net/{table}") as file:
-            rows = (row for row in map(str.split, file) if row[3] == _LISTENING)
-            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows}
-    return {port for port in ports if port < _FIRST_EPHEMERAL_PORT}

@@ -19,8 +19,8 @@ from codeact_cli.wire.messages import STDERR, STDOUT, Done, ProcessEnded, StartP
 
 from . import limits
 from .capture import OutputPipe
-from .interpreter import Clock
-from .processes import Children, send_signal
+from .clock import Clock
+from .processes import Children, send_signal, shell_status
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127
 _CTRL_D = b"\x04"
@@ -71,15 +71,13 @@ class PlainProcess:
         request = self._request
         with contextlib.ExitStack() as childs_ends, contextlib.ExitStack() as on_failure:
             if request.terminal:
-                stdin, childs_stdin = os.openpty()
+                stdin, childs_stdin = open_terminal(*request.terminal)
             else:
                 childs_stdin, stdin = os.pipe()
             childs_ends.callback(os.close, childs_stdin)
             on_failure.callback(os.close, stdin)
 
             if request.terminal:
-                columns, rows = request.terminal
-                fcntl.ioctl(stdin, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
                 stdout = stderr = OutputPipe((os.dup(stdin), os.dup(childs_stdin)))
             else:
                 stdout = stderr = OutputPipe()
@@ -96,7 +94,7 @@ class PlainProcess:
                 stdin=childs_stdin,
                 stderr=stderr.write_end,
                 cwd=directory,
-                preexec_fn=_take_terminal if request.terminal else None,
+                preexec_fn=take_terminal if request.terminal else None,
             )
             on_failure.pop_all()
         limits.adjust_score(self._pid, limits.EXPENDABLE)
@@ -130,7 +128,7 @@ class PlainProcess:
     def _on_exit(self, status: int) -> None:
         """A child may still hold the pipes, so their end is not waited for."""
         self._pid = 0
-        self._status = status if status >= 0 else 128 - status
+        self._status = shell_status(status)
         while self._pipes:
             self._pipes.popitem()[1].detach()
         self._has_news.set()
@@ -152,12 +150,12 @@ class PlainProcess:
             while True:
                 is_within_line = False
                 async for data in self._channel.data():
-                    await _write(stdin, data)
+                    await write_all(stdin, data)
                     is_within_line = not data.endswith((b"\n", b"\r"))
                 if not self._request.terminal:
                     return
                 # A terminal stays open. Within a line, a first Ctrl-D only hands that line over.
-                await _write(stdin, _CTRL_D * 2 if is_within_line else _CTRL_D)
+                await write_all(stdin, _CTRL_D * 2 if is_within_line else _CTRL_D)
 
     async def _kill_when_abandoned(self) -> None:
         await self._channel.closed.wait()
@@ -169,12 +167,19 @@ class PlainProcess:
         self.signal(signal.SIGKILL)
 
 
-def _take_terminal() -> None:
+def open_terminal(columns: int, rows: int) -> tuple[int, int]:
+    """Return our end and the child's."""
+    ours, childs = os.openpty()
+    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+    return ours, childs
+
+
+def take_terminal() -> None:
     """Make stdin the controlling terminal. This runs in the child, before its program does."""
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
-async def _write(descriptor: int, data: bytes) -> None:
+async def write_all(descriptor: int, data: bytes) -> None:
     """Write all of `data`, or drop it if the process has closed its input."""
     loop, has_room = asyncio.get_running_loop(), asyncio.Event()
     while data:

@@ -15,6 +15,7 @@ _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _IS_LINUX = sys.platform == "linux"  # only --sandbox host can run elsewhere, as on macOS
 _UNKNOWN_STATUS = 256
+_STATUSES_KEPT = 1024
 
 
 class Report(NamedTuple):
@@ -31,6 +32,7 @@ class Children:
 
     def __init__(self) -> None:
         self._watchers: dict[int, Callable[[int], None]] = {}
+        self._statuses: dict[int, int] = {}  # the statuses of the last that have ended
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
     def spawn(
@@ -51,6 +53,13 @@ class Children:
         if not _IS_LINUX:
             self._poll(pid)
 
+    def watch_orphan(self, pid: int, on_exit: Callable[[int], None]) -> None:
+        """Like `watch`, for a process that may have ended since its parent did."""
+        if send_signal(pid, 0):
+            self.watch(pid, on_exit)
+        else:
+            on_exit(self._statuses.pop(pid, _UNKNOWN_STATUS))
+
     def _poll(self, pid: int) -> None:
         """Only Linux lets us adopt an orphan, such as a spare, and so hear of its end."""
         if send_signal(pid, 0):
@@ -66,6 +75,9 @@ class Children:
                 pid, status = os.waitpid(-1, os.WNOHANG)
                 if not pid:
                     return
+                self._statuses[pid] = os.waitstatus_to_exitcode(status)
+                if len(self._statuses) > _STATUSES_KEPT:
+                    del self._statuses[next(iter(self._statuses))]
                 if on_exit := self._watchers.pop(pid, None):
                     on_exit(os.waitstatus_to_exitcode(status))
 
@@ -142,6 +154,13 @@ def _parents_by_ps() -> dict[int, int]:
         listing = subprocess.run(["ps", "-A", "-o", "pid=", "-o", "ppid="], capture_output=True)
         return {int(pid): int(of) for pid, of in map(bytes.split, listing.stdout.splitlines())}
     return {}
+
+
+def shell_status(status: int) -> int:
+    """Return the status as bash gives it, which is 127 if it is not known."""
+    if status == _UNKNOWN_STATUS:
+        return 127
+    return status if status >= 0 else 128 - status
 
 
 def describe_exit(status: int) -> str:

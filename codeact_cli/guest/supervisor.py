@@ -21,10 +21,13 @@ from codeact_cli.wire.link import (
 )
 from codeact_cli.wire.messages import Done, GuestSetup, WireMessage
 
-from . import files, network
+from . import files, network, servers
 from .capture import OverflowFiles
+from .doors import Doors
 from .environment import installed_packages, prepare_environment
 from .interpreter import Interpreter
+from .job_requests import JobRequests
+from .jobs import Jobs
 from .mirror import Mirror
 from .plain_process import PlainProcess
 from .processes import Children, become_supervisor, end_sandbox
@@ -39,6 +42,9 @@ class Supervisor:
         self._link = Link(reader, writer, self._serve_host, is_host=False)
         self._setup = setup
         self._children = Children()
+        self._jobs = Jobs(setup.folders.scratch, self._children, self._announce)
+        self._announcing: set[asyncio.Future[None]] = set()
+        self._doors = Doors(self._link, os.path.join(setup.folders.runtime, messages.HOSTS))
         self._overflow_files = OverflowFiles(setup.folders.scratch)
         self._mirror = None
         if setup.unmirrored is not None:
@@ -50,7 +56,7 @@ class Supervisor:
         self._calls = asyncio.Semaphore(MAX_CHANNELS // 2)
 
     async def serve(self, bytecode: dict[str, str]) -> None:
-        own_port = await network.Proxy(self._link).start() if self._setup.proxy else 0
+        own_port = await network.Proxy(self._doors).start() if self._setup.proxy else 0
         prepare_environment(self._setup, own_port)
         address = os.path.join(self._setup.folders.runtime, "socket")
         await asyncio.start_unix_server(
@@ -61,7 +67,7 @@ class Supervisor:
         hello = messages.Hello(sys.version.split()[0], tuple(installed_packages()), bytecode)
         (await self._link.open(hello)).close()
         if self._setup.report_servers:
-            self._reporting = asyncio.ensure_future(network.report_servers(self._link, own_port))
+            self._reporting = asyncio.ensure_future(servers.report_each(self._link))
         await self._link.run()
         try:
             await self._discard(None)
@@ -77,6 +83,10 @@ class Supervisor:
             reply = await self._run_process(request, channel)
         elif isinstance(request, (messages.SignalProcess, messages.LimitProcess)):
             self._control_process(request)
+        elif isinstance(request, (messages.ListJobs, messages.ReadJob, messages.StopJob)):
+            reply = await self._attend_to_jobs(request)
+        elif isinstance(request, messages.OpenDoors):
+            reply = await self._doors.open(request.addresses)
         elif isinstance(request, messages.Dial):
             await network.dial(request.port, channel)
             return
@@ -121,6 +131,28 @@ class Supervisor:
         else:
             process.limit(request.seconds)
 
+    async def _attend_to_jobs(
+        self, request: messages.ListJobs | messages.ReadJob | messages.StopJob
+    ) -> WireMessage:
+        if isinstance(request, messages.ListJobs):
+            states = tuple(job.state for job in self._jobs.latest())
+            return messages.JobList(states, tuple(servers.listening().items()))
+        job = self._jobs.numbered(request.number)
+        if isinstance(request, messages.ReadJob):
+            return job.follow(request.size)
+        await job.stop()
+        return job.state
+
+    def _announce(self, ending: messages.JobEnded) -> None:
+        async def send() -> None:
+            with contextlib.suppress(ChannelClosedError):
+                async with self._calls:
+                    with await self._link.open(ending) as channel:
+                        await channel.closed.wait()
+
+        self._announcing.add(task := asyncio.ensure_future(send()))
+        task.add_done_callback(self._announcing.discard)
+
     async def _interpret(
         self, request: messages.InterpreterRequest, channel: Channel
     ) -> WireMessage:
@@ -141,7 +173,7 @@ class Supervisor:
     def _interpreter(self, name: str) -> Interpreter:
         if name not in self._interpreters:
             self._interpreters[name] = Interpreter(
-                name, self._setup, self._children, self._overflow_files
+                name, self._setup, self._jobs, self._overflow_files
             )
         return self._interpreters[name]
 
@@ -175,12 +207,30 @@ class Supervisor:
             if header["op"] == "report":
                 self._interpreters[header["interpreter"]].python.on_report(header, reader, writer)
                 return
-            call = messages.CallFunction(
-                header["interpreter"], header["function"], self._has_changes()
-            )
-            with self._pause_for(call.interpreter, header["number"]):
-                await self._relay(call, reader, writer)
+            if header["op"] == "job":
+                await self._answer_about_job(header, reader, writer)
+            else:
+                name, has_changes = header["interpreter"], self._has_changes()
+                call = messages.CallFunction(name, header["function"], has_changes)
+                with self._pause_for(name, header["number"]):
+                    await self._relay(call, reader, writer)
         writer.close()
+
+    async def _answer_about_job(
+        self, header: dict[str, Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        """The request is dropped if its caller goes, as one that has run out of time does."""
+        name = header["interpreter"]
+        requests = JobRequests(self._jobs, name, self._interpreters[name].clock)
+        work = asyncio.ensure_future(getattr(requests, header["request"])(**header["arguments"]))
+        gone = asyncio.ensure_future(reader.read())
+        await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
+        gone.cancel()
+        if not work.cancel():
+            try:
+                writer.write(json.dumps({"value": work.result()}).encode())
+            except RequestFailedError as failure:
+                writer.write(json.dumps({"error": str(failure)}).encode())
 
     def _pause_for(self, name: str, request_number: int) -> contextlib.AbstractContextManager[Any]:
         if not name:  # the caller is a program, which any interpreter may have started

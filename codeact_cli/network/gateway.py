@@ -15,10 +15,12 @@ from codeact_cli.network import policy
 from codeact_cli.network.dialling import dial, resolve
 from codeact_cli.wire.link import Channel
 from codeact_cli.wire.messages import Done, PauseClocks, Refusal
-from codeact_cli.wire.tunnel import ESTABLISHED, ProxyRequest, splice
+from codeact_cli.wire.tunnel import ESTABLISHED, ProxyRequest, join, splice
 
 # This may serve a connection in the gateway's place, and returns whether it did.
 Interceptor = Callable[[ProxyRequest, Channel], Awaitable[bool]]
+# This opens a connection to a server in another sandbox, or raises OSError.
+Route = Callable[[], Awaitable[Channel]]
 _NOTICES = 50
 _CHOICES = (
     Choice("once", "Allow once"),
@@ -36,12 +38,34 @@ class Gateway:
         user: User | None = None,
     ) -> None:
         self._file = home.config_file().with_name("allowed-hosts")
-        self.rules = {*rules, *self._remembered()}
+        self.remembered = self._read_remembered()
+        self.rules = {*rules, *self.remembered}
+        self.routes: dict[HostRule, Route] = {}  # These come before the host's own network.
         self._user = user or User()
         self._emit = emit
         self._refused: set[HostRule] = set()
+        self._open: dict[Channel, tuple[str, int]] = {}  # with the host and the port of each
         self._announced: set[str] = set()
         self._asking = asyncio.Lock()
+
+    @property
+    def doors(self) -> tuple[tuple[str, int], ...]:
+        """The hosts and ports at which plain TCP is to work."""
+        exact = (rule for rule in {*self.routes, *self.rules} if "*" not in rule.pattern)
+        return tuple(sorted((rule.pattern, rule.port) for rule in exact if rule.port))
+
+    def allow(self, rule: HostRule) -> None:
+        self.rules.add(rule)
+        self._refused.discard(rule)
+
+    def withdraw(self, rule: HostRule) -> None:
+        self.rules.discard(rule)
+        for channel, (host, port) in list(self._open.items()):
+            if rule.covers(host, port) and not policy.is_listed(self.rules, host, port):
+                channel.close()
+        if rule in (kept := self._read_remembered()):
+            self.remembered = [each for each in kept if each != rule]
+            self._write_remembered("w", self.remembered)
 
     async def serve(self, head: str, channel: Channel, intercept: Interceptor | None) -> None:
         try:
@@ -50,9 +74,15 @@ class Gateway:
             request.head()
         except ValueError:
             await _refuse(channel, 400, "codeact's proxy cannot read that request")
-        else:
-            if not (intercept and await intercept(request, channel)):
+            return
+        if route := self.routes.get(HostRule(request.host, request.port)):
+            await follow_route(route, request, channel)
+        elif not (intercept and await intercept(request, channel)):
+            self._open[channel] = request.host, request.port
+            try:
                 await self._connect(request, channel)
+            finally:
+                del self._open[channel]
 
     async def _connect(self, request: ProxyRequest, channel: Channel) -> None:
         addresses = await self.admit(request.host, request.port, channel)
@@ -91,7 +121,8 @@ class Gateway:
         async with clocks_paused(channel), self._asking:
             permission = await self._permission_for(rule)
             if permission == "always":
-                self._remember(rule)
+                self.remembered.append(rule)
+                self._write_remembered("a", [rule])
             if permission in ("always", "session"):
                 self.rules.add(rule)
             elif permission == "no" and len(self._refused) < 10_000:
@@ -115,20 +146,32 @@ class Gateway:
             self._announced.add(text)
             self._emit(Notice(f"{text}.", "warning" if refusal else "info"))
 
-    def _remembered(self) -> list[HostRule]:
+    def _read_remembered(self) -> list[HostRule]:
         lines = read_user_file(self._file).split() if self._file.exists() else []
         try:
             return list(map(HostRule.parse, lines))
         except ValueError:
             raise UsageError(f"Each line of {self._file} must be HOST or HOST:PORT.") from None
 
-    def _remember(self, rule: HostRule) -> None:
+    def _write_remembered(self, mode: str, rules: Iterable[HostRule]) -> None:
         try:
             self._file.parent.mkdir(parents=True, exist_ok=True)
-            with self._file.open("a", encoding="utf-8") as file:
-                file.write(f"\n{rule}")
+            with self._file.open(mode, encoding="utf-8") as file:
+                file.writelines(f"\n{rule}" for rule in rules)
         except OSError as error:
             self._emit(Notice(f"Cannot write {self._file}: {error.strerror}.", "warning"))
+
+
+async def follow_route(route: Route, request: ProxyRequest, channel: Channel) -> None:
+    try:
+        other = await route()
+    except OSError as error:
+        await _refuse(channel, 502, f"{request.host} could not be reached: {error}")
+        return
+    with other:
+        await channel.send(Done())
+        await (channel.write(ESTABLISHED) if request.is_tunnel else other.write(request.head()))
+        await join(channel, other)
 
 
 @contextlib.asynccontextmanager

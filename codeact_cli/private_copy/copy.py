@@ -78,7 +78,7 @@ class PrivateCopy:
         self._keeps_files = access != "in place" or bool(self.journal.session)
         self.folders = SyncedFolders(self.survey, self.root, self._manifest, limit, access)
         if self._keeps_files:
-            self.folders.choose_what_fits()
+            self.folders.choose_what_fits(self._config.copied_whole)
         self._closing.callback(self.folders.scanner.close)
         self._free = shutil.disk_usage(self.root).free
         if access == "in place":
@@ -110,6 +110,20 @@ class PrivateCopy:
         for path in self._mounted:
             self.folders.reserve(path, for_folder=is_folder(stats[path]))
         return list(self._mounted)
+
+    def copy_whole(self, path: str, is_copied: bool) -> None:
+        self._mounted.pop(path, None)
+        self.folders.copy_whole(path, is_copied)
+        self.exchange()
+
+    def allow_git_settings(self, is_allowed: bool) -> None:
+        if self._repositories:
+            self._repositories.set_git_write(is_allowed)
+            self.git_may_differ = True
+
+    @property
+    def withheld_git_settings(self) -> list[str]:
+        return self._repositories.withheld_settings if self._repositories else []
 
     def fill(self) -> None:
         folders, (waiting, waiting_in_git) = self.folders, self.journal.waiting()

@@ -2,7 +2,7 @@
 
 import contextlib
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from codeact_cli.portable.scanner import INODE, MODE, SIZE, WRITTEN, FileStat, FolderScanner
@@ -56,11 +56,13 @@ class WritableMounts:
     Undo must hear of a loss, so that it spares the files that may have been made from it.
     """
 
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._scanners = {
-            f: FolderScanner(str(f), lambda path: not is_apart(path)) for f in folders
-        }
+    def __init__(self) -> None:
+        self._scanners: dict[Path, FolderScanner] = {}
         self._versions: dict[str, Version] = {}
+
+    def follow(self, folders: Iterable[Path]) -> None:
+        for folder in set(folders) - self._scanners.keys():
+            self._scanners[folder] = FolderScanner(str(folder), lambda path: not is_apart(path))
 
     @property
     def is_quiet(self) -> bool:

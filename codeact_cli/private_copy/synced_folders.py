@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from codeact_cli.core.text import byte_size, listed
-from codeact_cli.portable.scanner import WRITTEN, FolderScanner, folders_above, is_folder
+from codeact_cli.portable.scanner import WRITTEN, FileStats, FolderScanner, folders_above, is_folder
 from codeact_cli.private_copy import sizing
 from codeact_cli.private_copy.copy_folders import CopyManifest
 from codeact_cli.workspace import writing
@@ -52,7 +52,9 @@ class SyncedFolders:
         self.reserved: set[str] = set()  # the places of mounts
         self._git_folders: set[str] = set()
         self.limit = limit
+        self.room = 0  # what is left of that
         self.too_large: set[str] = set()
+        self.copied_whole: set[str] = set()  # by the user's leave, beyond the limit
         self.scanner = FolderScanner(str(own), self._should_enter, manifest.stats)
         self._drop_leftovers()
 
@@ -160,6 +162,35 @@ class SyncedFolders:
             if names := listed(sorted(group)):
                 self.remarks.append(f"Too large to copy, and so {state}: {names}. {remedy}")
 
+    def unhide(self, path: str, is_shown: bool) -> None:
+        """Show a hidden path from the next exchange on, or hide it again."""
+        survey = self.survey
+        survey.unhidden = survey.unhidden | {path} if is_shown else survey.unhidden - {path}
+        if not is_shown:  # An edit by the sandbox does not make the secret its own.
+            survey.written = {x: y for x, y in survey.written.items() if not is_within(x, {path})}
+        self.unseen.update(dict.fromkeys(survey.rejudge(path), 0.0))
+
+    def weight_of(self, path: str) -> int:
+        return sizing.weight_of(self._stats_in({path}))
+
+    def copy_whole(self, path: str, is_copied: bool) -> None:
+        """Take in what was too large, or leave it out again. No sandbox may be at work."""
+        self._drop([path])
+        self.reserved.discard(path)
+        if is_copied:
+            self.too_large.discard(path)
+            self.copied_whole.add(path)
+            self.room = max(self.room, 0) + self.weight_of(path)
+            self.limit += self.weight_of(path)
+            self.unseen.update(dict.fromkeys(self._stats_in({path}), 0.0))
+        else:
+            self.copied_whole.discard(path)
+            self.too_large.add(path)
+
+    def _stats_in(self, paths: Collection[str]) -> FileStats:
+        stats = self.survey.stats.copy()  # A question may need them while changes cross.
+        return {path: stats[path] for path in stats if is_within(path, paths)}
+
     def _should_enter(self, path: str) -> bool:
         return not (is_apart(path) or path in self.reserved)
 
@@ -177,8 +208,12 @@ class SyncedFolders:
         )
         self.unseen.update(dict.fromkeys(self.survey.stats.keys() ^ self.agreed.keys(), 0.0))
 
-    def choose_what_fits(self) -> None:
+    def choose_what_fits(self, whole: Collection[str]) -> None:
+        """The paths that are to be copied `whole` do not count against the limit."""
+        self.copied_whole = set(whole)
         stats, free = self.survey.stats, shutil.disk_usage(self.own.root).free
+        if whole:
+            stats = {path: stats[path] for path in stats if not is_within(path, whole)}
         self.room = min(self.limit, free // 2) - sizing.weight_of(stats)
         if self.room < 0:
             allowance = min(self.limit, sizing.weight_of(self.scanner.stats) + free // 2)

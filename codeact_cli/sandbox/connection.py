@@ -25,6 +25,7 @@ from codeact_cli.wire.messages import (
     GuestSetup,
     Heartbeat,
     Hello,
+    JobEnded,
     Listening,
     WireMessage,
 )
@@ -53,12 +54,13 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Services:
+class Callbacks:
     """What the guest may ask of the host."""
 
     answer: Callable[[Call], Awaitable[Any]]
     connect: Callable[[str, Channel], Awaitable[None]]
-    on_server: Callable[[int], None] | None
+    on_server: Callable[[int], None] | None = None
+    on_job_end: Callable[[JobEnded], None] | None = None
 
 
 def field(arguments: dict[str, Any], name: str, kind: type[Value]) -> Value:
@@ -91,9 +93,12 @@ class ImageInfo(NamedTuple):
 class GuestConnection:
     image_info: ImageInfo
 
-    def __init__(self, process: GuestProcess, services: Services, heartbeat_timeout: float) -> None:
-        self._process = process
-        self._services = services
+    def __init__(
+        self, process: GuestProcess, callbacks: Callbacks, heartbeat_timeout: float
+    ) -> None:
+        self.process = process
+        self.doors: tuple[tuple[str, int], ...] = ()  # that it has been asked to open
+        self._callbacks = callbacks
         self._hello: asyncio.Future[Hello] = asyncio.get_running_loop().create_future()
         self._bytes_in_calls = 0
         self.link = Link(process.reader, process.writer, self._serve, is_host=True)
@@ -106,14 +111,14 @@ class GuestConnection:
         backend: Backend,
         mounts: list[Mount],
         setup: Callable[[], GuestSetup],
-        services: Services,
+        callbacks: Callbacks,
     ) -> "GuestConnection":
         """`setup` is called once the process runs, when its folders are known."""
         started = time.monotonic()
         bundling = in_thread(Bundle, backend)
         process = await backend.start(BOOT, mounts)
         _log.debug("%s started a process in %.3f s", backend.name, time.monotonic() - started)
-        connection = cls(process, services, backend.heartbeat_timeout)
+        connection = cls(process, callbacks, backend.heartbeat_timeout)
         try:
             bundle = await bundling
             process.writer.write(bundle.line(setup()))
@@ -132,11 +137,11 @@ class GuestConnection:
         """Return what the guest did wrong, if that is what ended it."""
         self._beating.cancel()
         self.link.abort()
-        await self._process.remove()
+        await self.process.remove()
         return await self._running
 
     async def fate(self) -> str:
-        return await self._process.fate() if self._process.fate else ""
+        return await self.process.fate() if self.process.fate else ""
 
     async def _beat(self, timeout: float) -> None:
         with contextlib.suppress(ChannelClosedError):
@@ -149,7 +154,7 @@ class GuestConnection:
         outcomes: list[asyncio.Future[Any]] = [self._hello, self._running]
         await asyncio.wait(outcomes, timeout=_START_TIMEOUT, return_when=asyncio.FIRST_COMPLETED)
         if not self._hello.done():
-            last_words = self._process.complaints().strip().rpartition("\n")[2]
+            last_words = self.process.complaints().strip().rpartition("\n")[2]
             violation = self._running.result() if self._running.done() else None
             fault = f"it sent {violation}" if violation else "the guest did not answer"
             cause = one_line(last_words, 200).rstrip(".") or fault
@@ -164,9 +169,12 @@ class GuestConnection:
                 await channel.write(await self._respond(request, channel))
                 await channel.send(Done())
             case Connect(head):
-                await self._services.connect(head, channel)
-            case Listening(port) if self._services.on_server:
-                self._services.on_server(port)
+                await self._callbacks.connect(head, channel)
+            case Listening(port) if self._callbacks.on_server:
+                self._callbacks.on_server(port)
+            case JobEnded() as ending:
+                if self._callbacks.on_job_end:
+                    self._callbacks.on_job_end(ending)
             case _:
                 raise ProtocolError("an unknown request")
 
@@ -174,7 +182,7 @@ class GuestConnection:
         try:
             arguments = _parsed(await self._read_arguments(channel))
             call = Call(request.interpreter, request.function, arguments, request.has_changes)
-            value = await self._services.answer(call)
+            value = await self._callbacks.answer(call)
             response = json.dumps({"value": value}).encode()
             if len(response) > MAX_CALL:
                 raise CallError(f"its result is more than {byte_size(MAX_CALL)}; ask for less")

@@ -20,6 +20,7 @@ from codeact_cli.portable import exact_json
 from codeact_cli.sandbox.connection import Call, CallError, field
 from codeact_cli.sandbox.output import Output, usual_size
 from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.sandbox.screens import screen
 from codeact_cli.sandbox.spec import HostFunction
 from codeact_cli.wire import messages
 from codeact_cli.wire.frames import ProtocolError
@@ -37,6 +38,10 @@ _IMAGES_PER_ACTION = 20
 _LOST = (
     "The sandbox was lost {when}, and a new one was started. Background jobs and files outside "
     "the workspace are gone; the workspace is intact."
+)
+_AS_A_JOB = (
+    "To run it as a job, which has no limit, end its line with `&`. "
+    "In a later block, `wait %N` waits for that job."
 )
 _MORE_TIME = "For more time, start the block with the line `# timeout: SECONDS`, up to {:g}."
 # A block asks for more time among the comments with which it starts.
@@ -73,12 +78,14 @@ class Interpreter:
         # This puts back what was last saved, with or without the shell's state, and tells of it.
         self.recover: Callable[[bool], Awaitable[str]] | None = None
         self.has_unsaved_work = False  # The next action may count on such work.
+        self.has_running_jobs = False  # as the last action ended
         self._window = window
         self._config = config
         self._images = images
         self._shown: list[str] = []
         self._tools: tuple[str, ...] = ()
         self._stop = asyncio.Event()
+        self._leave: asyncio.Event | None = None  # while a bash action runs
         self._just_replaced = False
         self._losses_seen = self._losses_told = sandbox.losses
         self._python_restarted = False
@@ -93,7 +100,7 @@ class Interpreter:
         """Give the code stand-ins with the names of `tools`, which call on `functions`."""
         self._tools = tuple(sorted(tools))
         stoppable = {name: functools.partial(self._call, each) for name, each in functions.items()}
-        own = {"final_answer": self._accept_answer, "show": self._accept_image}
+        own = {"final_answer": self._accept_answer, "show": self._accept_image, "screen": screen}
         self.sandbox.route_calls(self.name, {**stoppable, **own})
 
     def show(self, image: bytes) -> None:
@@ -101,6 +108,12 @@ class Interpreter:
             raise ValueError(f"an action may show {len(self._shown)} images at most")
         if (path := self._images.add(image)) not in self._shown:
             self._shown.append(path)
+
+    def send_to_background(self) -> bool:
+        """Let the bash action that is running go on as a job. Return whether there is one."""
+        if self._leave:
+            self._leave.set()
+        return bool(self._leave)
 
     async def run(
         self,
@@ -111,15 +124,17 @@ class Interpreter:
     ) -> Observation:
         """Setting `stop` interrupts the action, which then ends within a second."""
         self.answer, self._shown, self._stop = None, [], stop or asyncio.Event()
+        asked, longest = _ASKS_FOR_TIME.match(action.code), self._config.longest_timeout
         request = messages.Run(
             self.name,
-            self._timeout_for(action.code),
+            min(float(asked[1]), longest) if asked else self._config.timeout,
             language="bash" if action.language == "bash" else "python",
             code=action.code,
             max_output=self.max_output,
             imports=dict(imports or {"names": ["*"]}),
             tools=self._tools,
             browser=self._config.browser,
+            time_to_wait=0 if asked else longest - self._config.timeout,
         )
         await self.revive()
         output = Output(request.max_output, on_output)
@@ -133,8 +148,10 @@ class Interpreter:
         await self.sandbox.exchange.hand_over_git()
         self._news += self.sandbox.exchange.take_news()
         self._losses_told = self._losses_seen
-        if outcome.status == "timeout" and request.timeout < self._config.longest_timeout:
-            self._news.append(_MORE_TIME.format(self._config.longest_timeout))
+        if outcome.status == "timeout" and request.language == "bash":
+            self._news.append(_AS_A_JOB)
+        if outcome.status == "timeout" and request.timeout < longest:
+            self._news.append(_MORE_TIME.format(longest))
         note, self._news = "\n".join([outcome.note, *self._news]).strip("\n"), []
         observation = output.observe(dataclasses.replace(outcome, note=note))
         _log.debug("%s action: %s in %.3f s", action.language, outcome.status, observation.seconds)
@@ -190,10 +207,6 @@ class Interpreter:
         await self.discard()
         return (await self.recover(True) if self.recover else "") or _NOTHING_SAVED
 
-    def _timeout_for(self, code: str) -> float:
-        asked = _ASKS_FOR_TIME.match(code)
-        return min(float(asked[1]), self._config.longest_timeout) if asked else self._config.timeout
-
     async def _run_or_replace(self, request: messages.Run, output: Output) -> RunResult:
         link = self.sandbox.link
         when = "before this action ran" if link.ended else "during this action"
@@ -201,7 +214,7 @@ class Interpreter:
             await self.sandbox.push()
             async with self.sandbox.acting():
                 with await link.open(request) as channel:
-                    outcome = await self._follow(channel, output)
+                    outcome = await self._follow(channel, output, request.language == "bash")
             await self.sandbox.pull(has_changes=outcome.has_changes)
         except RequestFailedError as failure:
             return RunResult("error", f"The sandbox could not run this: {failure}.")
@@ -222,16 +235,21 @@ class Interpreter:
         await self.sandbox.replace(link)
         return RunResult("killed", _LOST.format(when=when))
 
-    async def _follow(self, channel: Channel, output: Output) -> RunResult:
-        relay = asyncio.create_task(_relay_stop(self._stop, channel))
+    async def _follow(self, channel: Channel, output: Output, is_bash: bool) -> RunResult:
+        relays = [asyncio.create_task(_relay(self._stop, messages.Interrupt(), channel))]
+        if is_bash:
+            self._leave = asyncio.Event()
+            relays.append(asyncio.create_task(_relay(self._leave, messages.Background(), channel)))
         try:
             while not isinstance(item := await self._receive(channel), RunResult):
                 output.add(item if isinstance(item, bytes) else expected(item, messages.Skipped))
         finally:
-            relay.cancel()
+            self._leave = None
+            for relay in relays:
+                relay.cancel()
         if item.status in ("timeout", "killed"):
             self._stop.set()
-        self.directory = item.directory
+        self.directory, self.has_running_jobs = item.directory, item.has_running_jobs
         self.exported = [name for name in item.exported if name not in _SET_BY_BASH]
         if item.has_open_files:
             self.sandbox.note_open_files()
@@ -291,7 +309,7 @@ class Interpreter:
         return value
 
 
-async def _relay_stop(stop: asyncio.Event, channel: Channel) -> None:
-    await stop.wait()
+async def _relay(event: asyncio.Event, message: messages.WireMessage, channel: Channel) -> None:
+    await event.wait()
     with contextlib.suppress(ChannelClosedError):
-        await channel.send(messages.Interrupt())
+        await channel.send(message)

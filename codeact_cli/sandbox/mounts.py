@@ -28,12 +28,17 @@ class Mount:
     writable: bool
 
 
+def is_needed(place: Path) -> bool:
+    """Whether the sandbox could not work with something of the user's at that place."""
+    clashes = (place.is_relative_to(path) or Path(path).is_relative_to(place) for path in _NEEDED)
+    return place == Path("/tmp") or any(clashes)
+
+
 def place_of(copy: PrivateCopy, wanted: Path) -> str:
     """Return where the sandbox gets the workspace: at the `wanted` path, if that can be."""
     inner = copy.root.relative_to(copy.tree)
     top = wanted.parents[len(inner.parts) - 1] if inner.parts else wanted
-    clashes = (top.is_relative_to(path) or Path(path).is_relative_to(top) for path in _NEEDED)
-    if top == Path("/tmp") or any(clashes):
+    if is_needed(top):
         return str(_OUTER / inner) if inner.parts else WORKSPACE
     return str(wanted)
 

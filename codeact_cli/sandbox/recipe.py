@@ -12,6 +12,7 @@ from pathlib import Path
 from codeact_cli.config.sections import SandboxConfig
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Equipped
+from codeact_cli.sandbox.stock_servers import handing_over
 from codeact_cli.wire.messages import KEPT
 from codeact_cli.workspace.copying import copy_tree
 from codeact_cli.workspace.folder import Folder
@@ -49,8 +50,8 @@ ADDED_FILES = "/var/lib/codeact-added"
 _NOTING_CHANGES = rf"""printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
 chmod +x /usr/sbin/policy-rc.d; touch /script; sleep 0.02
 {{}}
-cd /; find bin etc lib* opt sbin srv usr var -xdev -cnewer /script ! -path 'var/tmp*' \
-  ! -path 'var/cache/apt*' -print0 >{ADDED_FILES} || true
+cd /; find bin lib* opt run sbin srv usr var etc -xdev -cnewer /script -regextype egrep \
+  ! -regex 'var/(tmp|cache/apt).*|etc/(hosts|hostname|resolv.conf)' -print0 >{ADDED_FILES} || true
 """
 _KEEP_DEPENDENCIES = rf"""
 cd /workspace
@@ -150,7 +151,7 @@ def setup_layer(folder: Folder, command: str) -> Layer:
     for name in sorted({*lock_files(folder.root), *scripts}):
         with contextlib.suppress(OSError), folder.open(name) as file:
             digest.update(os.fsencode(name) + file.read())
-    script = f"bash -c {shlex.quote(command)}\n{_KEEP_DEPENDENCIES}"
+    script = f"bash -c {shlex.quote(command)}\n{_KEEP_DEPENDENCIES}{handing_over()}"
     shown = Folder(folder.root, {*folder.hidden, ".git/config"})  # A remote may have a token.
     return Layer("run --setup", script, lambda to: copy_tree(shown, to), digest.digest())
 
@@ -172,5 +173,5 @@ def pip_layer(lines: list[str], archives: list[Path], constraints: Sequence[str]
 
 def system_layer(packages: Sequence[str], is_optional: bool = False) -> Layer:
     """The layer installs Debian packages, and lists in ADDED_FILES what that changed."""
-    script = _NOTING_CHANGES.format(_APT.format(shlex.join(packages)))
+    script = _NOTING_CHANGES.format(_APT.format(shlex.join(packages)) + handing_over())
     return Layer(f"install {' '.join(packages)}", script, is_optional=is_optional)

@@ -16,15 +16,16 @@ from codeact_cli.core.threads import in_thread
 from codeact_cli.git.settings import for_new_repositories
 from codeact_cli.sandbox import mounts as mounting
 from codeact_cli.sandbox.base import SandboxBase, explaining_the_copy
-from codeact_cli.sandbox.connection import Call, CallError, GuestConnection, ImageInfo, Services
+from codeact_cli.sandbox.connection import Call, Callbacks, CallError, GuestConnection, ImageInfo
+from codeact_cli.sandbox.doors import open_doors
 from codeact_cli.sandbox.mirror import Mirror
 from codeact_cli.sandbox.mounts import WORKSPACE, Mount
 from codeact_cli.sandbox.process import Process, ProcessOutput, ProcessResult, TerminalSize
 from codeact_cli.sandbox.spec import HostFunction, SandboxSpec
 from codeact_cli.sandbox.time_zone import time_zone
 from codeact_cli.wire.frames import ProtocolError
-from codeact_cli.wire.link import ChannelClosedError, Link, RequestFailedError
-from codeact_cli.wire.messages import Discard, Done, GitSetup, GuestSetup
+from codeact_cli.wire.link import ChannelClosedError, Expected, Link, RequestFailedError
+from codeact_cli.wire.messages import Discard, Done, GitSetup, GuestSetup, WireMessage
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.ignore import DEPENDENCIES
 from codeact_cli.workspace.survey import Survey
@@ -133,9 +134,10 @@ class Sandbox:
             await self.replace(self.link)
             await self.ready()
 
-    async def restart(self) -> None:
+    async def restart(self, meanwhile: Callable[[], None] | None = None) -> None:
+        """`meanwhile` is blocking work on the copy, for which no guest may be there."""
         async with self._replacing:
-            await self._restart(is_loss=False)
+            await self._restart(is_loss=False, meanwhile=meanwhile)
 
     async def replace(self, lost: Link) -> None:
         """Start a new guest after `lost` has ended, unless another caller already has."""
@@ -231,6 +233,12 @@ class Sandbox:
         """Have these functions answer the calls that the code in that interpreter makes."""
         self._interpreters_functions[interpreter] = functions
 
+    async def ask(self, request: WireMessage, reply: type[Expected], doing: str) -> Expected:
+        """Make a request of the guest that is there. `doing` follows "could not" in an error."""
+        await self.ready()
+        with self.explained(doing), await self.link.open(request) as channel:
+            return await channel.expect(reply)
+
     async def discard(self, interpreter: str | None) -> None:
         """End an interpreter, or all of them. Its next action starts a fresh one."""
         with (
@@ -261,10 +269,19 @@ class Sandbox:
         return contextlib.nullcontext()
 
     async def push(self) -> None:
-        """Bring the user's changes into the sandbox."""
+        """Bring the user's changes into the sandbox, and the addresses that it may now reach."""
+        if not self.backend.has_network:
+            for trouble in await open_doors(self._connected(), self.base.gateway.doors):
+                self.exchange.tell(trouble)
         await self._pull_before_users_changes()
         await self.exchange.sync()
         await self._pass_on()
+
+    async def refresh(self) -> None:
+        """Like `push`, outside an action."""
+        await self.revive()
+        with self.explained("follow the workspace"):
+            await self.push()
 
     async def pull(self, *, has_changes: bool = True) -> None:
         """Bring the sandbox's changes to the user. The guest may have said that there are none."""
@@ -304,9 +321,11 @@ class Sandbox:
 
     # Starting and ending a guest
 
-    async def _restart(self, *, is_loss: bool) -> None:
+    async def _restart(self, *, is_loss: bool, meanwhile: Callable[[], None] | None = None) -> None:
         await self._disconnect()
         await self.exchange.sync()
+        if meanwhile:
+            await self.exchange.run(meanwhile)
         await self._launch()
         if is_loss:
             self.losses += 1
@@ -323,9 +342,9 @@ class Sandbox:
     async def _connect(self, mounts: list[Mount]) -> None:
         git = await in_thread(lambda: GitSetup(*for_new_repositories()))
         connect = functools.partial(self.base.gateway.serve, intercept=self.spec.intercept)
-        services = Services(self._answer, connect, self.spec.on_server)
+        callbacks = Callbacks(self._answer, connect, self.spec.on_server, self.spec.on_job_end)
         self._connection = await GuestConnection.open(
-            self.backend, mounts, lambda: self._guest_setup(git), services
+            self.backend, mounts, lambda: self._guest_setup(git), callbacks
         )
         self.image_info = self._connection.image_info
         with explaining_the_copy():

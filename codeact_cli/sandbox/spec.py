@@ -1,6 +1,6 @@
 """The description from which a sandbox is built."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,12 @@ from codeact_cli.sandbox.connection import Call
 from codeact_cli.sandbox.exchange import GitPermission
 from codeact_cli.sandbox.mounts import Mount
 from codeact_cli.sandbox.recipe import Layer
+from codeact_cli.wire.messages import JobEnded
 
 HostFunction = Callable[[Call], Awaitable[Any]]
+# Given conda-forge's packages and a version of the first, this puts their programs on the session's
+# PATH, and returns what another sandbox needs to have them too.
+PackageSource = Callable[[Sequence[str], str], Awaitable["SandboxSpec"]]
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class SandboxSpec:
     authority: str = ""  # the certificate with which that ends TLS
     git_permission: GitPermission | None = None
     on_server: Callable[[int], None] | None = None  # gets the port of each server that starts
+    on_job_end: Callable[[JobEnded], None] | None = None
+    get_package: PackageSource | None = None
 
     def __or__(self, more: "SandboxSpec") -> "SandboxSpec":
         """Return this spec with all that `more` adds. The first three fields stay as they are."""
@@ -57,6 +63,8 @@ class SandboxSpec:
             authority=self.authority + more.authority,
             git_permission=more.git_permission or self.git_permission,
             on_server=more.on_server or self.on_server,
+            on_job_end=more.on_job_end or self.on_job_end,
+            get_package=more.get_package or self.get_package,
         )
 
     def read_only(self) -> "SandboxSpec":
@@ -72,6 +80,7 @@ class SandboxSpec:
             variables={**self.variables, **self.read_only_variables},
             functions={},
             on_server=None,
+            on_job_end=None,
         )
 
     def continuing(self, earlier: Equipped | None) -> "SandboxSpec":

@@ -5,9 +5,11 @@ import contextlib
 import dataclasses
 import io
 import logging
+import tempfile
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from codeact_cli.core.errors import SandboxError
 from codeact_cli.core.text import listed, one_line
@@ -181,6 +183,29 @@ class VariableStore:
 
     def _is_stored(self, group: Group) -> bool:
         return all(map(self._objects.has, group.pieces))
+
+
+async def carry_over(
+    interpreter: Interpreter, restart: Callable[[], Awaitable[None]], must: bool
+) -> list[str]:
+    """Keep the variables as they are now across a restart, and return those that were lost.
+
+    Unless it `must` happen, there is no restart if they cannot be saved.
+    """
+    recover, has_unsaved_work = interpreter.recover, interpreter.has_unsaved_work
+    with tempfile.TemporaryDirectory(prefix="codeact-variables-") as folder:
+        store = VariableStore(interpreter, Objects(Path(folder)), FOR_REPL)
+        interpreter.recover = recover
+        try:
+            state = await store.save()
+        except (SandboxError, OSError):
+            if not must:
+                raise
+            await restart()
+            return ["all of them"]
+        interpreter.has_unsaved_work = has_unsaved_work
+        await restart()
+        return list(await store.restore(state))
 
 
 def _names(groups: Iterable[Group]) -> set[str]:

@@ -13,6 +13,7 @@ from codeact_cli.core.events import Briefed, Event, Notice, Told
 from codeact_cli.core.records import Message
 from codeact_cli.core.text import listed
 from codeact_cli.workspace import overview
+from codeact_cli.workspace.secrets import example_of
 
 if TYPE_CHECKING:
     from codeact_cli.session.session import Session
@@ -141,10 +142,15 @@ def _place(session: Session) -> Iterator[str]:
         yield system("read_only")
     elif sandbox.exchange.copy.outer or sandbox.survey.repositories:
         yield system("git")
+    is_asked = session.context.user.types_commands and not config.agent.no_python
     large = sorted(sandbox.exchange.copy.folders.too_large)
     if large and sandbox.backend.confines:
-        yield system("too_large", paths=listed(large))
+        way = system("ask_for", kind="folder") if is_asked else system("raise_max_copy")
+        yield system("too_large", paths=listed(large), way=way)
     if sandbox.hidden:
-        yield system("hidden", paths=listed(sandbox.hidden, _HIDDEN_NAMED))
-    if config.sandbox.mount:
-        yield system("mounted", paths=", ".join(shared.target for shared in config.sandbox.mount))
+        way = system("ask_for", kind="file") if is_asked else system("unhide")
+        yield system("hidden", paths=listed(sandbox.hidden, _HIDDEN_NAMED), way=way)
+    if examples := list(filter(None, (example_of(x, sandbox.folder) for x in sandbox.hidden))):
+        yield system("examples", paths=listed(list(dict.fromkeys(examples)), 3))
+    if mounts := sandbox.spec.options.mount:
+        yield system("mounted", paths=", ".join(shared.target for shared in mounts))

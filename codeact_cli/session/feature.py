@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # Features are imported before the container starts, and thes
     from codeact_cli.sandbox.spec import SandboxSpec
     from codeact_cli.session.command import Command
     from codeact_cli.session.context import SessionContext
+    from codeact_cli.session.grants import Grantable
     from codeact_cli.session.session import Session
 
 Beginning = Literal["startup", "resume", "clear"]
@@ -47,6 +48,10 @@ class Feature(TurnParticipant):
     async def choose_image(self, spec: SandboxSpec) -> SandboxSpec:
         """Settle the image that `equip` builds on. The user can be asked, and the start waits."""
         return spec
+
+    def grantables(self) -> Sequence[Grantable]:
+        """Return the kinds of things that the user can allow in mid-session, and withdraw."""
+        return ()
 
     def equip(self, spec: SandboxSpec) -> SandboxSpec:
         """Shape the sandbox before anything is built. This runs in a thread, and may block."""
@@ -87,6 +92,9 @@ class Feature(TurnParticipant):
 
     async def before_work(self, turn: Turn) -> None:
         """Take steps of the feature's own, after the task is given and before the work begins."""
+
+    async def after_turn(self) -> None:
+        """Hear that a turn has ended, in whatever way, and has been saved."""
 
     async def after_undo(self) -> None:
         """Hear that an undo or a rewind has put files back."""

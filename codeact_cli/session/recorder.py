@@ -42,7 +42,7 @@ class TurnRecorder:
         self._sandbox = interpreter.sandbox
         self._exchange = interpreter.sandbox.exchange
         self._journal = self._exchange.copy.journal
-        self._mounts = WritableMounts([m.source for m in config.sandbox.mount if m.writable])
+        self._mounts = WritableMounts()
         allowance = FOR_RUN if config.store.is_one_shot else FOR_REPL
         self._variables = VariableStore(interpreter, log.objects, allowance)
         self._conversation = conversation
@@ -219,6 +219,7 @@ class TurnRecorder:
             yield prompts.remark("files_left", paths=listed(left, 20))
 
     async def _look_at_mounts(self) -> list[Change]:
+        self._mounts.follow(m.source for m in self._sandbox.spec.options.mount if m.writable)
         return [] if self._mounts.is_quiet else await uninterrupted(in_thread(self._mounts.losses))
 
     def _take_unnamed(self) -> list[Change]:

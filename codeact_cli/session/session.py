@@ -227,6 +227,10 @@ class Session:
         """Wrap work whose changes to files belong to the turn."""
         return self._recorder.action() if self._recorder else contextlib.nullcontext()
 
+    def between_turns(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Wrap a command's work that no turn may overlap, and that must not be cut short."""
+        return self._exclusively(may_stop=False)
+
     def new_interpreter(self, sandbox: Sandbox) -> Interpreter:
         def window() -> int | None:
             return self.context.model().window
@@ -371,7 +375,11 @@ class Session:
                 self.emit(events.Finished(result))
             return result
 
-        async with self._recorder.turn() if self._recorder else contextlib.nullcontext():
+        async with contextlib.AsyncExitStack() as ending:
+            for feature in self.features:
+                ending.push_async_callback(feature.after_turn)
+            if self._recorder:
+                await ending.enter_async_context(self._recorder.turn())
             try:
                 await work(turn)
                 await self._close_archives()

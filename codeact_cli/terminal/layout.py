@@ -153,9 +153,9 @@ class FoldedOutput:
         self._last: deque[str] = deque(maxlen=_LAST_LINES + 1)
 
     @property
-    def newest(self) -> str:
-        """The line being written, or else the last one that is folded away."""
-        return _clean(self._lines.preview or (self._last[-1] if self._last else ""))
+    def newest(self) -> list[str]:
+        """The last lines that are folded away, and the one that is being written."""
+        return [*map(_clean, [*self._last, *filter(None, [self._lines.preview])][-_LAST_LINES:])]
 
     def feed(self, text: str) -> Iterator[str]:
         return self._take(self._lines.feed(text))

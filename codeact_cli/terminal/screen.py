@@ -4,19 +4,36 @@ import asyncio
 import os
 import sys
 import time
-from typing import IO, Any, Protocol
+from collections.abc import Sequence
+from typing import IO, Any, NamedTuple, Protocol
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.console import Console, RenderableType
 from rich.control import Control
 from rich.segment import ControlType
 from rich.text import Text
 
+from codeact_cli.core.text import clock_time
 from codeact_cli.terminal.layout import Hanging, Verbatim
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _LIVE_ROWS = 8
 FRAME_SECONDS = 0.08
+
+
+class Running(NamedTuple):
+    """An action that is under way."""
+
+    since: float  # by time.monotonic()
+    last_lines: Sequence[str] = ()  # of its output, as far as those are not on the screen
+    hint: str = ""
+
+    @property
+    def clock(self) -> str:
+        return f"Running {clock_time(time.monotonic() - self.since)}"
+
+
+Activity = str | Running
 
 
 class Screen(Protocol):
@@ -25,7 +42,7 @@ class Screen(Protocol):
 
     def print(self, finished: RenderableType) -> None: ...
 
-    def show(self, activity: str | None) -> None:
+    def show(self, activity: Activity | None) -> None:
         """Replace the live line, or remove it."""
 
     def refresh(self) -> None:
@@ -35,18 +52,27 @@ class Screen(Protocol):
         """Have the terminal draw attention to itself."""
 
 
-def live_line(activity: str, width: int) -> str:
+def live_line(activity: Activity, width: int) -> str:
     """Return a spinner, and as much of the end of `activity` as fits on one row."""
+    if isinstance(activity, Running):
+        activity = _start_of(" · ".join([activity.clock, *activity.last_lines[-1:]]), width - 3)
     activity = activity.expandtabs(4)[-width:]
     while activity and cell_len(activity) > width - 3:
         activity = activity[1:]
     return f"{_SPINNER[int(time.monotonic() / FRAME_SECONDS) % len(_SPINNER)]} {activity}"
 
 
-def live_rows(activity: str, width: int) -> list[str]:
+def live_rows(activity: Activity, width: int) -> list[str]:
     """Spread a live line over several rows, so that a paragraph can be read as it is written."""
+    if isinstance(activity, Running):
+        rows = [_start_of(f"┆ {line}", width - 1) for line in activity.last_lines]
+        return [*rows, live_line(_start_of(activity.clock + activity.hint, width - 3), width)]
     *earlier, last = chop_cells(activity.expandtabs(4), max(width - 3, 2)) or [""]
     return [*(f"  {row}" for row in earlier[-_LIVE_ROWS:]), live_line(last, width)]
+
+
+def _start_of(line: str, width: int) -> str:
+    return set_cell_size(line.expandtabs(4), max(width, 0)).rstrip()
 
 
 class PlainConsole(Console):
@@ -73,7 +99,7 @@ class StreamScreen:
         )
         if not self.console.is_terminal:
             self.console.width = 100_000  # A log keeps its lines whole.
-        self._activity: str | None = None
+        self._activity: Activity | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._drawn = False
 
@@ -85,7 +111,7 @@ class StreamScreen:
         else:
             self.console.print(finished, crop=not isinstance(finished, Verbatim))
 
-    def show(self, activity: str | None) -> None:
+    def show(self, activity: Activity | None) -> None:
         self._activity = activity
         if activity is None:
             self._erase()

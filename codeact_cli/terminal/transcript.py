@@ -26,7 +26,7 @@ from codeact_cli.terminal.layout import (
 )
 from codeact_cli.terminal.live_reply import LiveReply, is_code_of
 from codeact_cli.terminal.markdown_lines import MarkdownLines
-from codeact_cli.terminal.screen import FRAME_SECONDS, Screen
+from codeact_cli.terminal.screen import FRAME_SECONDS, Running, Screen
 from codeact_cli.workspace.changes import describe
 
 _NOTICE_STYLES = {"info": "dim", "warning": "yellow", "error": "red"}
@@ -38,7 +38,7 @@ _LINES_IN_A_PART = 250
 
 
 class Transcript:
-    fold_hint = diff_hint = ""
+    fold_hint = diff_hint = bash_hint = ""
     shows_reasoning = True
     is_in_turn = False
 
@@ -50,6 +50,7 @@ class Transcript:
         self._screen = screen
         self._markdown = MarkdownLines()
         self._output = FoldedOutput()
+        self._running: Running | None = None
         self._calls = 0
         self._changed: events.FilesChanged | None = None
         self._gutter = Text()
@@ -93,7 +94,7 @@ class Transcript:
         self._screen.show(None)
         yield
         if self.is_in_turn:
-            self._screen.show("Working")
+            self._screen.show(self._running or "Working")
 
     def ensure_shown(self, action: Action) -> None:
         """Draw the code that a question is about, unless it is the last thing on screen."""
@@ -198,11 +199,16 @@ class Transcript:
                     self._draw_code(action, action.language)
                 self._block = None
                 self._output, self._calls = FoldedOutput(self._folds), 0
-                self._screen.show("Running")
+                may_leave = action.language == "bash" and origin != "check"
+                self._running = Running(time.monotonic(), hint=self.bash_hint if may_leave else "")
+                self._screen.show(self._running)
             case events.Printed(text):
                 self._draw_output(self._output.feed(text), "dim")
-                self._screen.show(self._output.newest or "Running")
+                if self._running:
+                    self._running = self._running._replace(last_lines=self._output.newest)
+                self._screen.show(self._running)
             case events.Observed(observation=observation):
+                self._running = None
                 self._screen.show(None)
                 self._draw_output(self._output.finish(self.fold_hint), "dim")
                 self._draw_ending(observation)
@@ -229,7 +235,7 @@ class Transcript:
         self._print(Hanging(Text("┆ ", "dim"), Text(line, style), repeat=True) for line in lines)
 
     def _draw_ending(self, observation: Observation) -> None:
-        colour = "green" if observation.status == "ok" else "red"
+        colour = "green" if observation.status in ("ok", "background") else "red"
         self._draw_output(observation.note.splitlines(), "yellow" if colour == "green" else colour)
         for path in observation.images:
             self._print([Picture(Path(path))])
@@ -285,6 +291,7 @@ class ConversationTranscript(Transcript):
 
     fold_hint = " (/last shows all)"
     diff_hint = " (/diff shows all)"
+    bash_hint = " · Ctrl-B sends it to the background"
 
     def __init__(self, screen: Screen, echoes: bool, folds: bool = True) -> None:
         super().__init__(screen, folds)

@@ -19,7 +19,7 @@ from codeact_cli.wire.messages import Done, Failure, WireMessage, decode
 
 WINDOW = 1024 * 1024
 LEAST_WEIGHT = 256  # of a frame, so that empty ones cannot pile up
-MAX_CHANNELS = 128  # that one side may have open at once
+MAX_CHANNELS = 512  # that one side may have open at once; each connection to a database is one
 MAX_MESSAGE = 16 * 1024 * 1024
 _CREDIT = WINDOW // 2
 _MAX_UNSENT = 4 * MAX_CHANNELS * MAX_PAYLOAD  # senders wait for each frame to drain

@@ -11,6 +11,7 @@ from typing import Any, Literal, Optional, Union, get_args, get_origin
 
 from codeact_cli.wire.frames import ProtocolError
 
+HOSTS = "hosts"  # in the runtime folder; /etc/hosts is a link to it where that can be
 AUTHORITIES = "authorities.pem"  # in the scratch folder
 OVERFLOW_BYTES = 64 * 1024 * 1024  # how much of an action's long output is kept in a file
 STDOUT, STDERR = b"1", b"2"  # the first byte of each frame of a process's output
@@ -156,11 +157,17 @@ class Run(InterpreterRequest):
     imports: dict[str, Any]
     tools: tuple[str, ...]
     browser: bool
+    time_to_wait: float = 0  # for jobs, beyond the timeout
 
 
 @dataclass(frozen=True)
 class Interrupt(WireMessage):
     pass
+
+
+@dataclass(frozen=True)
+class Background(WireMessage):
+    """Lets a bash action go on as a job."""
 
 
 @dataclass(frozen=True)
@@ -179,12 +186,13 @@ class Restarted(WireMessage):
 
 @dataclass(frozen=True)
 class RunResult(WireMessage):
-    status: Literal["ok", "error", "timeout", "killed", "denied", "interrupted"]
+    status: Literal["ok", "error", "timeout", "killed", "denied", "interrupted", "background"]
     note: str = ""
     overflow_file: str = ""  # holds an output that was too long to show
     refused_import: str = ""
     has_run: bool = True
     has_open_files: bool = False
+    has_running_jobs: bool = False
     has_changes: bool = False  # in a mirrored workspace
     directory: str = ""
     exported: tuple[str, ...] = ()  # the names of the variables that actions have set
@@ -193,6 +201,60 @@ class RunResult(WireMessage):
 @dataclass(frozen=True)
 class CloseArchives(InterpreterRequest):
     """Closes the gzip, zip and other archives that Python has left open."""
+
+
+# Background jobs.
+
+
+@dataclass(frozen=True)
+class JobState(WireMessage):
+    number: int
+    name: str
+    log: str
+    seconds: float
+    status: Optional[int]  # as a shell gives it; None while it runs
+
+
+@dataclass(frozen=True)
+class JobEnded(WireMessage):
+    """The guest sends this unasked."""
+
+    job: JobState
+    interpreter: str  # that started it
+    last_lines: str
+
+
+@dataclass(frozen=True)
+class ListJobs(WireMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class JobList(WireMessage):
+    jobs: tuple[JobState, ...]
+    servers: tuple[tuple[int, str], ...]  # the port and the command of each, job or not
+
+
+@dataclass(frozen=True)
+class StopJob(WireMessage):
+    """Answered with a `JobState`."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class ReadJob(WireMessage):
+    """Answered with the newest of what its log has gained since it had this size."""
+
+    number: int
+    size: int
+
+
+@dataclass(frozen=True)
+class JobOutput(WireMessage):
+    job: JobState
+    text: str
+    size: int
 
 
 # Plain processes.
@@ -365,6 +427,20 @@ class Dial(WireMessage):
     """Answered with `Done`, and then the bytes of a connection to that port."""
 
     port: int
+
+
+@dataclass(frozen=True)
+class OpenDoors(WireMessage):
+    """At each of these hosts and ports, and no others, the guest passes plain TCP to the host."""
+
+    addresses: tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
+class ShutDoors(WireMessage):
+    """The answer to `OpenDoors`."""
+
+    failures: tuple[tuple[str, int, str], ...]  # each address that could not be opened, and why
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from codeact_cli.wire.frames import MAX_PAYLOAD
+from codeact_cli.wire.frames import MAX_PAYLOAD, ProtocolError
 from codeact_cli.wire.link import Channel, ChannelClosedError, RequestFailedError
 from codeact_cli.wire.messages import Done
 
@@ -60,6 +60,11 @@ class ProxyRequest(NamedTuple):
         return "\r\n".join([*lines, "", ""]).encode("latin-1")
 
 
+def is_address(host: str) -> bool:
+    """Whether the host is given by its numbers, and not by a name."""
+    return bool(re.fullmatch(r"[\d.]+|.*:.*", host))
+
+
 async def splice(
     channel: Channel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
@@ -87,3 +92,19 @@ async def splice(
         sending.cancel()
         closing.cancel()
         writer.close()
+
+
+async def join(one: Channel, other: Channel) -> None:
+    """Like `splice`, between two channels."""
+
+    async def copy(source: Channel, target: Channel) -> None:
+        try:
+            async for data in source.data():
+                await target.write(data)
+            await target.send(Done())
+            await source.closed.wait()
+        except (ChannelClosedError, RequestFailedError, ProtocolError):
+            pass
+        target.close()
+
+    await asyncio.gather(copy(one, other), copy(other, one))

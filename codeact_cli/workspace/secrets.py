@@ -1,7 +1,11 @@
 """Tells the usual files of secrets by their names and by what they hold."""
 
+import contextlib
 import io
+import os
 import re
+
+from codeact_cli.workspace.folder import Folder
 
 LARGEST = 64 * 1024  # of a file that is judged by its contents
 # Tools read these at a project's top, so there they are no fixtures, even if git has them.
@@ -10,6 +14,10 @@ LOGIN_FILES = (".netrc", ".npmrc", ".pypirc")
 # This covers the backups that editors make, too.
 _DOTENV = re.compile(r"\.env(rc)?(\..+|~|___jb_.*)?|#\.env.*#")
 _EXAMPLE = re.compile(r"\.(example|sample|template|dist)(\.|$)")
+_EXAMPLES = (
+    *(".env.example", ".env.sample", ".env.template", ".env.dist"),
+    *("example.env", "sample.env", "env.example", "env.sample"),
+)
 _NAMES = re.compile(
     r"id_(rsa|dsa|ecdsa|ed25519)[\w-]*|.+\.(p12|pfx|ppk|jks|keystore)|master\.key"
     r"|[._]netrc|\.(pgpass|git-credentials|s3cfg|boto|terraformrc|vault-token)"
@@ -47,6 +55,15 @@ def is_dotenv(name: str) -> bool:
 
 def is_example(name: str) -> bool:
     return bool(_EXAMPLE.search(name))
+
+
+def example_of(path: str, folder: Folder) -> str | None:
+    """Return the file that shows which settings belong in the `.env` at that path."""
+    above, name = os.path.split(path)
+    for example in _EXAMPLES if is_dotenv(name) else ():
+        with contextlib.suppress(OSError), folder.open(found := os.path.join(above, example)):
+            return found
+    return None
 
 
 def holds_secret(path: str, contents: bytes) -> bool:

@@ -135,6 +135,18 @@ class Survey:
             self._judge(changed)
         return changed | (before ^ self.hidden)
 
+    def may_unhide(self, path: str) -> bool:
+        return not is_within(path, self._private)
+
+    def rejudge(self, path: str) -> set[str]:
+        """Like `refresh`, after `unhidden` has gained or lost the path."""
+        before, self._link_targets = self.hidden, set()
+        changed = self.scanner.look(everywhere=True) | self._notable | self.hidden
+        changed |= {each for each in self.stats if is_within(each, {path})}
+        with contextlib.closing(self._cursor):
+            self._judge(changed)
+        return changed | (before ^ self.hidden)
+
     def close(self) -> None:
         self.scanner.close()
 

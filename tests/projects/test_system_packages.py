@@ -7,9 +7,10 @@ import subprocess
 import pytest
 
 from codeact_cli.sandbox.image_sources import default_tag
+from tests.harness import of_type
 from tests.projects.conftest import Project
 from tests.projects.registry import tarball
-from tests.scripted import py
+from tests.scripted import bash, py
 
 CONTROL = "Package: plum\nVersion: 1.0\nArchitecture: all\nMaintainer: none\nDescription: plum\n"
 
@@ -77,3 +78,14 @@ def test_without_an_image_conda_forge_has_them(cli, registry, bubblewrap):
     )
     assert seen[0].endswith("plum 1.0") and "conda-forge has no package named fig" in seen[1]
     assert project.launch("plum") == ["plum 1.0"]
+
+
+def test_stock_servers_start_as_on_any_machine(engine, codeact):
+    """These are Debian's own, which are fetched once, as the image is."""
+    code = """sudo service postgresql start >/dev/null; sudo -u postgres psql -Atc 'select user'
+sudo service nginx start >/dev/null; curl -s localhost | grep -o '<title>.*nginx'
+/usr/lib/postgresql/*/bin/initdb -D /tmp/own &>/dev/null; echo $?; grep CapEff /proc/self/status"""
+    install = bash("sudo apt-get install -y postgresql nginx")
+    events = codeact.events(install, bash(code), "Done.", flags=["--installs", "allow"])
+    lines = of_type(events, "observation")[1]["output"].splitlines()
+    assert lines == ["postgres", "<title>Welcome to nginx", "0", "CapEff:\t0000000000000000"]

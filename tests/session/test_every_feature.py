@@ -63,6 +63,26 @@ async def ports(trial):
 
 
 @tried
+async def permissions(trial):
+    said = await trial.act(py("print(request_access('file', '.env'), open('.env').read())"))
+    assert "NameError" in said if trial.plans else "made-up" in said
+
+
+@tried
+async def services(trial):
+    """One takes seconds to start, so this one is refused. They have tests of their own."""
+    assert trial.asked.count("services") == (2 if trial.situation == "resume" else 1)
+    assert "`--services allow` would" in trial.model.everything_told()
+
+
+@tried
+async def jobs(trial):
+    await trial.act(bash("(sleep 0.2; exit 3) & JOB=$!"), bash("wait $JOB"))
+    assert "Exit status 3" in trial.outputs[1]
+    assert "ended with status 3" in trial.model.everything_told() or trial.plans
+
+
+@tried
 async def tools(trial):
     said = await trial.act(py("print(double(21))"))
     assert "NameError" in said if trial.plans else said == "42"
@@ -164,6 +184,8 @@ async def test_every_feature_holds(trial, situation):
 class Trial(User):
     """A session with every feature on, and its user, who agrees to all but unwelcome code."""
 
+    types_commands = True
+
     def __init__(self, codeact, options):
         self.model, self.workspace, self.options = codeact.model, codeact.workspace, options
         self.port = free_port()
@@ -193,7 +215,8 @@ class Trial(User):
 
     async def ask(self, question):
         self.asked.append(question.kind)
-        return Decision("no" if "unwelcome" in question.subject + question.details else "yes")
+        is_unwelcome = "unwelcome" in question.subject + question.details
+        return Decision("no" if is_unwelcome else question.choices[0].name)
 
     def watch(self, envelope):
         event = envelope.event
@@ -208,6 +231,8 @@ def trial(codeact, home, tmp_path):
         codeact.workspace / "AGENTS.md": "Be brief.",
         codeact.workspace / "inner/AGENTS.md": "Use tabs.",
         codeact.workspace / ".devcontainer.json": '{"image": "unwelcome"}',
+        codeact.workspace / "compose.yaml": "services: {db: {image: unwelcome}}",
+        codeact.workspace / ".env": "TOKEN=made-up",
         codeact.workspace / "rows.csv": "plum,3\n",
         home / ".agents/skills/greet/SKILL.md": "---\ndescription: Greets.\n---\nGreet them.",
         home / ".agents/skills/greet/greeting.py": "WORD = 'hello'",

@@ -49,7 +49,7 @@ def enter_fresh_root(request):
         os.mkdir(folder)
     mount("overlay", ROOT, "overlay", options="lowerdir=/,upperdir=/mnt/upper,workdir=/mnt/work")
     mount("proc", f"{ROOT}/proc", "proc")
-    for path in ("/dev", "/sys", "/etc/hosts"):
+    for path in ("/dev", "/sys"):
         bind(path, path, writable=False)
     for path in ("/tmp", "/dev/shm", request["runtime"]):
         os.makedirs(ROOT + path, exist_ok=True)
@@ -57,6 +57,8 @@ def enter_fresh_root(request):
     for source, target, writable in request["mounts"]:
         bind(f"/host{source}", target, writable)
     os.chroot(ROOT)
+    os.remove("/etc/hosts")
+    os.symlink(f"{request['runtime']}/hosts", "/etc/hosts")
     if not os.path.exists("/workspace"):
         os.symlink(request["workspace"], "/workspace")
     os.chdir(request["workspace"])

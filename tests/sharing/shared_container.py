@@ -15,7 +15,6 @@ from codeact_cli.sandbox import backends
 from codeact_cli.sandbox.backends.docker import DockerBackend
 from codeact_cli.sandbox.backends.docker.engine import EngineInfo
 from codeact_cli.sandbox.image_sources import default_tag
-from codeact_cli.sandbox.mounts import cached_file
 
 _LAUNCHER = Path(__file__).with_name("container_launcher.py")
 _SOCKET = "container.sock"
@@ -33,14 +32,10 @@ def can_share(engine):
 @contextlib.contextmanager
 def running(engine, folder):
     """Its guests can mount what is in `folder` or in the cache. It ends with this process."""
-    hosts = cached_file("hosts", "127.0.0.1 localhost codeact\n::1 ip6-localhost\n")
     container = engine.containers.create(
         default_tag(),
         ["python3", "-I", "-c", _LAUNCHER.read_text(), f"/host{folder}/{_SOCKET}"],
-        volumes=[
-            *(f"{path}:/host{path}" for path in (folder, cache_folder())),
-            f"{hosts}:/etc/hosts:ro",
-        ],
+        volumes=[f"{path}:/host{path}" for path in (folder, cache_folder())],
         cap_add=_CAPABILITIES,
         security_opt=["no-new-privileges", "apparmor=unconfined"],
         network_mode="none",
@@ -75,7 +70,7 @@ def borrowing(folder):
         async def start(self, python_source, mounts):
             sources = (mount.source.resolve() for mount in mounts)
             in_reach = all(any(map(source.is_relative_to, reachable)) for source in sources)
-            if self._is_plain and in_reach:
+            if self._is_plain and in_reach and not self.service_owner:
                 return await _start_guest(folder / _SOCKET, python_source, self.folders, mounts)
             return await super().start(python_source, mounts)
 

@@ -1,1 +1,1 @@
-"""`--publish` and `/publish`: this machine reaches servers in the sandbox."""
+"""The ways through the sandbox's wall: to its servers, and from it to hosts."""

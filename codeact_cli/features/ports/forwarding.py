@@ -19,13 +19,18 @@ class Forwarder:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._servers: dict[Port, asyncio.Server] = {}
+        self._open: dict[asyncio.StreamWriter, Port] = {}
         self._sandbox = sandbox
         self._connections = asyncio.Semaphore(MAX_CHANNELS * 3 // 4)  # The rest are for actions.
 
     async def publish(self, port: Port) -> None:
         async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             with contextlib.closing(writer), contextlib.suppress(SandboxError):
-                await self._forward(port.inside, reader, writer)
+                self._open[writer] = port
+                try:
+                    await self._forward(port.inside, reader, writer)
+                finally:
+                    del self._open[writer]
 
         is_there = self._sandbox.backend.shares_loopback and port.outside == port.inside
         if is_there or port in self._servers:
@@ -37,6 +42,12 @@ class Forwarder:
                 f"Port {port.outside} cannot be published: {os.strerror(error.errno or 0)}. "
                 f"Name another port of this machine, as in OTHER:{port.inside}."
             ) from None
+
+    def withdraw(self, port: Port) -> None:
+        if server := self._servers.pop(port, None):
+            server.close()
+        for writer in [writer for writer, each in self._open.items() if each == port]:
+            writer.close()
 
     def close(self) -> None:
         for server in self._servers.values():

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from codeact_cli.core.errors import CodeactError
@@ -108,6 +109,17 @@ async def _take_from_conda(workshop: Workshop, names: list[str]) -> None:
     """Without an image there is no root, but conda-forge has many programs by the same names."""
     tools = [WantedTool(name.partition("=")[0]) for name in names]
     workshop.programs[" ".join(names)], _ = await workshop.fetch_tools(tools)
+
+
+async def get_package(workshop: Workshop, names: Sequence[str], version: str) -> SandboxSpec:
+    """This is a `PackageSource`."""
+    tools = [WantedTool(names[0], version, as_written=version), *map(WantedTool, names[1:])]
+    programs, problems = await workshop.fetch_tools(tools)
+    for problem in problems:
+        workshop.session.exchange.tell(f"{problem}.")
+    workshop.programs[names[0]] = programs
+    await workshop.link_tools()
+    return mount(cache.toolchains_folder(), TOOLCHAINS) | SandboxSpec(path=(programs,))
 
 
 def forget_system_packages(workshop: Workshop, names: list[str]) -> str:

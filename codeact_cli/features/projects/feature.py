@@ -1,6 +1,7 @@
 """Gives the sandbox the project's toolchains and packages, and lets the model install more."""
 
 import contextlib
+import functools
 import shlex
 from collections.abc import Iterable, Iterator
 
@@ -144,6 +145,7 @@ class Projects(Feature):
 
         functions: list[HostFunction] = [install_system, forget_system, fetch_data_packages]
         spec = SandboxSpec(functions={function.__name__: function for function in functions})
+        spec |= SandboxSpec(get_package=functools.partial(extra_packages.get_package, workshop))
         return spec if self.config.sandbox.image else spec | extra_packages.data_variables(workshop)
 
     @contextlib.contextmanager

@@ -64,9 +64,13 @@ for word; do shift; [[ $word == --system ]] || set -- "$@" "$word"; done
 for uv in $(type -ap uv); do [[ $uv == {SCRIPTS}/* ]] || exec "$uv" "$@"; done
 echo "This image has no uv. Use pip." >&2; exit 127
 """
+# Where a server is installed, sandbox/one_user.c has the command believe that it is that user.
 _SUDO = """#!/bin/bash
-while [[ $1 == -* ]]; do [[ $1 == -[ug] ]] && shift; shift; done
-exec env "$@"
+user=root
+while [[ $1 == -* ]]; do
+  case $1 in -u|-[!-]*u|--user) shift; user=$1 ;; -g) shift ;; esac; shift
+done
+exec env "USER=$user" "CODEACT_USER=$(id -u "$user"):$(id -g "$user")" "$@"
 """
 
 

@@ -2,20 +2,14 @@
 
 import ast
 import re
-import shlex
 import sys
 
+from codeact_cli.actions.looking import only_looks
 from codeact_cli.core.records import Action
 from codeact_cli.core.text import one_line
 from codeact_cli.features.projects.ecosystems import ECOSYSTEMS, Ecosystem
 
 _INSTALLING = r"(?:install|add|get|i|ci|sync|update|upgrade|remove|uninstall|lock|tidy|create)\b"
-_PUNCTUATION = "();|&\n"
-_PLAIN_COMMANDS = re.compile(
-    r"(\[|awk|basename|cat|cd|cut|date|diff|dirname|du|echo|file|find|grep|head|jq|ls|nl|printf|pwd"
-    r"|rg|sed|sort|stat|tail|test|tr|tree|true|uniq|wc|do (cat|echo|head)|done|for"
-    r"|git (--no-pager )?(blame|branch|diff|grep|log|ls-files|rev-parse|show|status))( |$)"
-)
 _RUNS_OTHER_CODE = re.compile(
     r"__import__|doctest|eval|exec\w*|importlib|install|pickle|pkgutil|popen|pty|pydoc|runpy"
     r"|(create_)?subprocess\w*|site|spawn\w*|sys|system|unittest|agent"
@@ -28,7 +22,7 @@ def may_need_packages(action: Action) -> bool:
         return True
     try:
         if action.language == "bash":
-            return not _is_plain_bash(action.code)
+            return not only_looks(action.code)
         return action.language == "python" and not _is_plain_python(action.code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return True
@@ -52,21 +46,6 @@ def packages_in(code: str) -> list[str]:
     rests = re.findall(r"\b(?:(?:install|add|get|i)[ (]|uvx |npx )([^\n;&|)#]*)", code)
     words = (word.strip("'\",") for rest in rests for word in rest.split())
     return [one_line(word, 60) for word in words if re.match(r"[a-zA-Z@.]", word)]
-
-
-def _is_plain_bash(code: str) -> bool:
-    if re.search(r"`|\$\(|-exec", code):
-        return False
-    code = re.sub(r"(?m)^\s*#.*|\d?>&\d", "", code)
-    words = shlex.shlex(code, posix=True, punctuation_chars=_PUNCTUATION)
-    words.whitespace, words.commenters, words.whitespace_split = " \t\r", "", True
-    commands: list[list[str]] = [[]]
-    for word in words:
-        if word.strip(_PUNCTUATION):
-            commands[-1].append(word)
-        else:
-            commands.append([])
-    return all(_PLAIN_COMMANDS.match(" ".join(command)) for command in commands if command)
 
 
 def _is_plain_python(code: str) -> bool:

@@ -41,7 +41,7 @@ class ImportGuard:
                 self.submodules.update(alias.name for alias in node.names if "." in alias.name)
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 members = [f"{node.module}.{alias.name}" for alias in node.names]
-                if not all(map(self._allows, members)):
+                if not all(map(self.allows, members)):
                     self._check(node.module, has_run=False)
 
     def _guarded(self, load: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,14 +53,14 @@ class ImportGuard:
         return guarded
 
     def _check(self, module: str, has_run: bool = True) -> None:
-        if not self._allows(module):
+        if not self.allows(module):
             consequence = "" if has_run else ", so nothing was run"
             message = f"Importing {module} is not allowed{consequence}. {self.policy['advice']}"
             refusal = ImportRefusedError(message, name=module)
             refusal.has_run = has_run
             raise refusal
 
-    def _allows(self, module: str) -> bool:
+    def allows(self, module: str) -> bool:
         if any(name == "*" or f"{module}.".startswith(f"{name}.") for name in self.policy["names"]):
             return True
         package = module.partition(".")[0]

@@ -9,7 +9,7 @@ import sys
 import types
 from typing import TYPE_CHECKING, Any
 
-from . import stubs, tracebacks
+from . import jobs, stubs, tracebacks
 from .calls import Caller
 from .helpers import Helpers
 from .imports import ImportGuard, ImportRefusedError, StaleModules, VirtualEnv
@@ -44,6 +44,7 @@ class Namespace:
         self._display = helpers.display
         vars(builtins).update(helpers.by_name(), **{_REAL_FINAL_ANSWER: helpers.final_answer})
         stubs.install(caller)
+        jobs.Job.caller = caller
 
     def carry_out(self, request: dict[str, Any]) -> dict[str, Any]:
         """`details` in the result are the fields of the supervisor's reply to the host."""
@@ -91,6 +92,8 @@ class Namespace:
         stubs.offer(request["tools"])
         for helper in (self._helpers.install, self._helpers.apply_patch, self._display.display):
             vars(builtins).setdefault(helper.__name__, helper)  # a tool may have that name
+        if self._guard.allows("subprocess"):
+            vars(builtins).setdefault("spawn", jobs.spawn)
         if request["browser"] and not self._page:
             from .browser import Page
 
@@ -130,8 +133,8 @@ class Namespace:
         return {"missing": self._restorer.restore(request)}
 
     def _run(self, request: dict[str, Any]) -> None:
-        self._offer(request)
         self._guard.policy = request["imports"]
+        self._offer(request)
         self._display.tables.max_output = request["max_output"]
         try:
             self._execute(request["code"])

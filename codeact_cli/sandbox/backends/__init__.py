@@ -18,6 +18,7 @@ from codeact_cli.sandbox.recipe import Layer
 from codeact_cli.wire.messages import Folders
 
 MAX_PROCESSES = 512
+NOBODY = 65534  # as whom a service's sandbox runs
 COMPLAINTS_KEPT = 2000  # characters from the end of a guest's stderr
 FOLDERS = Folders(WORKSPACE, runtime="/run/codeact", scratch="/var/tmp/codeact")
 # For `bash -c`, with the guest's source as $0.
@@ -34,6 +35,9 @@ class GuestProcess:
     complaints: Callable[[], str]  # the end of its stderr
     remove: Callable[[], Awaitable[None]]  # ends it, with all that it started
     fate: Callable[[], Awaitable[str]] | None = None  # why it ended, where that can be asked
+    container: str = ""  # its id, under Docker
+    # This gives its loopback another IP address, where that can be done.
+    claim_address: Callable[[str], Awaitable[None]] | None = None
 
 
 class Backend(abc.ABC):
@@ -48,6 +52,8 @@ class Backend(abc.ABC):
     mounts_workspace = True  # if not, the workspace is mirrored over the stream
     can_mount = False  # whether it can mount other folders of this machine
     can_add_layer = False
+    can_run_services = False
+    service_owner = ""  # in a twin for services: what tells its containers from all others
     has_network = False  # if so, the sandbox needs no proxy
     closes_network = True  # whether a sandbox that should have no network certainly has none
     shares_loopback = False  # if so, the host reaches the sandbox's servers directly
@@ -76,6 +82,13 @@ class Backend(abc.ABC):
         twin = copy.copy(self)
         if self.plain_image not in ("", self.image):
             twin.image, twin.fingerprint, twin.shares_bytecode = self.plain_image, "", False
+        return twin
+
+    def for_services(self, owner: str) -> "Backend":
+        """Return a twin whose sandboxes have no network and no workspace, and never run as root."""
+        twin = self.without_layers()
+        twin.service_owner, twin.folders = owner, FOLDERS
+        twin.has_network = twin.shares_loopback = twin.mounts_workspace = False
         return twin
 
     async def add_layer(self, layer: Layer) -> None:

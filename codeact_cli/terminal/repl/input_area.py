@@ -41,7 +41,7 @@ from codeact_cli.terminal.keyboard import Keyboard, PickerRow, run_editor
 from codeact_cli.terminal.layout import Verbatim
 from codeact_cli.terminal.repl.keys import TerminalInput
 from codeact_cli.terminal.repl.picker import PICKER_KEYS, Picker
-from codeact_cli.terminal.screen import FRAME_SECONDS, PlainConsole, live_rows
+from codeact_cli.terminal.screen import FRAME_SECONDS, Activity, PlainConsole, Running, live_rows
 
 _STYLE = Style.from_dict(
     {
@@ -67,12 +67,14 @@ class InputArea(Keyboard):
         status: Callable[[], str],
         interrupt: Callable[[], bool],
         is_idle: Callable[[], bool],
+        send_to_background: Callable[[], None],
     ) -> None:
         super().__init__()
         self._status = status
         self._interrupt = interrupt
         self._is_idle = is_idle
-        self._activity: str | None = None
+        self._send_to_background = send_to_background
+        self._activity: Activity | None = None
         self._question = ""
         self._draft = Document()  # what was in the input when the question came
         self._answer: asyncio.Future[str | None] | None = None
@@ -115,7 +117,7 @@ class InputArea(Keyboard):
         self.console.print(finished, crop=not isinstance(finished, Verbatim))
         self.refresh()
 
-    def show(self, activity: str | None) -> None:
+    def show(self, activity: Activity | None) -> None:
         self._activity = activity
         self.refresh()
 
@@ -245,6 +247,8 @@ class InputArea(Keyboard):
         keys.add("c-x", "c-e", filter=typing)(self._on_editor)
         keys.add("c-g", filter=typing)(self._on_editor)
         keys.add("tab", filter=typing)(self._on_tab)
+        is_running = Condition(lambda: isinstance(self._activity, Running))
+        keys.add("c-b", filter=is_running)(lambda _: self._send_to_background())
         keys.add("c-z")(lambda event: event.app.suspend_to_background())
         is_free = typing & is_empty & Condition(lambda: not self._question and self._is_idle())
         keys.add("escape", "escape", filter=is_free)(lambda _: self.submit("/rewind"))

@@ -63,7 +63,12 @@ class Repl:
         if sys.stdout.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
             completer = InputCompleter(self.commands, lambda: self.config.workspace.workspace)
             self._input_area = InputArea(
-                _history(config), completer, self._status, self._interrupt, self._is_idle
+                _history(config),
+                completer,
+                self._status,
+                self._interrupt,
+                self._is_idle,
+                self._send_to_background,
             )
             self._input_area.calls_user = not config.terminal.no_notify
             self.keyboard = self._screen = self._input_area
@@ -248,9 +253,13 @@ class Repl:
         """Stop what runs beside the turn, or else the turn. Return whether there was either."""
         stopped = [task.cancel() for task in self._beside if not task.cancelling()]
         if any(stopped):
-            self.transcript.say("Stopped answering.", "dim")
+            self.transcript.say("Stopped.", "dim")
             return True
         return self._stop_turn()
+
+    def _send_to_background(self) -> None:
+        if self.held.opened and not self.held.opened.interpreter.send_to_background():
+            self.transcript.say("Only a bash action can go to the background.", "dim")
 
     def _stop_turn(self) -> bool:
         if not self._busy or self._busy.done():

@@ -15,7 +15,7 @@ from codeact_cli.config.sections import SandboxConfig
 from codeact_cli.core.events import Sink
 from codeact_cli.core.records import Finding
 from codeact_cli.core.threads import in_thread
-from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, GuestProcess
+from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, NOBODY, Backend, GuestProcess
 from codeact_cli.sandbox.backends.bubblewrap.cached_python import (
     default_environment,
     ensure_environment,
@@ -30,6 +30,7 @@ from codeact_cli.sandbox.backends.bubblewrap.jail import (
 from codeact_cli.sandbox.backends.child import removal_of, spawn
 from codeact_cli.sandbox.mounts import WORKSPACE, Mount
 from codeact_cli.sandbox.recipe import Layer
+from codeact_cli.wire.messages import HOSTS
 
 _OWN_LIMIT = 'cat "/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)/memory.max"'
 
@@ -95,7 +96,7 @@ def _by_resource_limits(memory: int) -> Limits:
 
 class BubblewrapBackend(Backend):
     remedy = "`codeact doctor` checks the set-up."
-    can_mount = True
+    can_mount = can_run_services = True
 
     def __init__(self, config: SandboxConfig, layers: list[Layer], emit: Sink) -> None:
         check_usable()
@@ -120,6 +121,10 @@ class BubblewrapBackend(Backend):
         command = [*limits.before, *staging, *jail_command(*own, network=self.has_network)]
         if limits.groups:  # the worker reads there how full the memory is
             command += ["--ro-bind", str(limits.groups[0]), "/sys/fs/cgroup/memory"]
+        if not self.has_network:
+            command += ["--symlink", f"{self.folders.runtime}/{HOSTS}", "/etc/hosts"]
+        if self.service_owner:
+            command += ["--uid", str(NOBODY), "--gid", str(NOBODY), "--dir", WORKSPACE]
         if self.folders.workspace != WORKSPACE:
             command += ["--symlink", self.folders.workspace, WORKSPACE]
         for mount in mounts:

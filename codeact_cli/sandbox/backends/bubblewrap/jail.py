@@ -15,7 +15,7 @@ from codeact_cli.core.text import one_line
 OWN = "/opt/codeact"  # where the cached environment appears, whichever it is
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # Only these parts of /etc are shown, since the rest has keys and passwords that root could read.
-_OF_ETC = """alternatives ca-certificates fonts group hosts java* ld.so.* localtime mime.types
+_OF_ETC = """alternatives ca-certificates fonts group java* ld.so.* localtime mime.types
     nsswitch.conf os-release passwd pki/ca-trust pki/tls/certs protocols python3* resolv.conf
     services ssl/cert.pem ssl/certs ssl/openssl.cnf"""
 _OF_PYTHON = ("bin", "lib", "lib64", "include", "share/zoneinfo", "ssl/cert.pem")
@@ -65,7 +65,7 @@ def jail_command(*own_folders: str, network: bool) -> list[str]:
         command.append("--disable-userns")
     command += ["--proc", "/proc", "--dev", "/dev", *own_folders]
     if network:
-        command.append("--share-net")
+        command += ["--share-net", "--ro-bind-try", "/etc/hosts", "/etc/hosts"]
     for path in _SYSTEM:
         if os.path.islink(path):
             command += ["--symlink", os.readlink(path), path]

@@ -7,6 +7,7 @@ import resource
 import secrets
 import socket
 import struct
+import tarfile
 import tempfile
 import threading
 import time
@@ -24,15 +25,17 @@ from codeact_cli.core.events import Notice, Sink
 from codeact_cli.core.records import Finding
 from codeact_cli.core.text import byte_size
 from codeact_cli.core.threads import in_thread
-from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, Backend, GuestProcess
+from codeact_cli.sandbox.backends import LAUNCH, MAX_PROCESSES, NOBODY, Backend, GuestProcess
 from codeact_cli.sandbox.backends.attachment import Attachment
 from codeact_cli.sandbox.backends.docker import engine
 from codeact_cli.sandbox.backends.docker.image_cache import Images
 from codeact_cli.sandbox.image_sources import default_tag
 from codeact_cli.sandbox.mounts import WORKSPACE, Mount, cached_file
 from codeact_cli.sandbox.recipe import ADDED_FILES, Layer
+from codeact_cli.wire.messages import HOSTS
 
 _HEADER = struct.Struct(">BxxxL")
+_END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
 _DEFAULT_CPUS = 4
 _ABANDONED_AFTER = 60
 _HEARTBEAT_TIMEOUT = 30
@@ -73,13 +76,13 @@ class AttachedStreams(Attachment):
 
 
 class DockerBackend(Backend):
-    can_add_layer = True
+    can_add_layer = can_run_services = True
 
     def __init__(self, config: SandboxConfig, layers: list[Layer], emit: Sink) -> None:
         self._config = config
         self._client = engine.connect()
         self._engine = engine.EngineInfo.of(self._client)
-        self._images = Images(self._client, emit)
+        self._images = Images(self._client, emit, self._engine.user[0])
         self._containers: set[str] = set()
         self.image = self._images.ensure(config.image, layers)
         self.plain_image = config.image or default_tag()
@@ -110,8 +113,14 @@ class DockerBackend(Backend):
             await in_thread(self._remove, container)
             raise
         in_thread(self._remove_abandoned)
-        self._containers.add(container)
-        return await attachment.as_process(remove=lambda: in_thread(self._remove, container))
+        if not self.service_owner:
+            self._containers.add(container)
+        process = await attachment.as_process(remove=lambda: in_thread(self._remove, container))
+
+        async def claim(address: str) -> None:
+            await in_thread(self._claim_address, container, address)
+
+        return replace(process, container=container, claim_address=claim)
 
     async def add_layer(self, layer: Layer) -> None:
         """The engine writes the files, so the sandbox needs no restart and no privilege."""
@@ -173,31 +182,32 @@ class DockerBackend(Backend):
     def _start(self, python_source: str, mounts: list[Mount]) -> tuple[str, AttachedStreams]:
         api = self._client.api
         # Even a network of "none" takes the engine as long to set up as all the rest.
-        hosts = self._own_hosts_file()
-        mounts = [*mounts, *hosts]
+        is_disabled = not (self.has_network or self._engine.is_podman)
         needs_link = self.folders.workspace != WORKSPACE
         if needs_link and self._has_own_volume:  # no symlink can replace a volume
-            mounts += _again_at_workspace(mounts, self.folders.workspace)
+            mounts = [*mounts, *_again_at_workspace(mounts, self.folders.workspace)]
             needs_link = False
         remedy = "Check that the engine can read, and its file sharing covers, what is mounted."
         with engine.explained("create the container", remedy):
             container: str = api.create_container(
                 self.image,
                 entrypoint=["bash", "-c", LAUNCH, python_source],
-                user=":".join(map(str, self._engine.user)),
+                user=":".join(map(str, self._user)),
                 working_dir=self.folders.workspace,
-                network_disabled=bool(hosts),
+                network_disabled=is_disabled,
                 hostname=None if self.has_network else "codeact",
                 stdin_open=True,  # without `detach`, stdin closes when this process goes
-                labels={engine.LABEL: "sandbox"},
+                labels={engine.LABEL: "sandbox", engine.OWNER: self.service_owner},
                 healthcheck={"test": ["NONE"]},
                 host_config=api.create_host_config(**self._confinement(mounts)),
                 use_config_proxy=False,
             )["Id"]
         try:
             with engine.explained(f"start {self.image}", self.remedy):
-                if needs_link or not self.mounts_workspace:
-                    api.put_archive(container, "/", self._own_workspace())
+                entries = self._own_workspace() if needs_link or not self.mounts_workspace else b""
+                entries += self._link_to_hosts() if is_disabled else b""
+                if entries:
+                    api.put_archive(container, "/", entries + _END_OF_ARCHIVE)
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 attachment = AttachedStreams(api.attach_socket(container, params=streams))
                 api.start(container)
@@ -259,24 +269,42 @@ class DockerBackend(Backend):
             },
         }
 
-    def _own_hosts_file(self) -> list[Mount]:
-        """With networking disabled, the engine leaves /etc/hosts empty."""
-        if self.mounts_workspace and not (self.has_network or self._engine.is_podman):
-            with contextlib.suppress(OSError):
-                path = cached_file("hosts", "127.0.0.1 localhost codeact\n::1 ip6-localhost\n")
-                return [Mount("/etc/hosts", path, False)]
-        return []
+    @property
+    def _user(self) -> tuple[int, int]:
+        return (NOBODY, NOBODY) if self.service_owner else self._engine.user
+
+    def _link_to_hosts(self) -> bytes:
+        """With networking disabled, the engine leaves /etc/hosts to us. The guest fills it."""
+        entry = tarfile.TarInfo("etc/hosts")
+        entry.type, entry.linkname = tarfile.SYMTYPE, f"{self.folders.runtime}/{HOSTS}"
+        return entry.tobuf()
 
     def _own_workspace(self) -> bytes:
-        """An archive of the symlink to the mount, or of a folder that does not belong to root."""
-        import tarfile
-
+        """An archive's entry for the symlink to the mount, or for a folder that is not root's."""
         entry = tarfile.TarInfo(WORKSPACE.lstrip("/"))
         entry.type, entry.mode = tarfile.DIRTYPE, 0o755
-        entry.uid, entry.gid = self._engine.user
+        entry.uid, entry.gid = self._user
         if self.mounts_workspace:
             entry.type, entry.linkname = tarfile.SYMTYPE, self.folders.workspace
-        return entry.tobuf() + bytes(2 * tarfile.BLOCKSIZE)
+        return entry.tobuf()
+
+    def _claim_address(self, container: str, address: str) -> None:
+        """A second container does it, so that the sandbox needs no privilege."""
+        api, network = self._client.api, f"container:{container}"
+        with contextlib.suppress(docker.errors.DockerException):  # The guest then says what fails.
+            helper = api.create_container(
+                default_tag(),
+                entrypoint=["ip", "address", "add", address, "dev", "lo"],
+                labels={engine.LABEL: "sandbox"},
+                host_config=api.create_host_config(
+                    network_mode=network, cap_drop=["ALL"], cap_add=["NET_ADMIN"]
+                ),
+            )["Id"]
+            try:
+                api.start(helper)
+                api.wait(helper)
+            finally:
+                self._remove(helper)
 
     def _remove(self, container: str) -> None:
         self._containers.discard(container)

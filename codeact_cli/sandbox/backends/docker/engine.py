@@ -23,6 +23,7 @@ from codeact_cli.core.text import one_line
 from codeact_cli.sandbox.backends.docker.ssh import SshAdapter
 
 LABEL = "codeact"
+OWNER = "codeact.owner"  # a label on the containers of one session's services
 _DEFAULT = "unix:///var/run/docker.sock"
 
 

@@ -19,13 +19,16 @@ from codeact_cli.sandbox.backends.docker.engine import LABEL, connect, explained
 from codeact_cli.sandbox.backends.dockerfile import write_for_engine
 from codeact_cli.sandbox.image_sources import REPOSITORY, SOURCES, default_tag
 from codeact_cli.sandbox.recipe import BUILD_VARIABLES, LOST_LAYER, Layer
+from codeact_cli.sandbox.stock_servers import USER_VARIABLE
 
 _HOMEMADE_BASE = "codeact-base:trixie"  # what `make image` makes where no registry answers
 
 
 class Images:
-    def __init__(self, client: docker.DockerClient, emit: Sink) -> None:
+    def __init__(self, client: docker.DockerClient, emit: Sink, user: int = 0) -> None:
+        """`user` is the uid of the sandboxes for which layers are built."""
         self._api = client.api
+        self._user = str(user)
         self._emit = emit
 
     def exists(self, tag: str) -> bool:
@@ -46,7 +49,8 @@ class Images:
                 self._build_default(tag)
         for layer in layers:
             with explained(f"look up the image {tag}"):
-                below, tag = tag, f"{REPOSITORY}:{layer.key(self._api.inspect_image(tag)['Id'])}"
+                key = layer.key(self._api.inspect_image(tag)["Id"] + self._user)
+            below, tag = tag, f"{REPOSITORY}:{key}"
             if not (self.exists(tag) or self._try_layer(tag, below, layer)):
                 tag = below
         return tag
@@ -80,6 +84,9 @@ class Images:
         self._emit(Notice(f"Building {tag} to {layer.purpose}, once."))
         passed = {name: os.environ[name] for name in BUILD_VARIABLES if name in os.environ}
         preamble = [f"ARG {name}" for name in passed if name.startswith("PIP")]  # proxies need none
+        if USER_VARIABLE in layer.script:
+            passed[USER_VARIABLE] = self._user
+            preamble.append(f"ARG {USER_VARIABLE}")
         if self._api.inspect_image(below)["Config"].get("User"):
             preamble.append("USER 0")
         with tempfile.TemporaryDirectory(prefix="codeact-build-") as folder:
