@@ -125,7 +125,7 @@ async def _check_model(config: Config, is_live: bool, emit: Sink) -> AsyncIterat
 
 
 async def _try_model(model: Model, config: Config, emit: Sink) -> AsyncIterator[Finding]:
-    trial = Trial(model, config.agent.actions == "tools", emit)
+    trial = Trial(model, config.agent, emit)
     async for subject, has_passed, detail in trial.outcomes():
         if has_passed or subject == "cache":  # a session works without one
             yield Finding(subject, "ok" if has_passed else "warning", detail)

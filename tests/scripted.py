@@ -66,6 +66,8 @@ class ScriptedModel(ThreadingHTTPServer):
         self.fallback = Fail(400, "the script has run out")
         self.requests = []
         self.headers = []
+        self.paths = []
+        self.listed = [{"id": "org/served"}]  # the models that it offers
         self.refused = []  # the complaint about each request that the real service would refuse
         self.account = "first"  # signatures hold only while this stays the same
         self.connections = 0
@@ -121,7 +123,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/api/tags":
             self.send_json(200, {"models": [{"name": name} for name in self.server.ollama_models]})
         else:
-            self.send_json(200, {"data": [{"id": "org/served"}]})
+            self.send_json(200, {"data": self.server.listed})
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -137,6 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.refused.append(str(complaint))
             return self.fail(Fail(400, str(complaint)))
         self.server.headers.append(self.headers)
+        self.server.paths.append(self.path)
         entry = self.server.take(request)
         if isinstance(entry, Fail):
             return self.fail(entry)

@@ -32,7 +32,7 @@ class UpdateWriter:
     ) -> None:
         self._stored = stored
         self._outbox = outbox
-        self._fences_run = config.agent.actions == "code"
+        self._fences_run = config.agent.actions != "tools"
         self._is_speaking = False
         self._held: collections.deque[events.Notice] = collections.deque(maxlen=_HELD_NOTICES)
         self._reply: StreamedReply | None = None
@@ -81,7 +81,8 @@ class UpdateWriter:
                 self._tell_request(as_typed(event))
             case events.Told(text, True):
                 self._tell_request(text)
-            case events.Replied(step, text, _, thoughts):
+            case events.Replied(step, text, _, thoughts, calls):
+                self._fences_run &= not calls
                 self(events.ReplyStarted(step, self._fences_run))
                 self(events.TextDelta(step, thoughts.text if thoughts else "", is_reasoning=True))
                 self(events.TextDelta(step, text))

@@ -19,6 +19,8 @@ _EVERYDAY = """
     sqlite3 stat subprocess symtable sys sysconfig tarfile tempfile threading timeit token tokenize
     tomllib traceback tracemalloc types unittest urllib uuid venv warnings wave weakref wsgiref xml
     zipfile zlib
+    bdb cmd code codeop faulthandler pdb pty termios trace tty
+    ftplib imaplib netrc poplib smtplib socket socketserver ssl xmlrpc
 """
 
 
@@ -35,8 +37,7 @@ class Allowlist:
             return "anything that is installed"
         if self.strict:
             return "only " + ", ".join([*_COMPUTATION.split()[1:], *self.extra, *self.packages])
-        barred = [name for name in ("ctypes", "socket") if name not in self.extra]
-        standard = "the everyday standard library" + (f" (not {', '.join(barred)})" * bool(barred))
+        standard = "the everyday standard library" + " (not ctypes)" * ("ctypes" not in self.extra)
         return ", ".join([standard, *self.extra, "installed packages and the workspace's modules"])
 
     def policy(self) -> dict[str, Any]:

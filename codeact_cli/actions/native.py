@@ -1,4 +1,4 @@
-"""`--actions tools`: native tool calls, read as the same actions that fenced blocks give."""
+"""Native tool calls, read as the same actions that fenced blocks give."""
 
 import hashlib
 import json
@@ -17,6 +17,11 @@ _RUNNERS = {
 _CODE = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
 _RESERVED = (*RUNNER_NAMES, *RUNNER_NAMES.values())
 _LONGEST_NAME = 64
+_CODE_STARTS = re.compile(r'\s*\{\s*"code"\s*:\s*"')
+# The first half of a pair of escapes waits for the second.
+_WHOLE_CHARACTERS = re.compile(
+    r'(?:[^"\\]++|\\["\\/bfnrt]|\\u(?![dD][89abAB])[\da-fA-F]{4}|(?:\\u[\da-fA-F]{4}){2})*+'
+)
 
 
 class Function(NamedTuple):
@@ -56,6 +61,27 @@ class NativeCalls:
         return _failing(
             call, "`code` must be text" if is_runner else "its arguments must be an object"
         )
+
+
+class StreamedCode:
+    """Gives out the code of a call while its arguments, which are JSON, are still coming."""
+
+    def __init__(self, name: str) -> None:
+        self.language = next((x for x, runner in RUNNER_NAMES.items() if name in (x, runner)), "")
+        self._unread = ""
+        self._has_begun = False
+
+    def feed(self, arguments: str) -> str:
+        self._unread += arguments
+        if not self._has_begun:
+            if not (self.language and (start := _CODE_STARTS.match(self._unread))):
+                return ""
+            self._has_begun, self._unread = True, self._unread[start.end() :]
+        whole = _WHOLE_CHARACTERS.match(self._unread)
+        text, self._unread = (
+            (whole[0], self._unread[whole.end() :]) if whole else ("", self._unread)
+        )
+        return str(json.loads(f'"{text}"', strict=False))
 
 
 def is_written_call(text: str, offered: Iterable[str] = ()) -> bool:

@@ -59,6 +59,8 @@ Flaw = Literal[
     "invented_output",
     "tool_markup",
     "shown_patch",
+    "may_be_offer",
+    "only_announces",
 ]
 
 
@@ -78,6 +80,7 @@ class Reply:
     prose: str  # what comes before the first action
     actions: tuple[Action, ...]
     flaw: Flaw | None  # why some of the reply was set aside
+    answer: str = ""  # what the user gets, if that is not all of `text`
 
 
 class Lines:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from codeact_cli.actions.parser import read_reply
 from codeact_cli.agent import prompts
+from codeact_cli.agent.action_form import ActionForm
 from codeact_cli.agent.conversation import Conversation, Entry, size_of
 from codeact_cli.agent.limits import Budget
 from codeact_cli.agent.participant import TurnParticipant
@@ -15,7 +16,6 @@ from codeact_cli.core.text import listed, one_line, shorten
 from codeact_cli.model.completion import Completion
 from codeact_cli.model.failures import ContextOverflowError, PassingError
 from codeact_cli.model.model import Model
-from codeact_cli.model.provider import Functions
 from codeact_cli.sandbox.interpreter import Variable
 
 ASSUMED_WINDOW = 128_000
@@ -31,17 +31,19 @@ class Compactor:
         self,
         conversation: Conversation,
         model: Callable[[], Model],
+        sub_model: Callable[[], Model],
         budget: Budget,
         variables: Callable[[], Awaitable[list[Variable]]],
-        functions: Functions,
+        form: ActionForm,
         participants: Sequence[TurnParticipant],
         emit: Sink,
     ) -> None:
         self._conversation = conversation
         self._model = model
+        self._sub_model = sub_model
         self._budget = budget
         self._variables = variables
-        self._functions = functions
+        self._form = form
         self._participants = participants
         self._emit = emit
         self._bytes_per_token = 3.0
@@ -106,12 +108,17 @@ class Compactor:
 
     async def _ask_for_summary(self, end: int) -> str:
         """The first request starts as a step's does, to hit the cache. The second asks for less."""
-        for remark, functions in [("summarise", self._functions), ("summarise_briefly", ())]:
+        model, cheaper = self._model(), self._sub_model()
+        tokens = size_of(self._conversation.messages(end)) / self._bytes_per_token
+        if tokens < 0.8 * (cheaper.window or ASSUMED_WINDOW):
+            model = cheaper
+        offered = self._form.functions if model is self._model() else ()
+        for remark, functions in [("summarise", offered), ("summarise_briefly", ())]:
             request = self._conversation.messages(end, then=prompts.remark(remark))
             if size_of(request) > self._limit * 1.1:
                 break
             try:
-                text = await whole_text(self._model(), request, self._budget, self._emit, functions)
+                text = await whole_text(model, request, self._budget, self._emit, functions)
             except (PassingError, ContextOverflowError):
                 break
             except ModelError:  # The summary may have been cut short.

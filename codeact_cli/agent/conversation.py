@@ -51,6 +51,7 @@ class Conversation:
     def __init__(self) -> None:
         self.briefing: tuple[Message, ...] = ()
         self.entries: list[Entry] = []
+        self.has_called = False  # whether the model has acted by a native call
         self._answering = ""  # the native call whose action is running
 
     def apply(self, event: Event) -> None:  # noqa: C901
@@ -74,7 +75,7 @@ class Conversation:
                 kind: Kind = "interjection" if by_user else "remark"
                 self.entries.append(Entry(kind, Message("user", text)))
             case Cleared():
-                self.entries = []
+                self.entries, self.has_called = [], False
             case Shrunk():
                 self._shrink(event)
             case Summarised():
@@ -123,6 +124,7 @@ class Conversation:
         """Each native call must be answered at once, whether or not it ever runs."""
         message = Message("assistant", reply.text, reply.thoughts, calls=reply.calls)
         self.entries.append(Entry("reply", message))
+        self.has_called |= bool(reply.calls)
         for call in reply.calls:
             unrun = Message("tool", prompts.remark("call_not_run"), call_id=call.id)
             self.entries.append(Entry("observation", unrun))

@@ -5,8 +5,8 @@ import dataclasses
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from codeact_cli.actions.parser import Reply
-from codeact_cli.agent import prompts
+from codeact_cli.actions.parser import Flaw, Reply
+from codeact_cli.agent import intent, prompts
 from codeact_cli.agent.limits import Repeats
 from codeact_cli.agent.participant import Rejection, Step, TurnParticipant
 from codeact_cli.agent.replies import ReplyStreamer
@@ -17,6 +17,8 @@ from codeact_cli.core.events import Asked, Notice, Replied, ReplyStarted, Sink, 
 from codeact_cli.core.questions import Question, User
 from codeact_cli.core.records import Answer, Outcome, Result, Usage
 from codeact_cli.core.text import counted
+
+_FEW = 10  # steps
 
 
 class Turn:
@@ -42,6 +44,7 @@ class Turn:
         self._most_steps = config.max_steps
         self._repeats = Repeats()
         self._last_outcome: Outcome | None = None
+        self._doubts: set[Flaw] = set()  # that have been raised since the last action
 
     async def take(self, asked: Asked, before_work: Callable[["Turn"], Awaitable[None]]) -> None:
         for participant in self._participants:
@@ -86,7 +89,10 @@ class Turn:
         while await self._may_take_step():
             for text in self._user.interjections():
                 await self._pass_on(text)
-            reply = await self._replies.reply(self.steps + 1)
+            left = self._most_steps - self.steps
+            if left == min(self._config.max_steps // 3, _FEW):
+                self._emit(Told(prompts.remark("few_steps", steps=counted(left, "step"))))
+            reply = await self._replies.reply(self.steps + 1, self._doubt)
             self.steps += 1
             proposed = await self._act_on(reply, self._runner, self.steps)
             step = Step(self.steps, reply.actions, self._last_outcome)
@@ -97,6 +103,20 @@ class Turn:
                 await participant.after_step(step)
         await self._ask_where_things_stand()
         raise LimitError(self._out_of_steps("Stopped"))
+
+    def _doubt(self, reply: Reply, text: str) -> Reply:
+        """Send an unclear reply back once. If it is as unclear again, it is the answer."""
+        # A weak model often speaks to the user of the very code that it means to run.
+        must_close = self._replies.is_weak and not self._last_outcome
+        flaw: Flaw
+        if reply.actions and intent.may_be_offer(text, must_close):
+            flaw = "may_be_offer"
+        elif not reply.actions and intent.only_announces(reply.answer or text):
+            flaw = "only_announces"
+        else:
+            return reply
+        is_again, self._doubts = flaw in self._doubts, self._doubts | {flaw}
+        return Reply(text, text, (), None if is_again else flaw, reply.answer)
 
     async def _pass_on(self, interjection: str) -> None:
         try:
@@ -123,10 +143,10 @@ class Turn:
 
     async def _act_on(self, reply: Reply, runner: ActionRunner, step: int) -> Answer | None:
         if not reply.actions and not reply.flaw:
-            return Answer(reply.text)
+            return Answer(reply.answer or reply.text)
 
         if outcome := await runner.run_all(step, reply.actions):
-            self._last_outcome = outcome
+            self._last_outcome, self._doubts = outcome, set()
             if warning := self._repeats.review(outcome):
                 self._emit(Told(warning))
             if outcome.answer:

@@ -62,6 +62,10 @@ class TurnParticipant:
     async def before_run(self, action: Action, sandbox: Sandbox) -> None:
         """Get the sandbox ready for code that is about to run, whoever wrote it."""
 
+    async def remarks_on(self, outcome: Outcome) -> str:
+        """Return words to add to the output of an action of the model's."""
+        return ""
+
     def screens_output(self, action: Action) -> bool:
         """Say whether the model may see this action's output only after `screen_output`."""
         return False

@@ -4,15 +4,16 @@ import dataclasses
 import time
 from collections.abc import Sequence
 
-from codeact_cli.actions.parser import Repetition, Reply, ReplyParser
+from codeact_cli.actions.native import StreamedCode
+from codeact_cli.actions.parser import Repetition, Reply, ReplyParser, read_reply
 from codeact_cli.agent.limits import Budget
 from codeact_cli.core.errors import ModelError
-from codeact_cli.core.events import ReplyStarted, Sink, TextDelta
+from codeact_cli.core.events import CodeDelta, ReplyStarted, Sink, TextDelta
 from codeact_cli.core.records import Message
 from codeact_cli.core.text import shorten
 from codeact_cli.model.completion import Completion
 from codeact_cli.model.model import Listener, Model
-from codeact_cli.model.provider import Functions
+from codeact_cli.model.provider import CallPiece, Functions
 
 # Text may repeat for a good reason, and data in code often does. A loop goes on and on.
 _SECONDS_OF_REPEATED_PROSE = 2
@@ -33,10 +34,18 @@ class ReplyReader(Listener):
         self._repeating_since: float | None = None
         self._repeated_lines = 0
         self._loops = False
+        self._codes: dict[object, StreamedCode] = {}  # of each native call
+        self._shown: object = None  # the call that is being shown
         self._emit(ReplyStarted(self._step, self._fences_run))
 
     def think(self) -> None:
         self._emit(TextDelta(self._step, "", is_reasoning=True))
+
+    def call(self, piece: CallPiece) -> None:
+        code = self._codes.setdefault(piece.key, StreamedCode(piece.name))
+        if (text := code.feed(piece.arguments)) and piece.key == list(self._codes)[-1]:
+            self._emit(CodeDelta(self._step, code.language, text, piece.key != self._shown))
+            self._shown = piece.key
 
     def hear(self, text: str, reasoning: str) -> bool:
         if self._loops:
@@ -55,7 +64,15 @@ class ReplyReader(Listener):
         reply = self._parser.finish(cut_off=is_cut)[1]
         if is_cut and self._repeating_since:  # The model would only take the loop up again.
             return Reply(shorten(reply.text, _KEPT_OF_A_LOOP), "", (), "looping")
-        return dataclasses.replace(reply, prose="") if is_cut else reply
+        if is_cut:
+            return dataclasses.replace(reply, prose="")
+        if completion.final_text.strip() in ("", completion.text.strip()):
+            return reply
+        # The final message may repeat a block of the commentary before it.
+        final = read_reply(completion.final_text, self._fences_run)[1]
+        return dataclasses.replace(
+            reply, actions=tuple(dict.fromkeys(reply.actions)), answer=final.text
+        )
 
     def _has_repeated_too_long(self, piece: str) -> bool:
         if not self._repetition.feed(piece):
@@ -84,6 +101,6 @@ async def whole_text(
         raise ModelError("the reply kept repeating itself")
     if reply.flaw == "cut_off":
         raise ModelError("the token limit cut the reply short. Ask for less at a time")
-    if completion.stop == "tool":
+    if completion.stop in ("tool", "malformed"):
         raise ModelError("the model called a tool, and gave no reply")
-    return reply.text
+    return reply.answer or reply.text

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from codeact_cli.actions.allowlist import Allowlist
+from codeact_cli.actions.looking import ends_in_search
 from codeact_cli.agent import prompts
 from codeact_cli.agent.participant import Rejection, Rewrite, TurnParticipant
 from codeact_cli.core.errors import SandboxError
@@ -59,7 +60,7 @@ class ActionRunner:
             outcome = await self._run_if_allowed(step, action)
             if outcome.answer:
                 break
-            if outcome.failed and (left := len(actions) - number):
+            if outcome.failed and not _found_nothing(outcome) and (left := len(actions) - number):
                 why = "not_run_yet" if outcome.observation.status == "background" else "not_run"
                 self._emit(Told(prompts.remark(why, failed=number, count=left)))
                 break
@@ -108,7 +109,7 @@ class ActionRunner:
             try:
                 observation = await asyncio.shield(running)
                 ran = Outcome(action, observation, interpreter.answer, interpreter.has_running_jobs)
-                outcome = await _screened(ran, screens)
+                outcome = await _screened(await _with_remarks(ran, participants), screens)
             except asyncio.CancelledError:
                 stop.set()
                 observation = _INTERRUPTED
@@ -193,6 +194,23 @@ class ActionRunner:
         self._emit(ActionStarted(step, action))
         self._emit(Observed(step, observation))
         return Outcome(action, observation)
+
+
+def _found_nothing(outcome: Outcome) -> bool:
+    action, seen = outcome.action, outcome.observation
+    is_one = action.language == "bash" and seen.note.startswith("Exit status 1.")
+    return is_one and ends_in_search(action.code)
+
+
+async def _with_remarks(outcome: Outcome, participants: Sequence[TurnParticipant]) -> Outcome:
+    seen = outcome.observation
+    remarks = [await each.remarks_on(outcome) for each in participants] if seen.has_run else []
+    if not (text := "\n".join(filter(None, remarks))):
+        return outcome
+    output, note = (f"{each.rstrip()}\n{text}".lstrip("\n") for each in (seen.output, seen.note))
+    return dataclasses.replace(
+        outcome, observation=dataclasses.replace(seen, output=output, note=note)
+    )
 
 
 async def _screened(outcome: Outcome, participants: Sequence[TurnParticipant]) -> Outcome:

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from codeact_cli.core.text import one_line, printable
 
@@ -22,6 +22,13 @@ _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool
 _NAME_WEIGHT = 3
 _SATURATION = 1.2
 _LENGTH_EFFECT = 0.75
+
+
+class Accompanied(NamedTuple):
+    """A tool's value, with texts and images that the model is shown beside it."""
+
+    value: Any
+    extras: list[str | bytes]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from codeact_cli.agent.tool import Tool, rank
+from codeact_cli.agent.tool import Accompanied, Tool, rank
 from codeact_cli.core.events import Called, Sink
 from codeact_cli.core.images import image_format
 from codeact_cli.core.questions import Question, User
@@ -58,6 +58,13 @@ class ToolCalls:
         finally:
             seconds = round(time.monotonic() - started, 4)
             self._emit(Called(name, shorten(_written(*given), 1000), seconds, failure))
+        if isinstance(value, Accompanied):
+            value, extras = value
+            self._show_images(extras)
+            for text in (each for each in extras if isinstance(each, str)):
+                self._interpreter.sandbox.exchange.tell_model(
+                    f"{name} also said: {one_line(text, 500)}"
+                )
         self._show_images(value)
         return pack(value)
 

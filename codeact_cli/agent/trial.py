@@ -7,11 +7,12 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple
 
-from codeact_cli.actions.native import NativeCalls
 from codeact_cli.actions.parser import Reply
 from codeact_cli.agent import prompts
+from codeact_cli.agent.action_form import ActionForm
 from codeact_cli.agent.conversation import Conversation
 from codeact_cli.agent.reply_reading import ReplyReader
+from codeact_cli.config.sections import AgentConfig
 from codeact_cli.core import events
 from codeact_cli.core.images import ImageStore
 from codeact_cli.core.records import Action, Message, Observation, Usage
@@ -33,16 +34,17 @@ class TrialResult(NamedTuple):
 class Trial:
     """None of the model's code runs. It is handed an output that it could not have guessed."""
 
-    def __init__(self, model: Model, by_calls: bool, emit: events.Sink) -> None:
+    def __init__(self, model: Model, config: AgentConfig, emit: events.Sink) -> None:
         self._model = model
-        self._native = NativeCalls(["python"], []) if by_calls else None
         self._emit = emit
         self._conversation = Conversation()
+        in_python = AgentConfig(actions=config.actions, no_bash=True)
+        self._form = ActionForm(in_python, lambda: model, self._conversation)
         self.spent = Usage()
 
     async def outcomes(self) -> AsyncIterator[TrialResult]:
         """A failure of the provider is raised."""
-        how = prompts.system("by_calls" if self._native else "by_code", fences="```py")
+        how = f"{prompts.system('role')}\n{self._form.instructions()}"
         # A local server has no cache to report, and reads slowly.
         lines = 0 if self._model.is_small else self._model.least_cached // _TOKENS_OF_PADDING
         system = Message("system", f"{_PADDING * lines}{how}\n{prompts.system('answer')}")
@@ -54,7 +56,8 @@ class Trial:
                 "block", False, f"It wrote no code, but {_quoted(reply)}. Try --coaching on."
             )
             return
-        yield TrialResult("block", True, f"it wrote {one_line(actions[0].code, 60)}")
+        form = "by a native call" if actions[0].call_id else "in a fence"
+        yield TrialResult("block", True, f"it wrote {one_line(actions[0].code, 60)}, {form}")
 
         number = str(random.randrange(1000, 10_000))
         self._conversation.apply(events.ActionStarted(1, actions[0]))
@@ -79,13 +82,13 @@ class Trial:
 
     async def _ask(self, event: events.Event) -> tuple[Reply, tuple[Action, ...]]:
         self._conversation.apply(event)
-        native, reader = self._native, ReplyReader(fences_run=not self._native)
-        messages, functions = self._conversation.messages(), native.definitions if native else ()
+        native, reader = self._form.calls, ReplyReader(self._form.fences_run)
+        messages, functions = self._conversation.messages(), self._form.functions
         completion = await self._model.complete(messages, self._emit, reader, functions, self._pay)
         reply, calls = reader.finish(completion), completion.calls if native else ()
         replied = events.Replied(0, reply.text, completion.usage, completion.thoughts, calls)
         self._conversation.apply(replied)
-        return reply, tuple(map(native.action, calls)) if native else reply.actions
+        return reply, tuple(map(native.action, calls)) if native and calls else reply.actions
 
     def _pay(self, usage: Usage) -> None:
         self.spent += usage

@@ -178,6 +178,7 @@ MOUNT = Form(
 )
 HOST = Form("HOST[:PORT]", "a host, such as example.com or localhost:8000", HostRule.parse)
 VARIABLE = text("NAME[=VALUE]", r"(?s)[A-Za-z_]\w*(=.*)?", "NAME or NAME=VALUE")
+HEADER = text("'NAME: VALUE'", r"[A-Za-z0-9_-]+:[ -~]*", "a header, as in 'X-Team: red'")
 SWITCH = Form("", "true or false", _parse_switch)
 MEMORY = Form("SIZE", "a size of at least 64m, such as 512m or 4g", _parse_memory)
 URL = text("URL", r"https?://[^\s/]+\S*", "an address such as http://localhost:8000/v1")

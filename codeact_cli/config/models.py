@@ -6,7 +6,12 @@ from typing import Any
 
 from codeact_cli.config.sections import ModelConfig, ModelServer
 
-_NO_SERVER: dict[str, Any] = {"api_base": None, "api_key_file": None, "model_param": ()}
+_NO_SERVER: dict[str, Any] = {
+    "api_base": None,
+    "api_key_file": None,
+    "model_param": (),
+    "header": (),
+}
 
 
 def overlaid(
@@ -14,7 +19,7 @@ def overlaid(
 ) -> ModelConfig:
     """Lay one source of options over the earlier ones: a table of config.toml, flags or /model.
 
-    An address, a key file and parameters go into `servers`, with the model that they are for.
+    An address, a key file, headers and parameters go into `servers`, with their model.
     A source other than config.toml also overrides the options of the named model that is chosen.
     """
     values = {name: value for name, value in values.items() if name in vars(config)}
@@ -37,7 +42,8 @@ def _with_server(config: ModelConfig, new: ModelServer) -> tuple[ModelServer, ..
         # A key file with neither a model nor an address beside it goes where the new source says.
         (loose,) = config.servers
         key_file, parameters = new.api_key_file or loose.api_key_file, loose.model_param
-        return (new._replace(api_key_file=key_file, model_param=parameters + new.model_param),)
+        new = new._replace(api_key_file=key_file, header=loose.header + new.header)
+        return (new._replace(model_param=parameters + new.model_param),)
     first = config.model or new.model
     return (*(each._replace(model=each.model or first) for each in config.servers), new)
 
@@ -46,5 +52,6 @@ def _overridden(own: dict[str, Any], values: Mapping[str, Any]) -> tuple[tuple[s
     """Return a named model's options with `values`. Its key file is for its own address only."""
     if "api_base" in values and values["api_base"] != own.get("api_base"):
         own.pop("api_key_file", None)
-    parameters = own.get("model_param", ()) + values.get("model_param", ())
-    return tuple({**own, **values, "model": own["model"], "model_param": parameters}.items())
+        own.pop("header", None)
+    joined = {name: own.get(name, ()) + values.get(name, ()) for name in ("model_param", "header")}
+    return tuple({**own, **values, "model": own["model"], **joined}.items())

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from codeact_cli.config.backends import BACKENDS
 from codeact_cli.config.forms import (
+    HEADER,
     HOST,
     MEMORY,
     MODULE,
@@ -67,6 +68,7 @@ class ModelServer(NamedTuple):
     api_base: str | None
     api_key_file: Path | None
     model_param: tuple[tuple[str, str], ...]
+    header: tuple[str, ...]
     is_unclaimed: bool = False  # config.toml gave the address without saying for which model.
 
 
@@ -75,10 +77,14 @@ class ModelServer(NamedTuple):
 class ModelConfig:
     model: str | None = _option("Model", text("NAME"), None,
         "PROVIDER/MODEL, or a name from config.toml. Without it, your API keys decide.", "-m")
+    sub_model: str | None = _option("Model", text("NAME"), None,
+        "A cheaper model for llm(), agent() and summaries.")
     api_base: str | None = _option("Model", URL, None,
         "The address of the model's server, such as an OpenAI-compatible one.")
     api_key_file: Path | None = _option("Model", path("FILE"), None,
         "A file that holds the API key.")
+    header: tuple[str, ...] = _option("Model", many(HEADER), (),
+        "Send this header to the model's server.")
     context_window: int | None = _option("Model", number("TOKENS", int, 1024), None,
         "The size of the model's context.")
     effort: str | None = _option("Model", choice(*EFFORTS), None,
@@ -95,8 +101,8 @@ class ModelConfig:
         "Retry a reply that stalls for this long. Its first words may take ten times as long.")
     jobs: int = 1  # The number of sessions that share the model.
     named: tuple[tuple[str, tuple[tuple[str, Any], ...]], ...] = ()  # Each [models.NAME] table.
-    # Reading the options moves `api_base`, `api_key_file` and `model_param` here, the oldest first.
-    # `choice.locate` fills those three in again, with what is meant for the chosen model.
+    # Reading the options moves the fields of a `ModelServer` here, the oldest first.
+    # `choice.locate` fills those in again, with what is meant for the chosen model.
     servers: tuple[ModelServer, ...] = ()
 
     @property
@@ -108,9 +114,10 @@ class ModelConfig:
 class AgentConfig:
     coaching: Literal["auto", "on", "off"] = _option("Model", choice("auto", "on", "off"), "auto",
         "Examples and reminders for weak models. auto: for local/ and Ollama ones.")
-    actions: Literal["code", "tools"] = _option("Model", choice("code", "tools"), "code",
-        "How the model acts. tools: by native JSON tool calls.")
-    max_steps: int = _option("Limits", number("N", int, 1), 30,
+    actions: Literal["auto", "code", "tools"] = _option(
+        "Model", choice("auto", "code", "tools"), "auto",
+        "code: by fenced blocks. auto: by native calls too, if known. tools: by calls only.")
+    max_steps: int = _option("Limits", number("N", int, 1), 200,
         "Replies in one turn.")
     max_cost: float | None = _option("Limits", number("USD", float, 0), None,
         "Stop once this much has been spent.")

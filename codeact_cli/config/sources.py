@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from codeact_cli.config.forms import PARAMETERS, anchored
+from codeact_cli.config.forms import anchored
 from codeact_cli.config.models import overlaid
 from codeact_cli.config.sections import Config, ModelConfig, Option, options
 from codeact_cli.core import home
@@ -45,7 +45,7 @@ def load_config(flags: Mapping[str, Any]) -> Config:
     values.update(chosen, workspace=workspace, workspace_is_named="workspace" in chosen)
     values.update(hooks_are_named="hooks" in flagged)
     loaded = dataclasses.replace(Config().with_values(**values), model=model)
-    if not loaded.agent.languages and loaded.agent.actions == "code":
+    if not loaded.agent.languages and loaded.agent.actions != "tools":
         raise UsageError("With neither Python nor bash the model cannot act. Add --actions tools.")
     return loaded
 
@@ -69,7 +69,7 @@ def _from_environment() -> Iterator[tuple[str, Any]]:
     for name, field in fields.items():
         variable, option = _PREFIX + name, options()[field]
         if value := os.environ.get(variable):
-            is_list = option.form.repeats and option.form is not PARAMETERS  # JSON has commas
+            is_list = option.form.repeats and field not in ("model_param", "header")  # have commas
             values = [part.strip() for part in value.split(",")] if is_list else value
             yield field, _parse(option, values, variable)
 

@@ -331,6 +331,16 @@ class TextDelta(Transient):
 
 
 @dataclass(frozen=True)
+class CodeDelta(Transient):
+    """The next piece of the code in a native call."""
+
+    step: int
+    language: str
+    text: str
+    is_first: bool  # of that call
+
+
+@dataclass(frozen=True)
 class Printed(Transient):
     """Raw output of the running action."""
 

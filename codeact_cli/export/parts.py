@@ -76,15 +76,16 @@ def without_answer(output: str) -> str:
 
 
 def _parts_of(happened: Iterable[events.Event]) -> Iterator[Part]:
-    action = None
+    action, fences_run = None, True  # A model that has acted by a call only quotes.
     for event in happened:
         match event:
             case events.Asked(text):
                 yield UserMessage(text, event.inputs, event.workspace_files)
             case events.Told(text, True):
                 yield UserMessage(text)
-            case events.Replied(text=text):
-                action, lines = None, _without_actions(text)
+            case events.Replied(text=text, calls=calls):
+                fences_run &= not calls
+                action, lines = None, _without_actions(text, fences_run)
                 if any(line.text.strip() for line in lines):
                     yield Words(lines)
             case events.ActionStarted(origin="model" | "user"):
@@ -97,9 +98,9 @@ def _parts_of(happened: Iterable[events.Event]) -> Iterator[Part]:
                 yield TurnEnd(result.answer.text, result.answer)
 
 
-def _without_actions(reply: str) -> list[ReplyLine]:
+def _without_actions(reply: str, fences_run: bool) -> list[ReplyLine]:
     lines, in_action = [], False
-    for line in read_reply(reply)[0]:
+    for line in read_reply(reply, fences_run)[0]:
         in_action = in_action or line.runs
         if not in_action:
             lines.append(line)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -23,6 +24,7 @@ _UNATTENDED = {
     "PYTHONUNBUFFERED": "1",
     "TERM": "dumb",
 }
+_USEFUL_PROGRAMS = ("rg", "git", "jq", "curl", "sqlite3", "make", "gcc", "uv")
 _LARGEST_SAVED_DECLARATION = 1024**2
 _IMAGES_AUTHORITIES = (
     Path("/etc/ssl/certs/ca-certificates.crt"),
@@ -140,7 +142,7 @@ def _link_kept(folders: Folders, shadowed: tuple[str, ...]) -> None:
 
 
 def installed_packages() -> list[str]:
-    """Return the packages' names, with those that were asked for before their dependencies.
+    """Return the names of the packages that were asked for, without their dependencies.
 
     `importlib.metadata` would take longer to import than all this.
     """
@@ -150,4 +152,10 @@ def installed_packages() -> list[str]:
             if entry.endswith((".dist-info", ".egg-info")):
                 name = entry.rpartition(".")[0].partition("-")[0]
                 requested[name] = os.path.exists(os.path.join(folder, entry, "REQUESTED"))
-    return sorted(requested, key=lambda name: (not requested[name], name.lower()))
+    # A system's own package manager marks none.
+    names = [name for name in requested if requested[name]] or requested
+    return sorted(names, key=str.lower)
+
+
+def useful_programs() -> list[str]:
+    return [name for name in _USEFUL_PROGRAMS if shutil.which(name)]

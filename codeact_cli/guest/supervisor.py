@@ -24,7 +24,7 @@ from codeact_cli.wire.messages import Done, GuestSetup, WireMessage
 from . import files, network, servers
 from .capture import OverflowFiles
 from .doors import Doors
-from .environment import installed_packages, prepare_environment
+from .environment import installed_packages, prepare_environment, useful_programs
 from .interpreter import Interpreter
 from .job_requests import JobRequests
 from .jobs import Jobs
@@ -64,7 +64,8 @@ class Supervisor:
         )
         self._interpreter("main").python.warm_up()
         self._hear_heartbeat()
-        hello = messages.Hello(sys.version.split()[0], tuple(installed_packages()), bytecode)
+        there = tuple(installed_packages()), tuple(useful_programs())
+        hello = messages.Hello(sys.version.split()[0], *there, bytecode)
         (await self._link.open(hello)).close()
         if self._setup.report_servers:
             self._reporting = asyncio.ensure_future(servers.report_each(self._link))

@@ -6,6 +6,7 @@ import hashlib
 import importlib.util
 import json
 import re
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from codeact_cli.core import home
 from codeact_cli.model.provider import Json, Tokens
 
 _TABLE = "model_prices_and_context_window_backup.json"
+_DAY = 24 * 3600
 _ABOVE = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
@@ -35,6 +37,33 @@ def look_up(name: str) -> CatalogEntry:
     with contextlib.suppress(OSError):  # which only costs time
         home.write_cached(cached, json.dumps(entry))
     return entry
+
+
+def of_maker(model: str) -> Json:
+    """Return the row of a closed model that a gateway serves. An open one may be run in any way."""
+    name = model.rpartition("/")[2].partition(":")[0].lower()
+    if name.startswith("claude-"):
+        return look_up(f"anthropic/{name.replace('.', '-')}").row
+    maker = {"gpt": "openai", "gemini": "gemini"}.get(name.partition("-")[0])
+    return look_up(f"{maker}/{name}").row if maker and "oss" not in name else {}
+
+
+def recall(key: str) -> Json:
+    """Return what a provider has said of a model within the last day."""
+    path = home.cache_folder() / _described(key)
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        if time.time() - path.stat().st_mtime < _DAY:
+            return dict(json.loads(path.read_bytes()))
+    return {}
+
+
+def remember(key: str, row: Json) -> None:
+    with contextlib.suppress(OSError):
+        home.write_cached(_described(key), json.dumps(row))
+
+
+def _described(key: str) -> str:
+    return f"models/described-{hashlib.sha256(ascii(key).encode()).hexdigest()[:24]}.json"
 
 
 def _find(table: dict[str, Json], name: str) -> CatalogEntry:

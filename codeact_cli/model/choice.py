@@ -66,10 +66,24 @@ async def open_model(config: ModelConfig, emit: Sink) -> AsyncIterator[Model]:
     warn = from_any_thread(emit)
     provider = await in_thread(lambda: _create(*locate(config, warn)))
     try:
+        await _describe(provider)
         await provider.open(emit)
         yield Model(provider)
     finally:
         await provider.close()
+
+
+async def _describe(provider: Provider) -> None:
+    """For a model that the catalog lacks, ask its provider, or else drop its gateway's name."""
+    endpoint = provider.endpoint
+    if endpoint.row or endpoint.service.is_local:
+        return
+    key = f"{endpoint.address} {endpoint.name}"
+    if not (row := await in_thread(catalog.recall, key)):
+        with contextlib.suppress(ModelError, LookupError, TypeError, ValueError, AttributeError):
+            if row := await provider.describe():
+                await in_thread(catalog.remember, key, row)
+    provider.learn(row or await in_thread(catalog.of_maker, endpoint.model))
 
 
 def _create(endpoint: Endpoint, config: ModelConfig) -> Provider:
@@ -104,11 +118,13 @@ def locate(config: ModelConfig, warn: Sink) -> tuple[Endpoint, ModelConfig]:
             "with --api-base."
         )
     service = endpoint.service
+    if service.address_variables and not endpoint.address:
+        variables = " or ".join(service.address_variables)
+        raise UsageError(f"{endpoint.name} needs an address. Set {variables}, or --api-base.")
     if service.key_variables and endpoint.is_official and not (endpoint.key or service.is_local):
         variables = " or ".join(service.key_variables)
         raise UsageError(f"{endpoint.name} needs a key. Set {variables}, or --api-key-file.")
-    window = config.context_window or row.get("max_input_tokens")
-    return dataclasses.replace(endpoint, window=window, row=row), config
+    return dataclasses.replace(endpoint, window=config.context_window).described_by(row), config
 
 
 def _remedy_for_unknown(name: str, config: ModelConfig) -> str:
@@ -157,6 +173,7 @@ def _with_server(config: ModelConfig, server: ModelServer) -> ModelConfig:
         api_base=server.api_base,
         api_key_file=server.api_key_file,
         model_param=server.model_param,
+        header=server.header,
     )
 
 
@@ -168,7 +185,9 @@ def _server_for(config: ModelConfig, warn: Sink) -> ModelServer:
         warn_if_latest = warn if server is config.servers[-1] else _ignore
         server = server._replace(model=named.get(server.model or "", server.model))
         known.append(_completed(server, known, warn_if_latest))
-    chosen = ModelServer(config.model, config.api_base, config.api_key_file, config.model_param)
+    chosen = ModelServer(
+        config.model, config.api_base, config.api_key_file, config.model_param, config.header
+    )
     return _completed(chosen, known, warn)
 
 
@@ -184,6 +203,7 @@ def _completed(chosen: ModelServer, known: list[ModelServer], warn: Sink) -> Mod
                 address,
                 chosen.api_key_file or earlier.api_key_file,
                 earlier.model_param + chosen.model_param,
+                earlier.header + chosen.header,
                 chosen.is_unclaimed if chosen.api_base else earlier.is_unclaimed,
             )
         if earlier.api_key_file and not chosen.api_key_file:
@@ -212,6 +232,8 @@ def _endpoint(
     config: ModelConfig, provider: str, model: str, may_read_key: bool = True
 ) -> Endpoint:
     service = PROVIDERS.get(provider, ANY_OTHER)
+    if provider == "azure" and not (config.api_key_file or _first_set(service.key_variables)):
+        service = ANY_OTHER  # litellm can sign in to Entra by itself.
     address = config.api_base or os.getenv(_first_set(service.address_variables), service.address)
     address, source, text = address.rstrip("/"), "", ""
     may_read_key = may_read_key or address == service.address or bool(config.api_key_file)
@@ -225,6 +247,8 @@ def _endpoint(
     if not ((key := text.strip()).isascii() and key.isprintable()):
         raise UsageError(f"{source} must hold the API key alone, on one line.")
     conceal(key)
+    for header in config.header:
+        conceal(header.partition(":")[2].strip())
     return Endpoint(
         config.model or "", provider, model, service, address, key, source, may_read_key
     )

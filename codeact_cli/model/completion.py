@@ -70,6 +70,13 @@ class Completion:
         return "".join(self._text)
 
     @property
+    def final_text(self) -> str:
+        """The text without the commentary that came before it, where a provider marks that."""
+        marks = zip(self._sealed, self._places, strict=True)
+        starts = [place[0] for block, place in marks if block.get("phase") == "final_answer"]
+        return self.text.lstrip()[starts[0] :] if starts else self.text
+
+    @property
     def calls(self) -> tuple[ToolCall, ...]:
         return tuple(
             ToolCall(id, "".join(name), "".join(arguments))

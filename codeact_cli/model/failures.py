@@ -21,6 +21,7 @@ _OVER_A_MINUTES_TOKENS = re.compile(r"Request too large for .* tokens per min") 
 _OUT_OF_CREDIT = re.compile(r"(?i)insufficient[_ ](quota|balance)|credit balance|spend(ing)? limit")
 _DAILY_QUOTA = re.compile(r'"quotaId":\s*"[^"]*PerDay')
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
+_MALFORMED = re.compile(r"(?i)malformed_function_call|unexpected_tool_call|tool_use_failed")
 _BAD_KEY = re.compile(r"(?i)api[ _]key (not valid|expired)|valid api key")  # Gemini's is a 400
 _BLIND = re.compile(r"(?i)image.*(not supported|unsupported)|(decode|load|process) (the )?image")
 _REASONING = re.compile(
@@ -67,6 +68,14 @@ class AdjustedError(ModelError):
         self.is_news = is_news  # the user asked for something that will not be sent
 
 
+class MalformedCallError(ModelError):
+    """The provider has dropped a native call that it could not read. The model must be told."""
+
+
+class NoSuchPathError(ModelError):
+    """The server has no such model, or does not speak this protocol."""
+
+
 class PassingError(ModelError):
     """The same call may well succeed if it is made again."""
 
@@ -93,6 +102,8 @@ class BrokenStreamError(PassingError):
 
 
 def bad_ending(reason: object) -> ModelError:
+    if _MALFORMED.search(str(reason)):
+        return MalformedCallError("The model wrote a call that cannot be read.")
     said = f"The reply ended with {one_line(str(reason), 60)}, so none of it was used"
     return PassingError(said, "Try again later.", 2)
 
@@ -116,6 +127,8 @@ def reported_in_stream(endpoint: Endpoint, error: Any) -> ModelError:
 
 def refused(endpoint: Endpoint, status: int, body: str, headers: Mapping[str, str]) -> ModelError:
     said = f"{endpoint.name} answered {status}: {_quoted(endpoint, body)}"
+    if _MALFORMED.search(body):
+        return MalformedCallError(said)
     overflow = _OVER_A_MINUTES_TOKENS if status == 429 else _OVERFLOW
     if status == 413 or (status not in (401, 403) and overflow.search(body)):
         # Images take few tokens, but many bytes.
@@ -139,6 +152,8 @@ def refused(endpoint: Endpoint, status: int, body: str, headers: Mapping[str, st
 
 def _rejected(endpoint: Endpoint, status: int, body: str, said: str) -> ModelError:
     """The request itself is at fault."""
+    if re.search(r"(?i)workspace[-_ ]id", body):
+        return ModelError(f"{said}. Set ANTHROPIC_WORKSPACE_ID to the id of your key's workspace.")
     if status in (400, 404, 422) and _REASONING.search(body):
         return RefusedRequestError(said, "Start afresh with /clear.", ("reasoning",))
     if status in (400, 403, 422, 451) and _POLICY.search(body):
@@ -156,7 +171,7 @@ def _rejected(endpoint: Endpoint, status: int, body: str, said: str) -> ModelErr
     if re.search(r"(?i)\bimage|vision", body):
         return RefusedRequestError(said, remedy, ("new_images", "old_images"))
     if status in (404, 405) or status < 400:
-        return ModelError(f"{said}. Check the model's name (-m) and the address (--api-base).")
+        return NoSuchPathError(f"{said}. Check the model's name (-m) and the address (--api-base).")
     return RefusedRequestError(said, remedy, ("new_images", "failed_turn"))
 
 

@@ -202,7 +202,7 @@ class HttpProvider(Provider):
     def __init__(self, endpoint: Endpoint, config: ModelConfig) -> None:
         endpoint = dataclasses.replace(endpoint, address=self.base_of(endpoint.address))
         super().__init__(endpoint, config)
-        self.connection = ServerConnection(endpoint, self.headers())
+        self.connection = ServerConnection(endpoint, self.headers() | self.users_headers)
         self._refused_fields: set[str] = set()
         self._suspected_fields: set[str] = set()  # until a request without them is taken
 
@@ -211,7 +211,7 @@ class HttpProvider(Provider):
         return address.removesuffix(self.path)
 
     def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
+        return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
 
     @abstractmethod
     def encode(self, request: Request) -> Json:

@@ -46,6 +46,9 @@ class Listener:
     def think(self) -> None:
         """The model starts to think, perhaps without showing any of it."""
 
+    def call(self, piece: CallPiece) -> None:
+        """More of a native call has come."""
+
     def hear(self, text: str, reasoning: str) -> bool:
         """Return whether the rest is still wanted. If not, it is heard for a second more."""
         return True
@@ -63,6 +66,9 @@ class Model:
         self.max_tokens = config.max_tokens
         self.effort = provider.effort
         self.is_small = endpoint.service.is_local
+        self.takes_calls = provider.takes_calls  # until its server refuses them
+        self.is_known = bool(endpoint.row) or self.is_small
+        self.is_at_own_server = endpoint.provider == "openai" and not endpoint.is_official
         self.has_price = catalog.price(endpoint.row, Tokens(1)) is not None
         self.least_cached: int = endpoint.row.get("prompt_cache_min_tokens", 1024)  # tokens
         is_listed = config.vision == "auto" and endpoint.row.get("supports_vision")
@@ -90,6 +96,9 @@ class Model:
                 if change.is_news:
                     emit(Notice(str(change), "warning"))
                 continue
+            except failures.MalformedCallError:
+                completion.add(Stop("malformed"))
+                return completion
             except failures.PassingError as failure:
                 wait = self._wait_after(failure, failed, emit)
                 failed.append(failure)
@@ -249,6 +258,8 @@ async def _follow(
                 is_wanted = listener.hear("", text)
             case TextPiece(text):
                 is_wanted = listener.hear(text, "")
+            case CallPiece():
+                listener.call(delta)
         stall.note(delta, is_wanted)
         if completion.bytes_written > _LONGEST_REPLY:
             raise ModelError("The reply passed 16 MB. Limit it with --max-tokens.")

@@ -1,8 +1,8 @@
 """What a provider is: messages in, typed deltas out. It never retries; `Model` does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from codeact_cli.config.sections import ModelConfig
@@ -12,7 +12,7 @@ from codeact_cli.model.image_encoding import EncodedImage
 
 Json = dict[str, Any]
 Functions = Sequence[Json]  # each with a name, a description and parameters
-StopReason = Literal["end", "tool", "length", "refused"]
+StopReason = Literal["end", "tool", "length", "refused", "malformed"]
 # For each effort that not every model has, the next one towards the middle.
 _MILDER = {"none": "minimal", "minimal": "low", "max": "xhigh", "xhigh": "high"}
 
@@ -48,6 +48,9 @@ class Endpoint:
     def is_official(self) -> bool:
         """Whether the address is the provider's own."""
         return self.address == self.service.address
+
+    def described_by(self, row: Json) -> "Endpoint":
+        return replace(self, row=row, window=self.window or row.get("max_input_tokens"))
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,7 @@ class Stop:
 
     reason: StopReason
     is_last: bool = True  # or else the counts may still follow
+    detail: str = ""  # why the model refused
 
 
 Delta = TextPiece | Reasoning | Sealed | CallPiece | Tokens | Stop
@@ -135,6 +139,24 @@ class Provider(ABC):
         """One that the server has, for a user who has named none. It needs no `open`."""
         return None
 
+    async def describe(self) -> Json:
+        """Return what the server says of the model, as a row of the catalog."""
+        return {}
+
+    def learn(self, row: Json) -> None:
+        self.endpoint = self.endpoint.described_by(row)
+
+    @property
+    def takes_calls(self) -> bool:
+        """Whether the model is known to take native calls, at this server."""
+        is_claude = self.endpoint.model.lower().rpartition("/")[2].startswith("claude-")
+        is_listed = self.endpoint.row.get("supports_function_calling")
+        return bool(is_listed or is_claude) and not self.endpoint.service.is_local
+
+    @property
+    def users_headers(self) -> dict[str, str]:
+        return parsed_headers(self.config.header)
+
     @property
     def signer(self) -> str:
         """Reasoning goes back only to a provider with the same value here."""
@@ -153,6 +175,11 @@ class Provider(ABC):
             while effort in _MILDER and not row.get(f"supports_{effort}_reasoning_effort"):
                 effort = _MILDER[effort]
         return effort
+
+
+def parsed_headers(lines: Iterable[str]) -> dict[str, str]:
+    pairs = (line.partition(":") for line in lines)
+    return {name.strip().lower(): value.strip() for name, colon, value in pairs if colon}
 
 
 def in_order(reply: Message) -> Iterator[str | ToolCall | Json]:

@@ -48,7 +48,7 @@ class PrivateCopy:
         self._copy_folder = CopyFolder.take(config.workspace, journal.session)
         self._closing = contextlib.ExitStack()
         self._manifest = self._copy_folder.read_manifest()
-        self._objects = journal.objects or Objects(self._emptied("objects"))
+        self.objects = journal.objects or Objects(self._emptied("objects"))
         try:
             self.survey = Survey(config, self._manifest.findings, guarded=guarded)
         except BaseException:
@@ -132,7 +132,7 @@ class PrivateCopy:
             return
         is_first = not folders.agreed
         folders.hold(waiting)
-        bring_in(folders, set(folders.unseen), self._objects)
+        bring_in(folders, set(folders.unseen), self.objects)
         if folders.is_given_up:
             return
         folders.scanner.look()  # no sandbox has acted yet, so all of that is an echo
@@ -184,7 +184,7 @@ class PrivateCopy:
         if not self._repositories:
             return []
         self.journal.open()
-        changes = self._repositories.take(self.folders.own_repositories, self._objects)
+        changes = self._repositories.take(self.folders.own_repositories, self.objects)
         self.git_may_differ = False
         return changes
 
@@ -216,7 +216,7 @@ class PrivateCopy:
         self.folders.hold(self.journal.waiting()[0])
         self.folders.look()
         bring_in(
-            self.folders, {*self.folders.unseen, *self.folders.put_off}, self._objects, is_undo=True
+            self.folders, {*self.folders.unseen, *self.folders.put_off}, self.objects, is_undo=True
         )
         self._reset_git()
         self._replay_withheld()
@@ -251,7 +251,7 @@ class PrivateCopy:
             # Its files went with it, and that must not pass for the sandbox's work.
             raise FileNotFoundError(errno.ENOENT, "it has been removed", str(self.tree))
         try:
-            bring_out(self.folders, paths, self.journal, self._objects)
+            bring_out(self.folders, paths, self.journal, self.objects)
             self.failure = None
         except OSError as error:
             if not self.failure:
@@ -265,21 +265,21 @@ class PrivateCopy:
         paths -= self.folders.just_made(_USERS_PAUSE)
         if own := {path for is_own in self.own_change_filters for path in filter(is_own, paths)}:
             self.journal.open()
-            self.journal.record(list(made_in_place(self.folders, own, self._objects)))
-        bring_in(self.folders, paths, self._objects)
+            self.journal.record(list(made_in_place(self.folders, own, self.objects)))
+        bring_in(self.folders, paths, self.objects)
         if self._in_place and not self._in_place.is_quiet:
-            for change in self._in_place.take(self._objects):
+            for change in self._in_place.take(self.objects):
                 if self.own_change_filters:
                     self.journal.record_git(change)
 
     def _hand_over(self, change: RepositoryChange) -> None:
         assert self._repositories
         goes_now = not self.journal.holds_back
-        if goes_now and (reason := obstacle([change], self.survey.root, self._objects)):
+        if goes_now and (reason := obstacle([change], self.survey.root, self.objects)):
             raise GitError(reason)
         self.journal.record_git(change)
         if goes_now:
-            carry_over(change, self.survey.root, self._objects)
+            carry_over(change, self.survey.root, self.objects)
         self._repositories.settle(change)
 
     def _check_mounted(self) -> None:
@@ -308,11 +308,11 @@ class PrivateCopy:
 
     def _reset_git(self) -> None:
         if self._repositories:
-            self._repositories.reset(self.journal.waiting()[1], self._objects)
+            self._repositories.reset(self.journal.waiting()[1], self.objects)
 
     def _replay_withheld(self) -> None:
         if self._repositories and (withheld := self.journal.withheld()):
-            self._repositories.replay(withheld, self._objects, is_taken=False)
+            self._repositories.replay(withheld, self.objects, is_taken=False)
             self.git_may_differ = True
 
     def _is_absent(self, path: str) -> bool:

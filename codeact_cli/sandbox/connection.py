@@ -75,14 +75,15 @@ class ImageInfo(NamedTuple):
 
     python: str
     packages: tuple[str, ...]
+    programs: tuple[str, ...]
 
     @classmethod
     def recall(cls, fingerprint: str) -> "ImageInfo | None":
         with contextlib.suppress(OSError, ValueError):
-            python, packages = json.loads(
+            python, packages, programs = json.loads(
                 (home.cache_folder() / "facts" / fingerprint).read_bytes()
             )
-            return cls(python, tuple(packages))
+            return cls(python, tuple(packages), tuple(programs))
         return None
 
     def remember(self, fingerprint: str) -> None:
@@ -123,8 +124,10 @@ class GuestConnection:
             bundle = await bundling
             process.writer.write(bundle.line(setup()))
             hello = await connection._await_hello(backend.remedy)
-            names = tuple(one_line(name, 40) for name in hello.packages)
-            connection.image_info = ImageInfo(one_line(hello.python, 20), names)
+            lists = (
+                tuple(one_line(x, 40) for x in each) for each in (hello.packages, hello.programs)
+            )
+            connection.image_info = ImageInfo(one_line(hello.python, 20), *lists)
             if bundle.wants_bytecode:
                 await in_thread(bundle.remember, hello.bytecode)
         except BaseException:

@@ -8,24 +8,24 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from codeact_cli.agent.compaction import ASSUMED_WINDOW
 from codeact_cli.agent.prompts import remark, system
 from codeact_cli.core.events import Briefed, Event, Notice, Told
 from codeact_cli.core.records import Message
-from codeact_cli.core.text import listed
+from codeact_cli.core.text import counted, listed
 from codeact_cli.workspace import overview
 from codeact_cli.workspace.secrets import example_of
 
 if TYPE_CHECKING:
     from codeact_cli.session.session import Session
 
-_OWN_SIZE = 2500  # characters, without the tools and what the features add
+_OWN_SIZE = 2600  # characters, without the tools and what the features add
 _LEAST_LISTING = 150
 _PACKAGES_NAMED = 24
 _HIDDEN_NAMED = 20
 _TOOLS_DESCRIBED = 12
 # These lines of the prompt can change while the options stay the same.
-_FACT = re.compile(r"^(?:Date|Installed|Prepared|Files): .*", re.MULTILINE)
-_FENCES = {"python": "```py", "bash": "```bash"}
+_FACT = re.compile(r"^(?:Date|Installed|Programs|Prepared|Files): .*", re.MULTILINE)
 
 
 def briefing_events(session: Session) -> list[Event]:
@@ -52,6 +52,9 @@ def opening_notices(session: Session) -> Iterator[Notice]:
     if config.agent.max_cost is not None and not (model.has_price or model.is_small):
         unless = "so --max-cost holds only if its server gives one"
         yield Notice(f"{model.name} has no known price, {unless}.", "warning")
+    if not (model.is_known or model.is_at_own_server or model.window):
+        taken = f"its window is taken to be {ASSUMED_WINDOW:,} tokens, and it gets no images"
+        yield Notice(f"{model.name} is unknown, so {taken}. See --context-window and --vision.")
     copy = sandbox.exchange.copy
     if copy.outer and sandbox.backend.confines:
         history = f"the history of the whole repository in {copy.outer.common}"
@@ -73,6 +76,8 @@ def _system_prompt(session: Session) -> str:
         packages = listed(sandbox.image_info.packages, _PACKAGES_NAMED) or "no packages"
         version, imports = sandbox.image_info.python, session.allowlist.describe()
         parts.append(system("python", python=version, imports=imports, packages=packages))
+    if "bash" in agent.languages and (programs := listed(sandbox.image_info.programs, 20)):
+        parts.append(system("programs", programs=programs))
     if agent.languages:
         parts += _place(session)
         room = max(_OWN_SIZE - len("\n".join(parts)), _LEAST_LISTING)
@@ -89,20 +94,20 @@ def _without_facts(briefing: tuple[Message, ...]) -> tuple[str, tuple[Message, .
 
 def _how_to_act(session: Session) -> Iterator[str]:
     agent, sandbox = session.config.agent, session.config.sandbox
-    fences = " or ".join(_FENCES[language] for language in agent.languages)
-    yield system("by_code", fences=fences) if agent.actions == "code" else system("by_calls")
+    yield system("role")
+    yield session.form.instructions()
     if agent.languages:
         most = sandbox.longest_timeout
         more = system("more_time", most=f"{most:g}") if most > sandbox.timeout else ""
-        yield system(
-            "running", timeout=f"{sandbox.timeout:g}", more_time=more, network=_network(session)
-        )
-        yield system("verify")
+        limits = {"steps": counted(agent.max_steps, "step"), "timeout": f"{sandbox.timeout:g}"}
+        yield system("running", **limits, more_time=more, network=_network(session))
         yield system("patches")
     if not agent.no_python:
         yield system("helpers")
         if sandbox.browser:
             yield system("browser")
+    if agent.languages:
+        yield system("conduct")
     yield system("answer") + ("" if agent.no_python else f" {system('final_answer')}")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
@@ -63,11 +64,23 @@ class SessionContext:
     bus: EventBus
     emit: Sink  # for the main agent
     model: CurrentModel  # can be called once the features are open
+    sub_model: CurrentModel  # that of --sub-model, or else the same
     budget: Budget
     pool: Pool  # of what the sessions of this process share
     log: SessionLog | None = None
     is_resumed: bool = False
     sub_agent_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+
+    async def load_models(self) -> None:
+        config = self.config.model
+        await self.model.load(config)
+        if config.sub_model:  # What suits the main model's size and thinking may not suit this one.
+            plain = dataclasses.replace(config, context_window=None, max_tokens=None, effort=None)
+            await self.sub_model.load(overlaid(plain, {"model": config.sub_model}))
+
+    async def close_models(self) -> None:
+        await self.sub_model.close()
+        await self.model.close()
 
     @property
     def approves_each_action(self) -> bool:

@@ -13,6 +13,7 @@ FEATURES = (
     "permissions:Permissions",
     "services:Services",
     "jobs:Jobs",
+    "diagnostics:Diagnostics",
     "tools:UsersTools",
     "sub_agents:SubAgents",
     "coaching:Coaching",

@@ -74,7 +74,7 @@ class Runtime:
             if has_model:
                 config = config.with_values(model=await choose_name(config.model, notices.append))
             context = self._context(config, user, bus, log, is_resumed=bool(stored))
-            cleanup.push_async_callback(context.model.close)
+            cleanup.push_async_callback(context.close_models)
             features = [kind(context) for kind in feature_classes()]
             closing_features = await cleanup.enter_async_context(_closing(features))
 
@@ -125,7 +125,7 @@ class Runtime:
         context = self._context(config, User(), bus)
         features = [kind(context) for kind in feature_classes()]
         async with contextlib.AsyncExitStack() as cleanup:
-            cleanup.push_async_callback(context.model.close)
+            cleanup.push_async_callback(context.close_models)
             await cleanup.enter_async_context(_closing(features))
             yield context, features
 
@@ -139,9 +139,20 @@ class Runtime:
     ) -> SessionContext:
         emit = bus.emitter()
         model = CurrentModel(self._pool, emit)
+        sub_model = CurrentModel(self._pool, emit) if config.model.sub_model else model
         budget = Budget(config.agent.max_cost, within=self.budget)
         return SessionContext(
-            bus.session, config, user, bus, emit, model, budget, self._pool, log, is_resumed
+            bus.session,
+            config,
+            user,
+            bus,
+            emit,
+            model,
+            sub_model,
+            budget,
+            self._pool,
+            log,
+            is_resumed,
         )
 
 
@@ -218,7 +229,7 @@ def _equipped_for(base: SandboxBase, features: Sequence[Feature], spec: SandboxS
 
 async def _open_all(context: SessionContext, features: Sequence[Feature], has_model: bool) -> None:
     await in_thread(importlib.import_module, "codeact_cli.session.session")
-    loading = [context.model.load(context.config.model)] if has_model else []
+    loading = [context.load_models()] if has_model else []
     await side_by_side(*loading, *(feature.open() for feature in features))
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from codeact_cli.actions.allowlist import Allowlist
-from codeact_cli.actions.native import Function, NativeCalls
 from codeact_cli.agent import prompts
+from codeact_cli.agent.action_form import ActionForm
 from codeact_cli.agent.attachments import Attacher, SentFile
 from codeact_cli.agent.compaction import Compactor
 from codeact_cli.agent.conversation import Conversation
@@ -93,6 +93,7 @@ class Session:
                 log, self.interpreter, self.conversation, config, context.user.sees_edits, self.emit
             )
         self.runner = self.new_runner(self.interpreter, features)
+        self.form = ActionForm(config.agent, context.model, self.conversation, self.tools)
         self._compactor, self._replies = self._model_side()
         self._one_at_a_time = asyncio.Lock()
         self._stoppable: asyncio.Task[object] | None = None  # the task that holds that lock
@@ -258,10 +259,13 @@ class Session:
         *,
         has_tools: bool = True,
         options: Mapping[str, Any] | None = None,
+        is_cheap: bool = False,
+        schema: str | None = None,
     ) -> Result:
         """Have an agent with a fresh context do a task, in this sandbox or in another."""
-        config = self.context.config.with_values(**options or {})
-        context = dataclasses.replace(self.context, config=config)
+        config = self.context.config.with_values(**options or {}, schema=None)
+        model = self.context.sub_model if is_cheap else self.context.model
+        context = dataclasses.replace(self.context, config=config, model=model)
         features = [own for feature in self.features if (own := feature.for_sub_agent())]
         for feature in features:
             feature.context, feature.config = context, context.config
@@ -272,7 +276,7 @@ class Session:
             noting = _noting_actions(sub_agent.name, self.context.emit)
             cleanup.callback(self.subscribe(of_agent(sub_agent.name, noting)))
             await sub_agent._brief()
-            return await sub_agent.ask(task)
+            return await sub_agent.ask(task, schema=schema)
 
     # Its history
 
@@ -404,23 +408,20 @@ class Session:
                 self._stoppable = None
 
     def _model_side(self) -> tuple[Compactor, ReplyStreamer]:
-        agent, model, budget = self.config.agent, self.context.model, self.context.budget
-        native = None
-        if agent.actions == "tools":
-            listed = (tool for tool in self.tools if tool.is_listed)
-            functions = [Function(tool.name, tool.description, tool.parameters) for tool in listed]
-            native = NativeCalls(agent.languages, functions)
+        model, budget, conversation = self.context.model, self.context.budget, self.conversation
         compactor = Compactor(
-            self.conversation,
+            conversation,
             model,
+            self.context.sub_model,
             budget,
             self.interpreter.variables,
-            native.definitions if native else (),
+            self.form,
             self.features,
             self.emit,
         )
-        replies = ReplyStreamer(model, self.conversation, compactor, budget, native, self.emit)
-        return compactor, replies
+        return compactor, ReplyStreamer(
+            model, conversation, compactor, budget, self.form, self.emit
+        )
 
     async def _admit(self, words: str) -> str:
         additions = [await feature.admit(words) for feature in self.features]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from codeact_cli.actions import patch_forms
 from codeact_cli.actions.parser import Lines, ReplyLine, ReplyParser
-from codeact_cli.core.events import TextDelta
+from codeact_cli.core.events import CodeDelta, TextDelta
 from codeact_cli.core.records import Action
 
 
@@ -16,6 +16,8 @@ class LiveReply:
         """With `holds_answer`, words wait for an action to follow. Without one they never come."""
         self._parser = ReplyParser(fences_run)
         self._reasoning = Lines()
+        self._code = Lines()  # of a native call
+        self._language = ""  # of that code, while it comes
         self._held: list[ReplyLine] | None = [] if holds_answer else None
         self._later: list[ReplyLine] = []
         self._is_in_action = self._is_past_action = False
@@ -23,7 +25,7 @@ class LiveReply:
     @property
     def unfinished(self) -> str:
         """The end of the line that the model is still writing."""
-        return self._parser.lines.preview or self._reasoning.preview
+        return self._code.preview or self._parser.lines.preview or self._reasoning.preview
 
     def feed(self, delta: TextDelta) -> Iterator[ReplyLine]:
         if delta.is_reasoning:
@@ -31,9 +33,20 @@ class LiveReply:
         lines = [*_as_reasoning(self._reasoning.flush()), *self._parser.feed(delta.text)]
         return self._up_to_output(self._unless_held(lines))
 
+    def feed_code(self, delta: CodeDelta) -> Iterator[ReplyLine]:
+        lines = []
+        if delta.is_first:
+            lines += [*_as_reasoning(self._reasoning.flush()), *self._end_of_code()]
+            lines += self._parser.feed("\n") if self._parser.lines.preview else []
+            lines.append(ReplyLine("opening", language=delta.language, runs=True))
+            self._language = delta.language
+        lines += (ReplyLine("code", line, self._language) for line in self._code.feed(delta.text))
+        return self._up_to_output(self._unless_held(lines))
+
     def finish(self, is_acting: bool = False) -> Iterator[ReplyLine]:
         """`is_acting` says that native calls follow, so that the words were no answer."""
-        lines = [*_as_reasoning(self._reasoning.flush()), *self._parser.finish()[0]]
+        lines = [*_as_reasoning(self._reasoning.flush()), *self._end_of_code()]
+        lines += self._parser.finish()[0]
         if is_acting:
             lines, self._held = [*(self._held or []), *lines], None
         return self._up_to_output(self._unless_held(lines))
@@ -48,6 +61,11 @@ class LiveReply:
         """Yield what was held back, as far as the end of the next block that runs."""
         later, self._later, self._is_past_action = self._later, [], False
         return self._up_to_output(later)
+
+    def _end_of_code(self) -> list[ReplyLine]:
+        language, self._language = self._language, ""
+        last = (ReplyLine("code", line, language) for line in self._code.flush())
+        return [*last, ReplyLine("closing")] if language else []
 
     def _up_to_output(self, lines: Iterable[ReplyLine]) -> Iterator[ReplyLine]:
         for line in lines:

@@ -76,12 +76,13 @@ def _as_it_happened(
 ) -> Iterator[events.Event]:
     """Yield the turn's events with the transient ones, which the log does not keep."""
     is_undone = number <= len(history.turns) and history.turns[number - 1] not in history.in_files
+    has_calls = any(isinstance(event, events.Replied) and event.calls for event in turn)
     for event in turn:
         match event:
             case events.Asked(time=time) | events.Typed(time=time):
                 yield events.Notice(f"Turn {number}" + (f", {minute(time / 1e9)}" if time else ""))
-            case events.Replied(step, text, calls=calls):
-                yield from (events.ReplyStarted(step, not calls), events.TextDelta(step, text))
+            case events.Replied(step, text):
+                yield from (events.ReplyStarted(step, not has_calls), events.TextDelta(step, text))
             case events.Observed(observation=seen):
                 yield events.Printed(seen.output.removesuffix(seen.note))
             case events.Changed(name):

@@ -65,7 +65,7 @@ class Transcript:
         match event:
             case events.Asked() | events.Typed():
                 self.is_in_turn = True
-            case events.ReplyStarted() | events.TextDelta() | events.Replied():
+            case events.ReplyStarted() | events.TextDelta() | events.CodeDelta() | events.Replied():
                 self._draw_reply(event)
             case events.ActionStarted() | events.Printed() | events.Observed():
                 self._draw_action(event)
@@ -127,7 +127,7 @@ class Transcript:
             self._print([Text("╰ not run", "dim")])
             self._block, self._owes_blank = None, True
 
-    def _draw_reply(self, event: events.ReplyStarted | events.TextDelta | events.Replied) -> None:
+    def _draw_reply(self, event: events.Event) -> None:
         match event:
             case events.ReplyStarted(step, fences_run):
                 self._acted_on = self._acted_on or self._reply
@@ -146,6 +146,10 @@ class Transcript:
                     self._draw_line(line)
                 is_unseen = event.is_reasoning and not (self.shows_reasoning and event.text)
                 self._screen.show("Thinking" if is_unseen else printable(self._reply.unfinished))
+            case events.CodeDelta() if self._reply:
+                for line in self._reply.feed_code(event):
+                    self._draw_line(line)
+                self._screen.show(printable(self._reply.unfinished))
             case events.Replied(calls=calls):
                 self._finish_reply(is_acting=bool(calls))
 

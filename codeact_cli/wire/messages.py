@@ -121,6 +121,7 @@ class GuestSetup(WireMessage):
 class Hello(WireMessage):
     python: str
     packages: tuple[str, ...]
+    programs: tuple[str, ...]
     bytecode: dict[str, str]  # of the guest, if the host has asked for it: each file, in base64
 
 

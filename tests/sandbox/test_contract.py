@@ -21,7 +21,7 @@ from codeact_cli.sandbox.interpreter import Interpreter
 from codeact_cli.sandbox.process import Process, TerminalSize
 from tests.cloud.stand_ins import SERVICES
 from tests.sandbox.conftest import open_box
-from tests.web import PAYLOAD, free_port, get
+from tests.web import PAYLOAD, Site, free_port, get
 
 BACKENDS = re.findall(
     r"[\w-]+", os.environ.get("CONTRACT_BACKENDS", "docker docker-mirrored bubblewrap host")
@@ -170,8 +170,11 @@ async def test_only_named_hosts_can_be_reached(confined, site):
     assert await confined.prints(f"curl -sS {site.url}/text", "bash") == "hello"
     tunnelled = await confined.prints(f"curl -sSp {site.url}/big | sha256sum", "bash")
     assert tunnelled.split()[0] == hashlib.sha256(PAYLOAD).hexdigest()
-    for way in (f"--noproxy '*' {site.url}", f"localhost:{site.port}"):
-        assert (await confined.bash(f"curl -sS {way}/text")).status == "error"
+    other = Site()
+    for way in ("--noproxy '*'", "--noproxy ''"):
+        assert (await confined.bash(f"curl -fsS {way} {other.url}/text")).status == "error"
+    other.shutdown()
+    other.server_close()
 
 
 async def test_memory_exhaustion_and_a_full_tmp_end_at_the_limits(confined):

@@ -83,6 +83,12 @@ async def jobs(trial):
 
 
 @tried
+async def diagnostics(trial):
+    said = await trial.act(bash("echo 'print(totl)' >edited.py"))
+    assert "Read-only" in said if trial.plans else "edited.py:1: Undefined name `totl`" in said
+
+
+@tried
 async def tools(trial):
     said = await trial.act(py("print(double(21))"))
     assert "NameError" in said if trial.plans else said == "42"

@@ -42,7 +42,7 @@ class Coaching(Feature):
     _turn = TurnParticipant()
 
     def examples(self) -> Sequence[Message]:
-        if not self._is_on or self.config.agent.actions != "code" or self.config.agent.no_python:
+        if not self._is_on or self.session.form.calls or self.config.agent.no_python:
             return ()
         # The example for Python comes first, and then the one for bash.
         shown = list(examples())[: len(self.config.agent.languages)]

@@ -28,8 +28,8 @@ class AnswerSchema(Feature):
         self._of_session: list[JsonSchema] = []
         self._of_turn: list[JsonSchema] = []
 
-    def for_sub_agent(self) -> None:
-        return None
+    def for_sub_agent(self) -> Feature:
+        return AnswerSchema(self.context)  # which has only the schema of its own turn
 
     async def open(self) -> None:
         if given := self.config.agent.schema:

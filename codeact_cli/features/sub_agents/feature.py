@@ -9,6 +9,7 @@ from codeact_cli.agent.tool import Tool
 from codeact_cli.core.bus import MAIN_AGENT, of_agent
 from codeact_cli.core.events import Event, Finished
 from codeact_cli.core.records import Message, Result
+from codeact_cli.core.threads import side_by_side
 from codeact_cli.portable import exact_json
 from codeact_cli.portable.jsonable import jsonable
 from codeact_cli.session.context import SessionContext
@@ -18,17 +19,23 @@ MAX_DEPTH = 2
 _CALLS_AT_ONCE = 16
 _TRIES_FOR_A_SCHEMA = 3
 _INTRODUCTION = (
-    "llm(prompt) returns a model's reply (with schema=JSON_SCHEMA, a checked value), and "
-    "agent(task) a sub-agent's answer. Call them from threads to map over more text than you can "
-    "read."
+    "llm(prompt) returns a model's reply, and llm([...]) the replies in order, {at_once} at a "
+    "time. It sees only that prompt, of up to {size:,} characters; a turn has {calls:,} calls. "
+    "agent(task) returns a sub-agent's answer. Both take schema=JSON_SCHEMA for a checked value."
 )
+_CHARACTERS_PER_TOKEN = 2.5  # with room for the reply
 _WITH_SCHEMA = "{prompt}\n\nReply with JSON alone, valid against this JSON Schema:\n{schema}"
 _ABOUT_AGENT = "Have a fresh agent do a task on the same files, and return its answer."
-_ABOUT_LLM = "Return a model's reply to this text alone or, given a JSON Schema, a value that fits."
+_ABOUT_LLM = "Return a model's reply to this text alone, or a list of those for a list of texts."
 _LLM_PARAMETERS = {
     "type": "object",
-    "properties": {"prompt": {"type": "string"}, "schema": {"type": "object"}},
+    "properties": {"prompt": {"type": ["string", "array"]}, "schema": {"type": "object"}},
     "required": ["prompt"],
+}
+_AGENT_PARAMETERS = {
+    "type": "object",
+    "properties": {"task": {"type": "string"}, "schema": {"type": "object"}},
+    "required": ["task"],
 }
 
 
@@ -42,7 +49,7 @@ class SubAgents(Feature):
         """These have no timeout, since the session's own limits bound them."""
         return [
             Tool("llm", _ABOUT_LLM, _LLM_PARAMETERS, self._llm, is_listed=False),
-            Tool.of_text("agent", "task", _ABOUT_AGENT, self._agent, is_listed=False),
+            Tool("agent", _ABOUT_AGENT, _AGENT_PARAMETERS, self._agent, is_listed=False),
         ]
 
     async def start(self) -> None:
@@ -50,25 +57,39 @@ class SubAgents(Feature):
 
     def system_prompt(self) -> Iterator[str]:
         if self.session.tools and not self.config.agent.no_python:
-            yield _INTRODUCTION
+            from codeact_cli.agent.compaction import ASSUMED_WINDOW
+
+            window = self.context.sub_model().window or ASSUMED_WINDOW
+            size = int(round(window * _CHARACTERS_PER_TOKEN, -3))
+            calls = self.config.agent.max_llm_calls
+            yield _INTRODUCTION.format(at_once=_CALLS_AT_ONCE, size=size, calls=calls)
 
     def _follow(self, event: Event) -> None:
         if isinstance(event, Finished):
             self._calls.clear()
 
-    async def _agent(self, task: str) -> Any:
+    async def _agent(self, arguments: dict[str, Any]) -> Any:
+        task, schema = arguments.pop("task"), _schema_in(arguments)
+        if not isinstance(task, str):
+            raise TypeError("`task` must be a string")
         self._count("agent", self.config.agent.max_agents, "--max-agents")
         if self.session.depth >= MAX_DEPTH:
             raise RuntimeError(f"sub-agents may be nested {MAX_DEPTH} deep. Do this one yourself")
-        return _answer_of(await self.session.ask_sub_agent(task))
+        return _answer_of(await self.session.ask_sub_agent(task, is_cheap=True, schema=schema))
 
     async def _llm(self, arguments: dict[str, Any]) -> Any:
-        prompt, schema = arguments.pop("prompt"), arguments.pop("schema", None)
-        if arguments or not isinstance(prompt, str) or not isinstance(schema, dict | None):
-            raise TypeError("it takes a string, `prompt`, and may take a dict, `schema`")
-        if schema is None:
-            return await self._ask([Message("user", prompt)])
-        return await self._ask_for_value(prompt, exact_json.dumps(jsonable(schema)))
+        given, schema = arguments.pop("prompt"), _schema_in(arguments)
+        prompts = list(given) if isinstance(given, list | tuple) else [given]
+        if not all(isinstance(prompt, str) for prompt in prompts):
+            raise TypeError("`prompt` must be a string, or a list of strings")
+        if (left := self.config.agent.max_llm_calls - self._calls["llm"]) < len(prompts) > 1:
+            raise RuntimeError(f"the turn has only {left:,} calls left (--max-llm-calls)")
+        asking = (
+            self._ask_for_value(prompt, schema) if schema else self._ask([Message("user", prompt)])
+            for prompt in prompts
+        )
+        replies = await side_by_side(*asking)
+        return replies[0] if isinstance(given, str) else replies
 
     async def _ask_for_value(self, prompt: str, schema_text: str) -> Any:
         from codeact_cli.agent.json_schema import JsonSchema  # jsonschema is slow to import.
@@ -90,12 +111,19 @@ class SubAgents(Feature):
         context = self.context
         self._count("llm", self.config.agent.max_llm_calls, "--max-llm-calls")
         async with self._at_once:
-            return await whole_text(context.model(), messages, context.budget, context.emit)
+            return await whole_text(context.sub_model(), messages, context.budget, context.emit)
 
     def _count(self, name: str, most: int, flag: str) -> None:
         if self._calls[name] >= most:
             raise RuntimeError(f"a turn may call it {most:,} times ({flag})")
         self._calls[name] += 1
+
+
+def _schema_in(arguments: dict[str, Any]) -> str | None:
+    schema = arguments.pop("schema", None)
+    if arguments or not isinstance(schema, dict | None):
+        raise TypeError("its only other argument is a dict, `schema`")
+    return None if schema is None else exact_json.dumps(jsonable(schema))
 
 
 def _answer_of(result: Result) -> Any:

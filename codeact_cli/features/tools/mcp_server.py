@@ -7,6 +7,7 @@ import functools
 import json
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -17,7 +18,7 @@ from mcp import types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from codeact_cli.agent.tool import Tool, python_name, schemas_in
+from codeact_cli.agent.tool import Accompanied, Tool, python_name, schemas_in
 from codeact_cli.config.mcp import ServerConfig
 from codeact_cli.core.events import Sink
 from codeact_cli.core.text import one_line
@@ -27,6 +28,11 @@ from codeact_cli.portable.jsonable import jsonable
 
 _MOST_PAGES = 1000
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # failures are reported once, below
+
+# The SDK gives a server little more than HOME and PATH. It needs these to reach the network.
+_PASSED_ON = re.compile(
+    r"(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
+)
 
 
 class McpServer:
@@ -92,7 +98,9 @@ class McpServer:
             raise RuntimeError(" ".join(map(str, values)))
         if (structured := result.structured_content) is not None:
             is_wrapped = isinstance(structured, dict) and list(structured) == ["result"]
-            return structured["result"] if is_wrapped else structured
+            value = structured["result"] if is_wrapped else structured
+            shown = [structured, value, *(value if isinstance(value, list) else ())]
+            return Accompanied(value, [each for each in values if not _repeats(each, shown)])
         return values[0] if len(values) == 1 else values or None
 
     async def _send(
@@ -151,8 +159,12 @@ class McpServer:
             return streamable_http_client(
                 config.url, http_client=await stack.enter_async_context(http)
             )
+        passed_on = {name: os.environ[name] for name in os.environ if _PASSED_ON.fullmatch(name)}
         parameters = mcp.StdioServerParameters(
-            command=config.command, args=config.args, env=config.env, cwd=config.cwd
+            command=config.command,
+            args=config.args,
+            env={**passed_on, **config.env},
+            cwd=config.cwd,
         )
         return mcp.stdio_client(parameters, self._stderr)
 
@@ -203,6 +215,13 @@ def _for_server(arguments: dict[str, Any]) -> dict[str, Any]:
     sendable: dict[str, Any] = jsonable(arguments)
     json.dumps(sendable, default=refuse)
     return sendable
+
+
+def _repeats(content: Any, structured: list[Any]) -> bool:
+    """Most servers send the structured content again as text, for older clients."""
+    if isinstance(content, str):
+        return any(content in (each, json.dumps(each)) for each in structured)
+    return not isinstance(content, bytes)
 
 
 def _value_of(block: Any) -> Any:

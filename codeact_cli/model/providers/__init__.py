@@ -61,6 +61,12 @@ PROVIDERS = {
         ("HF_API_BASE", "HUGGINGFACE_API_BASE"),
         ("HF_TOKEN", "HUGGINGFACE_API_KEY"),
     ),
+    "azure": Service(
+        "openai:Azure",
+        "",
+        ("AZURE_API_BASE", "AZURE_OPENAI_ENDPOINT"),
+        ("AZURE_API_KEY", "AZURE_OPENAI_API_KEY", "AZURE_AD_TOKEN", "AZURE_OPENAI_AD_TOKEN"),
+    ),
     "ollama": _OLLAMA,
     "ollama_chat": _OLLAMA,
     "local": Service("embedded:Embedded", is_local=True),

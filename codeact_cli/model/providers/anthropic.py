@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import ClassVar
 
+from codeact_cli.core.errors import UsageError
 from codeact_cli.core.records import Message, ToolCall
 from codeact_cli.model import failures
 from codeact_cli.model.http import HttpProvider
@@ -21,6 +23,7 @@ from codeact_cli.model.provider import (
     TextPiece,
     Tokens,
     in_order,
+    parsed_headers,
 )
 
 _STOPS: dict[str | None, StopReason] = {
@@ -52,10 +55,35 @@ class Anthropic(HttpProvider):
         return address.removesuffix("/messages").removesuffix("/v1")
 
     def headers(self) -> dict[str, str]:
-        version, key = {"anthropic-version": "2023-06-01"}, self.endpoint.key
+        own, key = {"anthropic-version": "2023-06-01"}, self.endpoint.key
+        if self.endpoint.may_read_key:  # These may hold a login too.
+            if workspace := os.getenv("ANTHROPIC_WORKSPACE_ID", "").strip():
+                own["anthropic-workspace-id"] = workspace
+            own |= parsed_headers(os.getenv("ANTHROPIC_CUSTOM_HEADERS", "").split("\n"))
+        if not all(each.isascii() and each.isprintable() for pair in own.items() for each in pair):
+            raise UsageError("ANTHROPIC_CUSTOM_HEADERS must hold lines of `NAME: VALUE`, in ASCII.")
         if key and self.endpoint.key_source != "ANTHROPIC_AUTH_TOKEN":
-            return {**version, "x-api-key": key}
-        return {**version, **super().headers()}
+            return {"x-api-key": key, **own}
+        return {**super().headers(), **own}
+
+    async def describe(self) -> Json:
+        about = await self.connection.fetch(f"/v1/models/{self.endpoint.model}") or {}
+        if "max_input_tokens" not in about:  # A gateway may pass on only the list.
+            listed = (await self.connection.fetch("/v1/models"))["data"]
+            (about,) = (each for each in listed if each["id"] == self.endpoint.model)
+        able = about.get("capabilities") or {}
+        kinds = able.get("thinking", {}).get("types", {})
+
+        def has(ability: Json | None) -> bool:
+            return (ability or {}).get("supported", True) is True
+
+        return {
+            "max_input_tokens": int(about["max_input_tokens"]),
+            "max_output_tokens": int(about.get("max_tokens") or _UNLISTED_LIMIT),
+            "supports_vision": has(able.get("image_input")),
+            "supports_output_config": has(able.get("effort")),
+            "supports_adaptive_thinking": has(kinds.get("adaptive")),
+        }
 
     @property
     def signer(self) -> str:
@@ -114,6 +142,7 @@ class Anthropic(HttpProvider):
     async def decode(self, events: AsyncIterator[str], request: Request) -> AsyncGenerator[Delta]:
         usage: Json = {}
         reason: str | None = None
+        details: Json = {}  # of a refusal
         thinking: Json = {}  # the block that is being written
         async for data in events:
             match event := json.loads(data):
@@ -125,11 +154,13 @@ class Anthropic(HttpProvider):
                     counts = event.get("message", event).get("usage") or {}
                     usage.update({key: n for key, n in counts.items() if n is not None})
                     reason = event.get("delta", {}).get("stop_reason") or reason
+                    details = event.get("delta", {}).get("stop_details") or details
                     yield _tokens(usage)
                 case {"type": "message_stop"}:
                     if reason not in _STOPS:
                         raise failures.bad_ending(reason or "no reason")
-                    yield Stop(_STOPS[reason])
+                    why = filter(None, map(details.get, ("category", "explanation")))
+                    yield Stop(_STOPS[reason], detail=": ".join(why))
                 case _:
                     for delta in _read_block(event, thinking):
                         yield delta

@@ -32,6 +32,13 @@ _STOPS: dict[str, StopReason] = {
 }
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _UNWANTED_REASONING = re.compile(r"\breasoning(_content)?\b(?!.*passed back)")
+_UNWANTED_MARKS = re.compile(r"(?i)cache|content.{,40}(string|array|list)")
+_OPENROUTERS_RATES = {
+    "prompt": "input_cost_per_token",
+    "completion": "output_cost_per_token",
+    "input_cache_read": "cache_read_input_token_cost",
+    "input_cache_write": "cache_creation_input_token_cost",
+}
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -49,7 +56,7 @@ class Chat(HttpProvider):
         # OpenAI's own newer models refuse the older name; many other servers know only that one.
         is_openai = endpoint.provider == "openai" and endpoint.is_official
         self._limit_field = "max_completion_tokens" if is_openai else "max_tokens"
-        self._takes_reasoning = True
+        self._takes_reasoning = self._takes_cache_marks = True
 
     async def suggest_model(self) -> str | None:
         match await self.connection.fetch("/models"):
@@ -58,7 +65,7 @@ class Chat(HttpProvider):
         return None
 
     def encode(self, request: Request) -> Json:
-        body = encode_chat(self.endpoint, request)
+        body = encode_chat(self.endpoint, request, self._takes_cache_marks)
         for message in [] if self._takes_reasoning else body["messages"]:
             for field in _REASONING_FIELDS:
                 message.pop(field, None)
@@ -78,6 +85,10 @@ class Chat(HttpProvider):
         if has_reasoning and _UNWANTED_REASONING.search(refusal.cause):
             self._takes_reasoning = False
             raise failures.AdjustedError("The server sends reasoning, but does not take it back.")
+        has_marks = '"cache_control":' in json.dumps(sent["messages"][0])
+        if has_marks and _UNWANTED_MARKS.search(refusal.cause):
+            self._takes_cache_marks = False
+            raise failures.AdjustedError(f"{refusal.cause}. Going on with no cache.", is_news=True)
         if "v1/responses" not in refusal.cause:  # which names the effort, but is not about it
             super().adjust(refusal, sent)
 
@@ -89,6 +100,22 @@ class Chat(HttpProvider):
 
 
 class OpenRouter(Chat):
+    async def describe(self) -> Json:
+        listed = (await self.connection.fetch("/models"))["data"]
+        (about,) = (each for each in listed if each["id"] == self.endpoint.model)
+        inputs = (about.get("architecture") or {}).get("input_modalities") or ()
+        rates = {
+            ours: max(float(rate), 0)
+            for theirs, ours in _OPENROUTERS_RATES.items()
+            if (rate := (about.get("pricing") or {}).get(theirs))
+        }
+        return {
+            "max_input_tokens": int(about["context_length"]),
+            "supports_vision": "image" in inputs,
+            "supports_function_calling": "tools" in (about.get("supported_parameters") or ()),
+            **rates,
+        }
+
     def encode(self, request: Request) -> Json:
         reasoning = {"effort": self.effort} if self.effort else None
         return {**super().encode(request), "reasoning_effort": None, "reasoning": reasoning}
@@ -112,10 +139,9 @@ class HuggingFace(Chat):
         return super().encode(request) | ({"model": f"{model}:{host}"} if "/" in model else {})
 
 
-def encode_chat(endpoint: Endpoint, request: Request) -> Json:
+def encode_chat(endpoint: Endpoint, request: Request, may_mark: bool = True) -> Json:
     messages = [_encode_message(endpoint, message, request) for message in request.messages]
-    caches = "claude" in endpoint.model and endpoint.provider != "openai"
-    if caches and messages[0]["role"] == "system":
+    if may_mark and "claude" in endpoint.model.lower() and messages[0]["role"] == "system":
         for message in (messages[0], messages[-1]):
             if isinstance(message["content"], str):
                 message["content"] = [{"type": "text", "text": message["content"]}]

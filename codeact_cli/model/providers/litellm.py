@@ -1,20 +1,33 @@
 """Every provider that has no row of its own, through litellm, which takes seconds to import."""
 
 import asyncio
+import contextlib
 import os
 import re
+import sys
 import warnings
 from collections.abc import AsyncGenerator
 from typing import Any
 
 from codeact_cli.core.errors import ModelError
-from codeact_cli.core.events import Sink
+from codeact_cli.core.events import Notice, Sink
+from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.model import failures
 from codeact_cli.model.provider import Delta, Json, Provider, Request
 from codeact_cli.model.providers.chat import ChunkReader, encode_chat
 
 _SETTINGS = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "SSL_CERT_FILE")
+_USUAL_LIMIT = 32_000
+# Left to itself, litellm loads .env files, downloads its tables and logs to stdout.
+_QUIET = {
+    "LITELLM_MODE": "PRODUCTION",
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOG": "CRITICAL",
+}
+_COPILOT_SIGN_IN = """from litellm.llms.github_copilot.authenticator import Authenticator
+Authenticator().get_access_token()"""
 
 
 class LiteLLM(Provider):
@@ -23,6 +36,8 @@ class LiteLLM(Provider):
     async def open(self, emit: Sink) -> None:
         """Does not wait for the import, so that the user can type meanwhile."""
         await super().open(emit)
+        if self.endpoint.provider == "github_copilot":
+            await _sign_in_to_copilot(emit)
         self._loading = in_thread(_import_litellm)
 
     async def close(self) -> None:
@@ -60,13 +75,29 @@ class LiteLLM(Provider):
             **encode_chat(endpoint, request),
             "temperature": self.temperature,
             "reasoning_effort": self.effort,
-            "max_tokens": self.config.max_tokens,
+            "max_tokens": self.config.max_tokens or self._usual_limit(),
+            "extra_headers": self.users_headers or None,
             **self.config.parameters,
         }
         return {name: value for name, value in arguments.items() if value is not None}
 
+    def _usual_limit(self) -> int | None:
+        """Without a limit Bedrock stops at 4,096 tokens, and it reserves quota by a higher one."""
+        endpoint = self.endpoint
+        most: int = endpoint.row.get("max_output_tokens") or 0
+        if "claude" in endpoint.model.lower():
+            return min(most or _USUAL_LIMIT, _USUAL_LIMIT)
+        has_room = 0 < most < (endpoint.window or 0)
+        return min(most, _USUAL_LIMIT) if has_room and "bedrock" in endpoint.provider else None
+
     def _explain(self, error: Exception) -> ModelError:
         text = str(getattr(error, "original_exception", None) or error)
+        if re.search(r"Google Cloud SDK not found|No module named '(google|vertexai)", text):
+            return ModelError("Vertex needs its extra: install 'codeact-cli[vertex]'.")
+        if "Missing credentials" in text:  # litellm calls this an error of the server's.
+            return ModelError(f"{self.endpoint.name} needs a key: {one_line(text, 300)}")
+        if "tool_use_failed" in text:
+            return failures.MalformedCallError(text)
         if type(error).__name__ == "MidStreamFallbackError":
             return failures.BrokenStreamError(failures.without_secrets(self.endpoint, text))
         if re.search(
@@ -91,14 +122,28 @@ def _as_sent(chunk: Any, response: Any) -> Json:
     return fields
 
 
-def _import_litellm() -> Any:
-    # Left to itself, litellm loads .env files, downloads its tables and logs to stdout.
-    os.environ.update(
-        LITELLM_MODE="PRODUCTION",
-        LITELLM_OFFLINE_MODE="true",
-        LITELLM_LOCAL_MODEL_COST_MAP="True",
-        LITELLM_LOG="CRITICAL",
+async def _sign_in_to_copilot(emit: Sink) -> None:
+    """litellm refuses to wait for the user within an event loop, so another process does it."""
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-Iuc", _COPILOT_SIGN_IN),
+        env={**os.environ, **_QUIET},
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
     )
+    assert process.stdout
+    try:
+        async for line in process.stdout:
+            emit(Notice(one_line(line.decode(errors="replace"), 300), "warning"))
+        if await process.wait():
+            raise ModelError("The sign-in to GitHub Copilot failed. Check the network, and retry.")
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+
+
+def _import_litellm() -> Any:
+    os.environ.update(_QUIET)
     import litellm
 
     litellm.suppress_debug_info = True

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import ClassVar
 
@@ -32,6 +33,7 @@ from codeact_cli.model.provider import (
 from codeact_cli.model.providers.chat import Chat
 
 _INCOMPLETE: dict[str, StopReason] = {"max_output_tokens": "length", "content_filter": "refused"}
+_LACKS_IT = re.compile(r"(?i)responses api|operation is unsupported|model not supported")
 
 
 class OpenAI(Provider):
@@ -44,6 +46,17 @@ class OpenAI(Provider):
         is_needed = endpoint.row.get("mode") == "responses"
         adapter = Responses if is_asked_for or is_better or is_needed else Chat
         self._adapters: list[Provider] = [adapter(endpoint, config)]  # the last is in use
+
+    def learn(self, row: Json) -> None:
+        super().learn(row)
+        self._adapters[-1].learn(row)
+
+    @property
+    def takes_calls(self) -> bool:
+        """OpenAI's reasoning models take them only by Responses, which a gateway may lack."""
+        row, is_by_chat = self.endpoint.row, isinstance(self._adapters[-1], Chat)
+        is_bound = row.get("litellm_provider") == "openai" and row.get("supports_reasoning")
+        return super().takes_calls and not (is_bound and is_by_chat)
 
     @property
     def signer(self) -> str:
@@ -70,6 +83,32 @@ class OpenAI(Provider):
                 raise
             self._adapters.append(await in_thread(Responses, adapter.endpoint, self.config))
             raise failures.AdjustedError("The server asks for Responses.") from None
+
+
+class Azure(OpenAI):
+    """Its v1 interface is OpenAI's. A deployment's name says nothing of its model."""
+
+    def __init__(self, endpoint: Endpoint, config: ModelConfig) -> None:
+        address = re.sub(r"/openai(/.*)?$", "", endpoint.address.partition("?")[0]) + "/openai/v1"
+        model = f"responses/{endpoint.model.removeprefix('responses/')}"
+        super().__init__(dataclasses.replace(endpoint, address=address, model=model), config)
+
+    @property
+    def takes_calls(self) -> bool:
+        return True
+
+    async def stream(self, request: Request) -> AsyncGenerator[Delta]:
+        adapter = self._adapters[-1]
+        try:
+            async with contextlib.aclosing(adapter.stream(request)) as deltas:
+                async for delta in deltas:
+                    yield delta
+        except (failures.NoSuchPathError, failures.RefusedRequestError) as error:
+            lacks_it = isinstance(error, failures.NoSuchPathError) or _LACKS_IT.search(str(error))
+            if isinstance(adapter, Chat) or not lacks_it:
+                raise
+            self._adapters.append(await in_thread(Chat, adapter.endpoint, self.config))
+            raise failures.AdjustedError("The deployment takes only chat.") from None
 
 
 class Responses(HttpProvider):

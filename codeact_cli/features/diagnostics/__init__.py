@@ -1,0 +1,1 @@
+"""Tells the model at once when its edit has broken a file."""
