@@ -182,10 +182,10 @@ class Registry(ThreadingHTTPServer):
             listing + f"{name} 1.0 {hashlib.md5(info).hexdigest()}\n".encode()
         )
 
-    def add_conda_package(self, name, version, program):
+    def add_conda_package(self, name, version, program, needs=()):
         """The program prints the package's name and version."""
-        about = {"name": name, "version": version, "build": "0", "build_number": 0, "depends": []}
-        about |= {"subdir": "noarch", "noarch": "generic"}
+        about = {"name": name, "version": version, "build": "0", "build_number": 0}
+        about |= {"subdir": "noarch", "noarch": "generic", "depends": needs}
         files = {"info/index.json": json.dumps(about), "info/files": f"bin/{program}\n"}
         files[f"bin/{program}"] = f"#!/bin/sh\necho {name} {version}\n"
         data, file = tarball("", files, mode="w:bz2"), f"{name}-{version}-0.tar.bz2"

@@ -40,7 +40,8 @@ def test_cargo_uses_the_users_registry_and_does_not_build_twice(project, private
         "crates/app/src/main.rs": 'fn main() { println!("{}", plum::N); }',
         "target/mine": "the user's",
     })  # fmt: skip
-    assert project.launch("cargo run -q", SEEK_LOGIN) == ["42", ""]
+    first, login = project.launch("cargo run", SEEK_LOGIN)
+    assert first.endswith("42") and "Compiling app" in first and "plum" not in first and not login
     add = "echo 'pear = \"1\"' >> crates/app/Cargo.toml"
     assert "Compiling pear" in project.launch(add, "cargo run", flags=ALLOW)[1]
     assert "Compiling" not in project.launch("cargo run")[0]
@@ -211,6 +212,15 @@ def test_a_missing_version_gives_way_to_the_nearest_and_a_damaged_one_heals(proj
     assert project.launch("go") == ["go 1.24.1"]
     for told in (project.notices, project.model.everything_told()):
         assert "go is 1.24.1, as 1.23 cannot be had" in told
+
+
+def test_a_runtime_that_nobody_named_follows_the_tool_that_is_named(project, registry):
+    project.use_own_toolchains(registry)
+    for version in ("20.1.0", "24.1.0"):
+        registry.add_conda_package("nodejs", version, "node")
+    registry.add_conda_package("pnpm", "9.15.0", "pnpm", needs=["nodejs <21"])
+    project.write({"package.json": '{"packageManager": "pnpm@9.15.0"}'})
+    assert project.launch("node; pnpm") == ["nodejs 20.1.0\npnpm 9.15.0"]
 
 
 def test_a_conda_environment_is_active(project, registry):

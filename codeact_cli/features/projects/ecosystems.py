@@ -63,7 +63,14 @@ _RUST = Ecosystem(
     ),
     programs="cargo",
     # The tests are built here, where no action's time runs. A build that fails is the model's task.
-    install=('cargo fetch && { cd -P "$ORIGINAL"; cargo test --no-run --locked || true; }',),
+    # Without a lock that takes the copy, whose path must then stay in none of the project's crates.
+    install=(
+        """cargo fetch || exit
+        if test -e "$ORIGINAL/Cargo.lock"; then cd -P "$ORIGINAL"; else is_copy=1; fi
+        cargo test --no-run --locked
+        test -z "$is_copy" ||
+          cargo clean $(cargo tree --workspace --depth 0 | sed 's/ .*//; s/^./-p &/')""",
+    ),
     probe="cargo init --vcs none --name probe && cargo add itoa && cargo fetch",
     installed=("cargo/registry/src", "cargo/git/checkouts"),
     caches=("cargo/registry", "target"),

@@ -4,6 +4,7 @@ The host only downloads and unpacks them, for Linux whatever it is itself. It ru
 """
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -146,7 +147,7 @@ class Toolchains:
         return [_PLATFORMS[self._machine], "noarch"]
 
     async def _solve(self, tools: Sequence[WantedTool]) -> list[Any]:
-        import rattler  # It is large, and most launches fetch nothing.
+        import rattler.exceptions  # It is large, and most launches fetch nothing.
 
         gateway = rattler.Gateway(cache_dir=cache.folder_of("channels") / "repodata")
         specs = []
@@ -160,14 +161,20 @@ class Toolchains:
             )
             for name, version in _SYSTEM.items()
         ]
-        return await rattler.solve(
+        solve = functools.partial(
+            rattler.solve,
             [self._channel],
-            specs,
             gateway=gateway,
             platforms=self._platforms,
             virtual_packages=system,
             add_pip_as_python_dependency=tools[0].name == "python",
         )
+        # A tool may be built for other versions of its runtime. What nobody named gives way first.
+        named = [spec if x.version else x.name for spec, x in zip(specs, tools, strict=True)]
+        for attempt in (specs, named):
+            with contextlib.suppress(rattler.exceptions.SolverError):
+                return await solve(attempt)
+        return await solve([specs[0], *(tool.name for tool in tools[1:])])
 
     async def _install(self, records: list[Any], folder: Path, place: str) -> None:
         import rattler
