@@ -111,7 +111,11 @@ class Turn:
         flaw: Flaw
         if reply.actions and intent.may_be_offer(text, must_close):
             flaw = "may_be_offer"
-        elif not reply.actions and intent.only_announces(reply.answer or text):
+        elif (
+            not reply.actions
+            and self.steps + 1 < self._most_steps
+            and intent.only_announces(reply.answer or text, has_acted=bool(self._last_outcome))
+        ):
             flaw = "only_announces"
         else:
             return reply

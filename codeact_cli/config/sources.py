@@ -82,7 +82,8 @@ def _refuse_mistyped_variables(known: list[str]) -> None:
             continue
         import difflib
 
-        if close := difflib.get_close_matches(name.upper(), known, 1, cutoff=0.75):
+        as_long = [each for each in known if abs(len(each) - len(name)) <= 3]
+        if close := difflib.get_close_matches(name.upper(), as_long, 1, cutoff=0.75):
             raise UsageError(
                 f"{variable} is an unknown variable. Did you mean {_PREFIX}{close[0]}?"
             )

@@ -65,7 +65,7 @@ def test_code_gets_the_home_and_the_variables_of_the_task_but_no_key(start, cli,
     cli.environment.update(DB_PASSWORD="the task's", OPENAI_API_KEY="one", GROQ_API_KEY="two")
     ending(start(bash('echo "$HOME,$DB_PASSWORD,$OPENAI_API_KEY,$GROQ_API_KEY."'), "Done."), logs)
     assert f"{os.environ['HOME']},the task's,,." in cli.model.last_told()
-    assert "Use bash to run the task's programs" in str(cli.model.requests[0])
+    assert "Use bash to run the task's programs" in cli.model.everything_told()
 
 
 def test_an_archive_that_was_left_open_is_whole(start, cli, logs):

@@ -33,7 +33,8 @@ async def test_a_deleted_directory_is_left(box):
 
 
 async def test_a_background_job_lives_on_and_its_output_does_no_harm(box):
-    assert await prints(box, "(sleep 0.2; seq 200000; touch done; sleep 300) & echo up") == "up"
+    said = await prints(box, "(sleep 0.2; seq 200000; touch done; sleep 300) & echo up")
+    assert said.startswith("up\n[1] ")
     assert await prints(box, "until [ -e done ]; do sleep 0.05; done; echo fine") == "fine"
 
 

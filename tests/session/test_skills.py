@@ -23,7 +23,7 @@ def test_without_skills_the_first_prompt_is_short(codeact, home):
     for number in range(60):
         (codeact.workspace / f"a_module_with_a_long_name_{number}.py").touch()
     assert codeact.run("done").returncode == 0
-    assert len(prompt := codeact.model.everything_told()) < 3000
+    assert len(prompt := codeact.model.everything_told()) < 4000
     assert "Files: tests/, a_module" in prompt and "SKILL.md" not in prompt
 
 

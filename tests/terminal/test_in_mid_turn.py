@@ -25,7 +25,7 @@ def test_ctrl_c_stops_a_side_question_and_the_turn_goes_on(repl, model, codeact)
     screen.enter("/btw why?", then="answering")
     eventually(lambda: screen.text and model.requests[1:])
     screen.press(CTRL_C)
-    screen.shows("Stopped answering.")
+    screen.shows("Stopped.")
     (codeact.workspace / "go").touch()
     screen.shows("2 steps")
     assert "Interrupted" not in screen.text
@@ -64,7 +64,8 @@ def test_in_a_narrow_window_a_question_and_the_way_to_stop_are_whole(repl, model
 def test_a_spinner_follows_an_answer(repl, model, codeact, site):
     screen = repl()
     screen.enter(f"!curl -so page {site.url}/text; sleep 60", then="Let the sandbox reach")
-    screen.enter("o", then=" Working")
+    screen.enter("o", then="Allowed 127.0.0.1")
+    screen.shows(" Running")
 
 
 def test_a_long_paste_is_echoed_folded_and_sent_whole(repl, model):

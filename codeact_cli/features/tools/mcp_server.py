@@ -100,7 +100,8 @@ class McpServer:
             is_wrapped = isinstance(structured, dict) and list(structured) == ["result"]
             value = structured["result"] if is_wrapped else structured
             shown = [structured, value, *(value if isinstance(value, list) else ())]
-            return Accompanied(value, [each for each in values if not _repeats(each, shown)])
+            extras = [each for each in values if not _repeats(each, shown)]
+            return Accompanied(value, extras) if extras else value
         return values[0] if len(values) == 1 else values or None
 
     async def _send(

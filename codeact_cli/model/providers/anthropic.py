@@ -56,9 +56,10 @@ class Anthropic(HttpProvider):
 
     def headers(self) -> dict[str, str]:
         own, key = {"anthropic-version": "2023-06-01"}, self.endpoint.key
-        if self.endpoint.may_read_key:  # These may hold a login too.
-            if workspace := os.getenv("ANTHROPIC_WORKSPACE_ID", "").strip():
-                own["anthropic-workspace-id"] = workspace
+        if workspace := os.getenv("ANTHROPIC_WORKSPACE_ID", "").strip():
+            own["anthropic-workspace-id"] = workspace
+        # These may hold a login, so they go only where the key of Anthropic's variables does.
+        if (key and self.endpoint.key_source.startswith("ANTHROPIC_")) or not self.config.api_base:
             own |= parsed_headers(os.getenv("ANTHROPIC_CUSTOM_HEADERS", "").split("\n"))
         if not all(each.isascii() and each.isprintable() for pair in own.items() for each in pair):
             raise UsageError("ANTHROPIC_CUSTOM_HEADERS must hold lines of `NAME: VALUE`, in ASCII.")
