@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Unless told not to, xdist starts last the files with few tests, and those are the slowest.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup image demo quick test test-cloud test-harbor test-kubernetes lint eval bench projects
+.PHONY: setup image demo quick test test-cloud test-harbor test-kubernetes lint eval bench projects agreement
 
 setup: .venv/installed
 	@if docker info >/dev/null 2>&1; then $(MAKE) --no-print-directory image; \
@@ -67,6 +67,11 @@ bench: setup
 # STAND_INS=1 serves Go, Maven, npm and Ruby from loopback even where their registries answer.
 projects: setup
 	$(BIN)/python -m bench.projects $(if $(STAND_INS),--stand-ins) $(ONLY)
+
+# `codeact verify` against the projects' own runners, on bug fixes from their histories.
+# ORIGIN is where the clones come from, if not GitHub, as in ORIGIN='/mirrors/{owner}/{name}'.
+agreement: setup
+	$(BIN)/python -m bench.agreement $(if $(ORIGIN),--origin '$(ORIGIN)') $(ONLY)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -2,7 +2,19 @@
 
 import argparse
 
-from bench import batch, copies, first_test, floors, keys, parts, peers, scale, serve, start
+from bench import (
+    batch,
+    copies,
+    first_test,
+    floors,
+    keys,
+    parts,
+    peers,
+    scale,
+    serve,
+    start,
+    verifying,
+)
 
 _DEFAULT = {
     "peers": peers,
@@ -10,6 +22,7 @@ _DEFAULT = {
     "copies": copies,
     "start": start,
     "first-test": first_test,
+    "verifying": verifying,
     "keys": keys,
     "scale": scale,
     "parts": parts,

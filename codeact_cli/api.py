@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 from codeact_cli.config import sections
 from codeact_cli.core.bus import for_user
 from codeact_cli.core.errors import CodeactError, UsageError
-from codeact_cli.core.events import Event, FilesChanged, Observed, Unsaved
+from codeact_cli.core.events import Event, FilesChanged, Observed, Unsaved, Verified
 from codeact_cli.core.public import public_form, result_fields
 from codeact_cli.core.questions import User
 from codeact_cli.session.configuring import config_for
@@ -26,7 +26,7 @@ Value = TypeVar("Value")
 PathLike = str | os.PathLike[str]
 _HEED_SIGNALS_EVERY = 0.1
 _TIME_TO_CLEAN_UP = 5
-_SENT_AS_A_TURN_ENDS = ("notice", "files_changed", "result")
+_SENT_AS_A_TURN_ENDS = ("notice", "verified", "files_changed", "result")
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Result:
     reason: str | None
     files: list[dict[str, Any]] = field(default_factory=list)  # as `files_changed` lists them
     figures: list[Path] = field(default_factory=list)
+    verified: dict[str, Any] | None = None  # the last `verified` event
 
 
 class Agent:
@@ -72,6 +73,7 @@ class Agent:
         self._files: list[dict[str, Any]] = []
         self._unsaved: Unsaved | None = None
         self._figures: list[Path] = []
+        self._verified: dict[str, Any] | None = None
         self._own_loop: _LoopInThread | None = None  # for the calls that are not asynchronous
         self._opening = threading.Lock()
 
@@ -103,7 +105,7 @@ class Agent:
         session, paths = self._session, [Path(file).absolute() for file in _listed(files)]
         async with self._one_at_a_time:
             paths, self._unattached = [*self._unattached, *paths], []
-            self._files, self._figures, self._unsaved = [], [], None
+            self._files, self._figures, self._unsaved, self._verified = [], [], None, None
             try:
                 result = await session.ask(task, paths)
             finally:
@@ -112,7 +114,7 @@ class Agent:
             raise error
         fields = result_fields(result)
         fields = self._unsaved.amend(fields) if self._unsaved else fields
-        return Result(**fields, files=self._files, figures=self._figures)
+        return Result(**fields, files=self._files, figures=self._figures, verified=self._verified)
 
     def run_sync(self, task: str, files: PathLike | Iterable[PathLike] = ()) -> Result:
         """Like `run`, for a plain script or a notebook. It opens the agent, if need be."""
@@ -145,6 +147,8 @@ class Agent:
             self._figures += map(Path, event.observation.images)
         elif isinstance(event, FilesChanged) and public:
             self._files = public["files"]
+        elif isinstance(event, Verified):
+            self._verified = public
         elif isinstance(event, Unsaved):
             self._unsaved = event
         if not (self._on_event and public):

@@ -42,6 +42,7 @@ class Codeact:
             **bare_environment(),
             "CODEACT_HOME": str(self.home),
             "CODEACT_PREPARE": "never",  # or a test's tiny project would reach a real index
+            "CODEACT_VERIFY": "never",  # or each edit would start two more sandboxes
             "CODEACT_NO_SKILLS": "1",  # or those in the developer's home would join in
             "CODEACT_MODEL": "openai/scripted",
             "CODEACT_API_BASE": f"{model.url}/v1",

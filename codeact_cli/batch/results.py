@@ -17,7 +17,7 @@ Line = dict[str, Any]
 _NUMBERS = ("steps", "input_tokens", "output_tokens", "cost", "seconds")
 _OURS = (
     *("passed", "status", "answer", "reason", "session", "retry", "fingerprint", "tasks_file"),
-    *("model", "run_options"),
+    *("model", "run_options", "verified"),
 )
 _Z = 1.96
 _VERDICTS = {True: "pass", False: "FAIL", None: "-"}

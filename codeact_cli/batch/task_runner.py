@@ -17,8 +17,8 @@ from codeact_cli.config.sections import Config, WorkspaceConfig
 from codeact_cli.core import home
 from codeact_cli.core.bus import for_user
 from codeact_cli.core.debug import explained
-from codeact_cli.core.events import Event, Notice, Sink
-from codeact_cli.core.public import result_fields
+from codeact_cli.core.events import Event, Notice, Sink, Verified
+from codeact_cli.core.public import public_form, result_fields
 from codeact_cli.core.questions import User
 from codeact_cli.core.records import Result
 from codeact_cli.core.threads import in_thread, side_by_side
@@ -56,15 +56,18 @@ class Runner:
     async def _attempt(self, task: BatchTask) -> Line:
         started, session_id = time.monotonic(), None
         result, passed = Result("failed"), None if task.expect is None and not task.check else False
+        evidence: Line = {}
 
-        def pass_on_trouble(event: Event) -> None:
-            if isinstance(event, Notice) and event.level != "info":
+        def follow(event: Event) -> None:
+            if isinstance(event, Verified):
+                evidence["verified"] = public_form(event)
+            elif isinstance(event, Notice) and event.level != "info":
                 self._emit(Notice(f"{task.id}: {event.text}", event.level))
 
         try:
             async with (
                 self._workspace(task) as config,
-                self._runtime.open(config, User(), for_user(pass_on_trouble)) as session,
+                self._runtime.open(config, User(), for_user(follow)) as session,
             ):
                 session_id = None if config.store.no_session else session.status.id
                 result = await session.ask(task.task, config.terminal.file)
@@ -79,7 +82,7 @@ class Runner:
             "session": session_id,
             "retry": retry,
         }
-        return {"id": task.id, "passed": passed, **result_fields(result), **facts}
+        return {"id": task.id, "passed": passed, **result_fields(result), **facts, **evidence}
 
     @contextlib.asynccontextmanager
     async def _workspace(self, task: BatchTask) -> AsyncIterator[Config]:

@@ -62,6 +62,7 @@ _VERSION = typer.Option(
     "--version", callback=_print_version, is_eager=True, help="Show the version."
 )
 _TASK = typer.Argument(metavar="[TASK]", help="What to do. Without it, or with -, stdin says.")
+_BASE = typer.Option("--base", metavar="REF", help="Take all the changes since this commit.")
 _OUTPUT = typer.Option(
     "--output", "-o", metavar="RESULTS.jsonl", help="Where results are appended."
 )
@@ -102,6 +103,15 @@ def run(context: typer.Context, task: Annotated[str | None, _TASK] = None, **fla
     from codeact_cli.terminal.one_shot import run_task
 
     _finish(run_task(task, all_flags(context, flags)))
+
+
+@app.command()
+@with_options()
+def verify(context: typer.Context, base: Annotated[str, _BASE] = "HEAD", **flags: Any) -> None:
+    """Say which tests the uncommitted changes fix and break. It needs no model."""
+    from codeact_cli.terminal.verifying import verify_changes
+
+    _finish(verify_changes(base, plain_config(context, flags)))
 
 
 @app.command()

@@ -141,6 +141,13 @@ class AgentConfig:
         "Get a plan first, to accept or amend. Until then the workspace is read-only.")
     check: str | None = _option("Code", text("CMD"), None,
         "A command that must succeed in the sandbox before an answer counts.")
+    verify: Literal["auto", "strict", "never"] = _option(
+        "Code", choice("auto", "strict", "never"), "auto",
+        "Test each change against the old files. strict: only a verified answer counts.")
+    verify_with: str | None = _option("Code", text("CMD"), None,
+        "The command that runs the tests. Without it, the project's usual one.")
+    verify_time: float = _option("Limits", SECONDS, 120,
+        "Time for verifying a change.")
     schema: Path | str | None = _option("In and out", SCHEMA, None,
         "A JSON Schema that the answer must match, in a file or written out.")
 

@@ -1,9 +1,10 @@
 """All that happens in a session. Front ends, and the model's own context, derive from these."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from codeact_cli.core.evidence import Evidence
 from codeact_cli.core.records import (
     Action,
     ContextPart,
@@ -304,6 +305,17 @@ class Unsaved(Notice):
         if result["status"] == "answered":
             return {**result, "status": "partial", "reason": self.text}
         return {**result, "reason": f"{result['reason'] or ''} {self.text}".lstrip()}
+
+
+@dataclass(frozen=True)
+class Verified(Notice):
+    """What the tests have shown of a change. A turn's last one is about its answer."""
+
+    evidence: Evidence = field(default_factory=Evidence)
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Verified":
+        return cls(evidence.summary(), "warning" if evidence.is_in_doubt else "info", evidence)
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,17 @@ def public_form(event: events.Event) -> dict[str, Any] | None:
         case events.FilesChanged(files) if files:
             listing = [{"path": f.path, "change": f.change, "ignored": f.is_ignored} for f in files]
             return {"type": "files_changed", "files": listing}
-        case events.Notice(text):
-            return {"type": "notice", "text": text}
+        case events.Notice():
+            return _notice(event)
         case events.Finished(result):
             return {"type": "result", **result_fields(result)}
     return None
+
+
+def _notice(notice: events.Notice) -> dict[str, Any]:
+    if isinstance(notice, events.Verified):
+        return {"type": "verified", **notice.evidence.public_fields()}
+    return {"type": "notice", "text": notice.text}
 
 
 def result_fields(result: Result) -> dict[str, Any]:

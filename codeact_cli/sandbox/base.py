@@ -84,6 +84,7 @@ async def open_base(
 def base_beside(other: SandboxBase, emit: Sink) -> SandboxBase:
     """Make a base for a read-only sandbox that sees `other`'s copy, and may reach no host."""
     backend, gateway = other.backend.behind_proxy(), Gateway((), emit)
+    gateway.rules.clear()  # It starts with the hosts that the user always allows.
     return replace(other, backend=backend, gateway=gateway, owns_copy=False)
 
 

@@ -44,9 +44,16 @@ def place_of(copy: PrivateCopy, wanted: Path) -> str:
 
 
 def all_mounts(
-    copy: PrivateCopy, place: str, config: SandboxConfig, added: Sequence[Mount]
+    copy: PrivateCopy,
+    place: str,
+    config: SandboxConfig,
+    added: Sequence[Mount],
+    tree: Path | None = None,
 ) -> list[Mount]:
-    """Return all mounts, and make their places in the copy. This does blocking I/O."""
+    """Return all mounts, and make their places in the copy. This does blocking I/O.
+
+    Another `tree` takes the place of the copy's, and is writable.
+    """
     shared = [Mount(each.target, each.source, each.writable) for each in config.mount]
     mounts = {}
     for mount in (*added, *shared):
@@ -70,6 +77,8 @@ def all_mounts(
         *(Mount(f"{place}/{path}", copy.survey.root / path, False) for path in too_large),
         *(Mount(target, source, False) for source, target in copy.borrowed()),
     ]
+    if tree:
+        own[0] = Mount(own[0].target, tree, True)
     mounts.pop(place, None)  # A --mount of the workspace itself would show what is hidden.
     mounts |= {mount.target: mount for mount in own}
     return sorted(mounts.values(), key=lambda mount: mount.target)

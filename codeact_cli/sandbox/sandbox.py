@@ -401,7 +401,8 @@ class Sandbox:
             return [Mount(WORKSPACE, self.files.root, True)]
         if options.read_only and self.base.owns_copy:
             added = mounting.writable_for_setup(copy, options) + added
-        return mounting.all_mounts(copy, self.backend.folders.workspace, options, added)
+        place = self.backend.folders.workspace
+        return mounting.all_mounts(copy, place, options, added, self.spec.tree)
 
     def _guest_setup(self, git: GitSetup) -> GuestSetup:
         spec, backend = self.spec, self.backend

@@ -27,6 +27,7 @@ class SandboxSpec:
     options: SandboxConfig = SandboxConfig()
     workspace: WorkspaceConfig = WorkspaceConfig()
     built: Equipped | None = None  # layers to use if they are cached, and never to build
+    tree: Path | None = None  # a throwaway folder that takes the place of the private copy
 
     layers: tuple[Layer, ...] = ()  # are built into the image
     mounts: tuple[Mount, ...] = ()  # a later one replaces an earlier one with the same target
@@ -46,7 +47,7 @@ class SandboxSpec:
     get_package: PackageSource | None = None
 
     def __or__(self, more: "SandboxSpec") -> "SandboxSpec":
-        """Return this spec with all that `more` adds. The first three fields stay as they are."""
+        """Return this spec with all that `more` adds. The first four fields stay as they are."""
         return replace(
             self,
             layers=self.layers + more.layers,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from codeact_cli.agent.participant import TurnParticipant
 
@@ -22,6 +22,15 @@ if TYPE_CHECKING:  # Features are imported before the container starts, and thes
     from codeact_cli.session.session import Session
 
 Beginning = Literal["startup", "resume", "clear"]
+
+
+class Suite(NamedTuple):
+    """A command that runs tests."""
+
+    command: str  # for bash
+    folder: str = "."
+    installed_from: Sequence[str] = ()  # files that take effect only by way of an install
+    script: str = ""  # what the command runs in its turn, if that is known
 
 
 class Feature(TurnParticipant):
@@ -92,6 +101,17 @@ class Feature(TurnParticipant):
 
     async def before_work(self, turn: Turn) -> None:
         """Take steps of the feature's own, after the task is given and before the work begins."""
+
+    def suites(self) -> Iterable[Suite]:
+        """Return the ways to run the project's tests. This runs in a thread, and may block."""
+        return ()
+
+    async def equip_bench(self, spec: SandboxSpec) -> SandboxSpec:
+        """Shape the sandboxes in which a change is verified. They start out as a plan's does."""
+        return spec
+
+    async def on_bench(self, sandbox: Sandbox, cleanup: contextlib.AsyncExitStack) -> None:
+        """Set up one of those. `cleanup` is closed before it ends."""
 
     async def after_turn(self) -> None:
         """Hear that a turn has ended, in whatever way, and has been saved."""

@@ -23,6 +23,7 @@ FEATURES = (
     "review:Review",
     "schema:AnswerSchema",
     "check:Check",
+    "verify:Verify",
     # A new feature goes here. The user's hooks judge only answers that the others have accepted,
     # and the user is asked only about actions that all the others allow.
     "user_hooks:UserHooks",

@@ -228,9 +228,9 @@ class Session:
         """Wrap work whose changes to files belong to the turn."""
         return self._recorder.action() if self._recorder else contextlib.nullcontext()
 
-    def between_turns(self) -> contextlib.AbstractAsyncContextManager[None]:
-        """Wrap a command's work that no turn may overlap, and that must not be cut short."""
-        return self._exclusively(may_stop=False)
+    def between_turns(self, may_stop: bool = False) -> contextlib.AbstractAsyncContextManager[None]:
+        """Wrap a command's work that no turn may overlap."""
+        return self._exclusively(may_stop)
 
     def new_interpreter(self, sandbox: Sandbox) -> Interpreter:
         def window() -> int | None:
@@ -390,7 +390,7 @@ class Session:
             except TurnStoppedError:
                 return finish(stopped=True)
             except asyncio.CancelledError:
-                finish(stopped=True)
+                finish(stopped=not turn.answer)
                 raise
             except Exception as error:
                 return finish(explained(error))

@@ -43,7 +43,9 @@ async def run_task(argument: str | None, flags: Mapping[str, Any]) -> int:
     except asyncio.CancelledError:
         if not output.result:
             output(Finished(Result("interrupted")))
-        raise
+        if not (output.result and output.has_skipped_verifying):
+            raise
+        result = output.result
     finally:
         output.end()
     if result.exit_status or output.failed_to_write:

@@ -26,6 +26,11 @@ class RunOutput:
         self.result: Result | None = None
         self.failed_to_write = False
         self.unsaved: events.Unsaved | None = None
+        self._is_unverified = False
+
+    @property
+    def has_skipped_verifying(self) -> bool:
+        return self._is_unverified and bool(self.result and self.result.answer)
 
     @functools.cached_property
     def screen(self) -> "StreamScreen":
@@ -42,6 +47,8 @@ class RunOutput:
     def __call__(self, event: events.Event) -> None:
         if self._json and not (self.result or isinstance(event, events.Finished)):
             self._json(event)
+        if isinstance(event, events.Verified):
+            self._is_unverified = not event.evidence.is_complete
         if isinstance(event, events.Finished):
             self._finish(event)
         elif isinstance(event, events.Unsaved):

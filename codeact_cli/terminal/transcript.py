@@ -72,7 +72,8 @@ class Transcript:
             case events.Called() | events.Delegated():
                 self._draw_call(event)
             case events.Notice(text, level):
-                self.say(text, _NOTICE_STYLES[level])
+                is_good_news = isinstance(event, events.Verified) and level == "info"
+                self.say(text, "green" if is_good_news else _NOTICE_STYLES[level])
             case events.Working(text):
                 self._draw_progress(text)
             case events.Edited():

@@ -49,6 +49,15 @@ def outputs(codeact, *actions, flags=ALLOW):
     return [each["output"].strip() for each in seen]
 
 
+def test_each_tree_is_verified_with_services_of_its_own(codeact, absent):
+    prefetch.tools(WantedTool("redis-server", "7"))
+    compose(codeact, cache={"image": f"{absent}/redis:7"})
+    count = "redis-cli -h cache incr runs"
+    flags = [*ALLOW, "--verify", "auto", "--verify-with", f"test $({count}) = 1"]
+    events = codeact.events(bash(f"{count}; touch a.py"), "Done.", flags=flags)
+    assert "passes now, and passed before" in of_type(events, "verified")[0]["summary"]
+
+
 @pytest.mark.parametrize("sandbox", ["docker", "bubblewrap"])
 def test_postgres_and_redis_come_from_packages(codeact, absent, sandbox, request):
     request.getfixturevalue("engine" if sandbox == "docker" else sandbox)

@@ -156,6 +156,13 @@ async def check(trial):
 
 
 @tried
+async def verify(trial):
+    await trial.session.execute(Action("bash", "echo 'def test_it(): 1 / 0' >test_it.py"))
+    await trial.command("verify")
+    assert trial.verdicts[-1].evidence.broken == ["test_it.py::test_it"]
+
+
+@tried
 async def user_hooks(trial):
     assert "blocked this" in await trial.act(bash("echo forbidden"))
 
@@ -195,7 +202,7 @@ class Trial(User):
     def __init__(self, codeact, options):
         self.model, self.workspace, self.options = codeact.model, codeact.workspace, options
         self.port = free_port()
-        self.asked, self.outputs = [], []
+        self.asked, self.outputs, self.verdicts = [], [], []
         self.model.fallback = DONE
 
     @contextlib.asynccontextmanager
@@ -228,6 +235,8 @@ class Trial(User):
         event = envelope.event
         if isinstance(event, events.Observed) and (envelope.agent, event.origin) == MODELS_OWN:
             self.outputs.append(event.observation.output.strip())
+        elif isinstance(event, events.Verified):
+            self.verdicts.append(event)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 
@@ -10,13 +11,14 @@ from codeact_cli.core.errors import CodeactError, UsageError
 from codeact_cli.core.events import Event, Finished, Notice, Told
 from codeact_cli.core.records import Action, Outcome
 from codeact_cli.core.text import listed
+from codeact_cli.core.threads import in_thread
 from codeact_cli.features.projects import cache, extra_packages, needs
 from codeact_cli.features.projects.attendant import Attendant
 from codeact_cli.features.projects.ecosystems import ECOSYSTEMS, PRE_COMMIT
 from codeact_cli.features.projects.indexes.access import Occasion
 from codeact_cli.features.projects.permission import Decisions, InstallPermission
 from codeact_cli.features.projects.preparation import Preparation
-from codeact_cli.features.projects.project_files import Part, ProjectFiles, parts_of
+from codeact_cli.features.projects.project_files import Part, ProjectFiles, parts_of, value_at
 from codeact_cli.features.projects.workshop import Workshop
 from codeact_cli.sandbox.base import SandboxBase
 from codeact_cli.sandbox.connection import Call, CallError, field
@@ -25,7 +27,7 @@ from codeact_cli.sandbox.recipe import system_layer
 from codeact_cli.sandbox.sandbox import Sandbox
 from codeact_cli.sandbox.spec import HostFunction, SandboxSpec
 from codeact_cli.session.command import Command
-from codeact_cli.session.feature import Feature
+from codeact_cli.session.feature import Feature, Suite
 
 
 class Projects(Feature):
@@ -106,6 +108,26 @@ class Projects(Feature):
         if self._attendant:
             await self._attendant.after_action(outcome)
 
+    def suites(self) -> Iterator[Suite]:
+        for part in parts_of(ProjectFiles(self.session.sandbox.files), ECOSYSTEMS):
+            command, script = part.ecosystem.test, ""
+            if part.ecosystem.language == "Node":
+                command, script = _tests_of_node(part)
+            if command:
+                sources = self._preparation.installed_from(part) if self._workshop else []
+                yield Suite(command, part.root, sources, script)
+
+    async def equip_bench(self, spec: SandboxSpec) -> SandboxSpec:
+        """No edit to an installed package may sway the tests."""
+        if not (self._attendant and self._workshop):
+            return spec
+        commands = "; ".join(suite.command for suite in await in_thread(list, self.suites()))
+        await self._attendant.before_run(Action("bash", commands or "make"), self.session.sandbox)
+        await self.after_undo()
+        name = "fetch_data_packages"
+        fetch = {name: self.session.sandbox.spec.functions[name]}
+        return self._workshop.for_verifying(spec) | SandboxSpec(functions=fetch)
+
     async def after_undo(self) -> None:
         if self._attendant and await self._attendant.drop_edits():
             recovered = await self.session.interpreter.restart()
@@ -173,3 +195,17 @@ class Projects(Feature):
             await self.session.execute(Action("bash", argument))
         finally:
             attendant.is_granted = False
+
+
+def _tests_of_node(part: Part) -> tuple[str, str]:
+    """Return the command and its script. What the tests may load from a build is built first."""
+    manifest, row = part.files.table(f"{part.root}/package.json"), part.ecosystem
+    names = ("test", "pretest", "build")
+    test, pretest, build = (str(value_at(manifest, f"scripts.{name}") or "") for name in names)
+    if not test or "no test specified" in test:
+        return "", ""
+    ignored = re.findall(r"(?m)^/?(dist|build|lib|out)/?\s*$", part.text_of([".gitignore"]))
+    has_output = any(part.files.matching(f"{part.root}/{name}") for name in ignored)
+    if build and has_output and not (pretest or "build" in test):
+        return f"{row.name} run build && {row.test}", test
+    return row.test, test

@@ -110,6 +110,12 @@ class Preparation:
             allowed = (named_in(path, added) for path in workshop.access.allowed_paths)
             workshop.decisions.withhold(added.difference(*allowed))
 
+    def installed_from(self, part: Part) -> list[str]:
+        """Return the files that take effect by an install. Other tools read theirs each time."""
+        if part.ecosystem.language not in ("Python", "Node"):
+            return []
+        return [*part.declarations, *part.locks, *self._installer(part).compiled]
+
     def wants_other_python(self) -> bool:
         own = self._workshop.session.image_info.python
         parts = (part for part in self.parts.values() if part.ecosystem.language == "Python")

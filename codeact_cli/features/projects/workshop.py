@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from codeact_cli.core.events import Sink
@@ -81,6 +82,19 @@ class Workshop:
     def equipment(self) -> SandboxSpec:
         intercept = functools.partial(self.access.intercept, lambda: self._of_step or self.occasion)
         return self.common | self._own | SandboxSpec(intercept=intercept)
+
+    def for_verifying(self, spec: SandboxSpec) -> SandboxSpec:
+        """Tools may fill their stores, and no program that the model has put there comes first."""
+        path = [
+            folder
+            for each in spec.path
+            for folder in (self.programs.values() if each == f"{self.top}/tools" else [each])
+        ]
+        links = {link: to for link, to in spec.links.items() if link != "~/.local/bin"}
+        spec = replace(spec, path=tuple(path), links=links)
+        spec |= SandboxSpec(late_path=(f"{self.top}/tools", f"{self.top}/bin"))
+        spec |= SandboxSpec(variables={"GOCACHE": f"{self.top}/cache/go-build"})
+        return spec | mount(self.cache.lasting, self.top, writable=True)
 
     @property
     def in_session(self) -> Steps:

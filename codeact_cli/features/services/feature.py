@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from codeact_cli.actions.looking import only_looks
-from codeact_cli.core.errors import UsageError
+from codeact_cli.core.errors import SandboxError, UsageError
 from codeact_cli.core.events import Notice, Told
 from codeact_cli.core.questions import ALWAYS, NO, YES, Question
 from codeact_cli.core.records import Action
@@ -79,6 +79,16 @@ class Services(Feature, Grantable):
     async def before_run(self, action: Action, sandbox: Sandbox) -> None:
         if self._stack and not (action.language == "bash" and only_looks(action.code)):
             await self._stack.ready()
+
+    async def on_bench(self, sandbox: Sandbox, cleanup: contextlib.AsyncExitStack) -> None:
+        if self._stack:
+            from codeact_cli.features.services.stack import Stack
+
+            stack = Stack(self._stack.definition, sandbox, lambda _: None)
+            cleanup.push_async_callback(stack.close)
+            await stack.ready()
+            if stack.has_failed:
+                raise SandboxError("a service that the tests may need did not start")
 
     def subject_of(self, text: str) -> str:
         if self.config.environment.services == "never":

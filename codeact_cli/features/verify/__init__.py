@@ -1,0 +1,1 @@
+"""Runs the tests with and without a change, and says what that fixed and broke."""
