@@ -124,6 +124,16 @@ def test_ctrl_c_keeps_the_answer_and_the_command_tries_again(calc):
     terminal.process.close(force=True)
 
 
+@pytest.mark.whole
+def test_ctrl_c_in_a_run_keeps_the_answer_and_the_status(calc):
+    calc.model.script = [bash("echo 'import time; time.sleep(600)' >conftest.py"), "The answer."]
+    terminal = Terminal(calc, "run", "go")
+    terminal.shows("Verifying")
+    terminal.process.sendintr()
+    assert terminal.exit_status() == 0
+    assert "it was interrupted" in terminal.text and "The answer." in terminal.text
+
+
 def test_a_batch_records_it(calc):
     (tasks := calc.home / "tasks.jsonl").write_text('{"id": "a", "task": "Fix it."}')
     calc.model.script = [bash(FIX), "Done."]

@@ -114,7 +114,9 @@ def _for_model(evidence: Evidence) -> str:
     lists = {"Broken": evidence.broken, "Removed or newly skipped": evidence.removed}
     lines = [f"{title}: {listed(names, 30)}" for title, names in lists.items() if names]
     # Tests that fail for one reason, as in a file that does not load, have one message.
-    failures = dict(zip(evidence.messages[::-1], evidence.broken[::-1], strict=True))
-    shown = [(name, text.strip()) for text, name in reversed(failures.items()) if text.strip()]
+    first_with: dict[str, str] = {}
+    for name, text in zip(evidence.broken, evidence.messages, strict=True):
+        first_with.setdefault(text, name)
+    shown = [(name, text.strip()) for text, name in first_with.items() if text.strip()]
     lines += [f"\n{name}:\n{shorten(text, 1500)}" for name, text in shown[:_FAILURES_SHOWN]]
     return "\n".join([_SENT_BACK, *lines, "", _MEND])

@@ -32,6 +32,7 @@ from codeact_cli.model.provider import (
 )
 from codeact_cli.model.providers.chat import Chat
 
+_Change = tuple[type[HttpProvider], str]  # the adapter to go on with, and why
 _INCOMPLETE: dict[str, StopReason] = {"max_output_tokens": "length", "content_filter": "refused"}
 _LACKS_IT = re.compile(r"(?i)responses api|operation is unsupported|model not supported")
 
@@ -79,10 +80,16 @@ class OpenAI(Provider):
                 async for delta in deltas:
                     yield delta
         except ModelError as error:
-            if isinstance(adapter, Responses) or "v1/responses" not in str(error):
+            if not (change := self._change_after(error, adapter)):
                 raise
-            self._adapters.append(await in_thread(Responses, adapter.endpoint, self.config))
-            raise failures.AdjustedError("The server asks for Responses.") from None
+            kind, why = change
+            self._adapters.append(await in_thread(kind, adapter.endpoint, self.config))
+            raise failures.AdjustedError(why) from None
+
+    def _change_after(self, error: ModelError, adapter: Provider) -> _Change | None:
+        if isinstance(adapter, Responses) or "v1/responses" not in str(error):
+            return None
+        return Responses, "The server asks for Responses."
 
 
 class Azure(OpenAI):
@@ -97,18 +104,12 @@ class Azure(OpenAI):
     def takes_calls(self) -> bool:
         return True
 
-    async def stream(self, request: Request) -> AsyncGenerator[Delta]:
-        adapter = self._adapters[-1]
-        try:
-            async with contextlib.aclosing(adapter.stream(request)) as deltas:
-                async for delta in deltas:
-                    yield delta
-        except (failures.NoSuchPathError, failures.RefusedRequestError) as error:
-            lacks_it = isinstance(error, failures.NoSuchPathError) or _LACKS_IT.search(str(error))
-            if isinstance(adapter, Chat) or not lacks_it:
-                raise
-            self._adapters.append(await in_thread(Chat, adapter.endpoint, self.config))
-            raise failures.AdjustedError("The deployment takes only chat.") from None
+    def _change_after(self, error: ModelError, adapter: Provider) -> _Change | None:
+        says_so = isinstance(error, failures.RefusedRequestError) and _LACKS_IT.search(str(error))
+        lacks_it = says_so or isinstance(error, failures.NoSuchPathError)
+        if isinstance(adapter, Chat) or not lacks_it:
+            return None
+        return Chat, "The deployment takes only chat."
 
 
 class Responses(HttpProvider):
