@@ -36,6 +36,8 @@ quick: setup
 test: setup
 	@scripts/need git command -v git
 	@scripts/need git-lfs command -v git-lfs
+	@scripts/need openssh-client command -v ssh
+	@scripts/need gh command -v gh
 	@scripts/need curl command -v curl
 	@[ "$$(uname)" != Linux ] || scripts/need bubblewrap command -v bwrap || true
 	@[ "$$(uname)" != Linux ] || scripts/need fuse3 command -v fusermount3 || true

@@ -35,6 +35,7 @@ _SLOW = (
     "evals/",
     "export/",
     "git/",
+    "handing_on/",
     "harbor/",
     "model/test_embedded.py",
     "model/test_wires.py",

@@ -168,6 +168,10 @@ class WorkspaceConfig:
         "Let what the model does in git reach your repository unasked, but for hooks and settings.")
     git_write: bool = _option("Sandbox", SWITCH, False,
         "The same, with git's hooks and settings too.")
+    git_push: bool = _option("Sandbox", SWITCH, False,
+        "Let the model push unasked, but not by force, to delete, or to the default branch.")
+    branch: str | None = _option("Sandbox", text("NAME"), None,
+        "Work on this branch, in commits, and leave your own files, index and HEAD alone.")
     no_outer_git: bool = _option("Sandbox", SWITCH, False,
         "In a subfolder, a linked worktree or a submodule, show nothing of the repository outside.")
     no_skills: bool = _option("Tools", SWITCH, False,
@@ -181,6 +185,12 @@ class WorkspaceConfig:
     workspace_is_temporary: bool = False
     api_key_file: Path | None = None
     mcp_config: tuple[Path, ...] = ()
+    origin: Path | None = None  # for a branch's checkout: the user's folder that it stands for
+
+    @property
+    def project(self) -> Path:
+        """The folder for which the user's lasting decisions are kept."""
+        return self.origin or self.workspace
 
 
 @dataclass(frozen=True)
@@ -284,6 +294,7 @@ class StoreConfig:
         "Store nothing, so that there is no resume and no undo.")
     debug: bool = _option("Sessions", SWITCH, False,
         "Write a log of requests, retries, frames and timings, and print its path.")
+    branch: str | None = None
     log_only: bool = False  # for a disposable workspace, which needs no undo and no resume
     is_one_shot: bool = False  # a script is waiting, so saving variables gets less time and room
 

@@ -64,9 +64,10 @@ def for_user(sink: events.Sink) -> Subscriber:
     """The main agent's events. Of a sub-agent's, only its troubles and its calls of tools."""
 
     def subscriber(envelope: Envelope) -> None:
-        if envelope.agent == MAIN_AGENT or isinstance(
-            envelope.event, events.Notice | events.Called
-        ):
-            sink(envelope.event)
+        event = envelope.event
+        is_shared = isinstance(event, events.Notice | events.Called)
+        # A sub-agent's evidence is about its own copy, and must not pass for the turn's.
+        if envelope.agent == MAIN_AGENT or (is_shared and not isinstance(event, events.Verified)):
+            sink(event)
 
     return subscriber

@@ -195,6 +195,16 @@ class GitWithheld(Event):
 
 
 @dataclass(frozen=True)
+class Pushed(Event):
+    """A ref of one of the user's remotes has moved. An empty id stands for no ref."""
+
+    remote: str
+    ref: str
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
 class SetAside(Event):
     """Versions that are kept for `codeact recover`, as the old ones of these changes."""
 
@@ -286,6 +296,15 @@ class FilesChanged(Transient):
 
     files: tuple[FileChange, ...]
     in_copy: bool = False
+
+
+@dataclass(frozen=True)
+class Committed(Transient):
+    """A new commit has reached the user's repository."""
+
+    id: str
+    branch: str  # or nothing, with a detached HEAD
+    subject: str
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from typing import Any
 from codeact_cli.core import events
 from codeact_cli.core.records import Result
 
+_SHOWN_WHOLE = {events.Called: "tool_call", events.Committed: "commit", events.Pushed: "push"}
+
 
 def public_form(event: events.Event) -> dict[str, Any] | None:
     match event:
@@ -24,8 +26,8 @@ def public_form(event: events.Event) -> dict[str, Any] | None:
             return {"type": "observation", "step": step, **fields, "images": seen.images}
         case events.Contacted(host, port, allowed):
             return {"type": "connection", "host": host, "port": port, "allowed": allowed}
-        case events.Called():
-            return {"type": "tool_call", **vars(event)}
+        case events.Called() | events.Committed() | events.Pushed():
+            return {"type": _SHOWN_WHOLE[type(event)], **vars(event)}
         case events.FilesChanged(files) if files:
             listing = [{"path": f.path, "change": f.change, "ignored": f.is_ignored} for f in files]
             return {"type": "files_changed", "files": listing}

@@ -22,6 +22,10 @@ def plain(text: str) -> str:
     return f"plain {os.fsencode(text).decode('latin-1')}"
 
 
+def link(target: str) -> str:
+    return f"link {os.fsencode(target).decode('latin-1')}"
+
+
 def text(file: str | None) -> str:
     return os.fsdecode(file.partition(" ")[2].encode("latin-1")) if file else ""
 

@@ -104,6 +104,11 @@ class PrivateRepositories:
     def withheld_settings(self) -> list[str]:
         return [name for each in list(self._by_top.values()) for name in each.withheld_settings]
 
+    @property
+    def of_user(self) -> list[PrivateRepository]:
+        """Those that stand for a repository that the user had."""
+        return [private for private in list(self._by_top.values()) if not private.is_new]
+
     def set_git_write(self, git_write: bool) -> None:
         self._git_write = git_write
         for private in self._by_top.values():

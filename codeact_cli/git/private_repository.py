@@ -84,7 +84,7 @@ class PrivateRepository:
         self._mine = self._base = has | self._theirs
         if borrowed:
             self.shadow.put("objects/info/alternates", files.plain("\n".join([*borrowed, ""])))
-        self._copy_objects()
+        self.copy_objects()
         self.shadow.write(has, self._mine)
         self._taken, self._is_brought_in = [], True
         self._pull()
@@ -150,6 +150,16 @@ class PrivateRepository:
             self._base = change.made_in(self._base)
             self._settled.update(change.after.values)
 
+    def current(self) -> State:
+        """Return the private repository as it is now. The shadow then has its objects."""
+        self._pull()
+        return self._read()
+
+    def copy_objects(self) -> None:
+        """Bring in those of the user's objects that it cannot borrow."""
+        for folder, name in self._copied:
+            self.shadow.copy_objects(folder, name)
+
     def close(self) -> None:
         for scanner in self.scanners:
             scanner.close()
@@ -210,7 +220,7 @@ class PrivateRepository:
         known = {key: theirs.get(key) for key in state.differing(seen, theirs) if key not in held}
         wanted = state.edited(mine, seen, {key: known[key] for key in written}) | self._lost_marks()
         self._mine = self._taken = None
-        self._copy_objects()
+        self.copy_objects()
         self.shadow.write(mine, wanted)
         self._base = state.edited(self._base, seen, known)
         self._seen = state.edited(seen, seen, known)
@@ -219,10 +229,6 @@ class PrivateRepository:
             f"The sandbox's {self.name} does not follow, since it has work of its own there."
             for ref in sorted(filter(state.is_ref, held))
         ]
-
-    def _copy_objects(self) -> None:
-        for folder, name in self._copied:
-            self.shadow.copy_objects(folder, name)
 
     def _take(self, objects: Objects) -> list[RepositoryChange]:
         if lock := self.shadow.lock:
@@ -241,15 +247,18 @@ class PrivateRepository:
         self.withheld_settings = []
         if self.is_new:
             remarks.append(f"The hooks and settings of the new {self.name} stay in the sandbox.")
-        elif not self._git_write:
-            meant = (key for key in keys if not rules.is_lfs_hook(mine.get(key, "")))
+            return old, new
+        if not self._git_write:
+            others = [key for key in keys if not rules.is_upstream(key, old, mine)]
+            keys = [key for key in keys if key not in others]
+            meant = (key for key in others if not rules.is_lfs_hook(mine.get(key, "")))
             self.withheld_settings = [key.partition("/")[2] for key in meant]
             if names := listed(self.withheld_settings, 4):
                 remarks.append(
                     f"Changes to the {self.name}'s hooks and settings ({names}) stay in the "
                     "sandbox. To let them through, the user can pass --git-write."
                 )
-        elif keys and self.user:
+        if keys and self.user:
             # The sandbox saw the global settings too, and no logins.
             own = state.read_settings(self.user)
             if kept := [key for key in keys if settings.has_login(own.get(key, ""))]:

@@ -4,20 +4,18 @@ import contextlib
 import dataclasses
 import os
 import re
-import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from codeact_cli.core.text import counted, listed, one_line
-from codeact_cli.git import files, state
+from codeact_cli.git import commits, files, state
 from codeact_cli.git.state import State
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.objects import Objects
 from codeact_cli.workspace.repository import GitError, Repository, at
 
-_LOOSE_UP_TO = 1000  # objects; more than that stay in their pack
 _BEING_REMOVED = ".codeact-removed-git"
 
 
@@ -36,9 +34,8 @@ class Side:
     def add_objects_to(self, repository: Repository, objects: Objects) -> None:
         if self.pack:
             with objects.open(self.pack) as pack:
-                is_small = int.from_bytes(pack.read(12)[8:]) <= _LOOSE_UP_TO
+                command = commits.unpacking_command(pack.read(12))
             with objects.open(self.pack) as pack:
-                command = ("unpack-objects", "-q") if is_small else ("index-pack", "--stdin")
                 repository.git(*command, given=pack)
         for path, name in self.lfs.items():
             if not (repository.common / path).exists():
@@ -54,6 +51,7 @@ class RepositoryChange:
     words: str
     first_commits: list[str]  # those of the new commits that have no new parent
     is_undo: bool = False
+    new_commits: list[list[str]] = field(default_factory=list)  # each as id, branch and subject
 
     def store(self, objects: Objects) -> str:
         return objects.add_json(dataclasses.asdict(self))
@@ -99,13 +97,15 @@ def between(
     before = _side(source, keys, old, new, objects, is_checked=False)
     # A clone is taken as git takes one, since many old histories fail today's checks.
     after = _side(source, keys, new, old, objects, is_checked=bool(old))
-    rows = _commits(source, state.tips(after.values), old, "%H %P") if old else []
-    made = {row.split()[0]: row.split()[1:] for row in rows}
-    first = [commit for commit, parents in made.items() if made.keys().isdisjoint(parents)]
-    words = ", ".join(_words(source, changed, old, new))
+    made = commits.leading_to(source, state.tips(after.values), state.tips(old)) if old else []
+    ids = {commit.id for commit in made}
+    first = [commit.id for commit in made if ids.isdisjoint(commit.parents)]
+    on_branches = list(_new_commits(source, changed, old, new)) if made else []
+    words = ", ".join(_words(changed, old, new, on_branches))
     if top.strip("./"):
         words += f" in {one_line(top, 120)}"
-    return RepositoryChange(top, before, dataclasses.replace(after, lfs=lfs), words, first)
+    after = dataclasses.replace(after, lfs=lfs)
+    return RepositoryChange(top, before, after, words, first, new_commits=on_branches)
 
 
 def obstacle(changes: Sequence[RepositoryChange], workspace: Path, objects: Objects) -> str | None:
@@ -156,31 +156,31 @@ def _side(
     needs = sorted(state.tips(values) | staged)
     if not (wanted := set(needs) - (known := state.tips(other))):
         return Side(values, needs, None)
-    revisions = "".join([*(f"{id_}\n" for id_ in sorted(wanted)), *(f"^{id_}\n" for id_ in known)])
-    with tempfile.TemporaryDirectory() as folder, open(f"{folder}/new.pack", "w+b") as pack:
-        packing = ("pack-objects", "-q", "--revs", "--stdout", "--missing=allow-promisor")
-        source.git(*packing, given=revisions.encode(), into=pack)
-        if is_checked:
-            source.git("index-pack", "--fsck-objects", pack.name)
-        pack.seek(0)
+    with commits.packed(source, wanted, known, is_checked=is_checked) as pack:
         return Side(values, needs, objects.add_file(pack))
 
 
-def _commits(source: Repository, ends: Iterable[str], old: State, format_: str) -> list[str]:
-    """Return a line for each commit that leads to `ends` and that `old` lacks, the oldest first."""
-    given = [*ends, *(f"^{id_}" for id_ in state.tips(old))]
-    listing = ("rev-list", "--reverse", "--topo-order", f"--format=>{format_}", "--stdin")
-    return [row[1:] for row in source.lines(*listing, given=given) if row.startswith(">")]
+def _new_commits(
+    source: Repository, keys: list[str], old: State, new: State
+) -> Iterator[list[str]]:
+    """Yield the id, the branch and the subject of each."""
+    for ref in (key for key in keys if key.startswith("refs/heads/") or key == state.branch(new)):
+        for commit in commits.leading_to(source, [new[ref]], state.tips(old)) if ref in new else ():
+            yield [
+                commit.id,
+                "" if ref == "HEAD" else ref.removeprefix("refs/heads/"),
+                commit.subject,
+            ]
 
 
-def _words(source: Repository, keys: list[str], old: State, new: State) -> Iterator[str]:
+def _words(keys: list[str], old: State, new: State, made: list[list[str]]) -> Iterator[str]:
     if not old or not new:
         yield "the new repository" if new else "the removal of the repository"
         return
     if "HEAD" in keys and state.branch(old) != state.branch(new):
         is_detached = state.branch(new) == "HEAD"
         yield f"the switch to {new['HEAD'][:7] if is_detached else _name(new['HEAD'])}"
-    yield from _words_for_refs(source, keys, old, new)
+    yield from _words_for_refs(keys, old, new, made)
     if state.paths(keys) and state.tip(old) == state.tip(new):
         yield "staged changes"
     if "stash" in keys:
@@ -193,18 +193,23 @@ def _words(source: Repository, keys: list[str], old: State, new: State) -> Itera
         yield f"git's settings ({listed(settings)})"
 
 
-def _words_for_refs(source: Repository, keys: list[str], old: State, new: State) -> Iterator[str]:
+def _words_for_refs(
+    keys: list[str], old: State, new: State, made: list[list[str]]
+) -> Iterator[str]:
     is_detached = state.branch(old) == state.branch(new) == "HEAD"
     others = []
     for ref in (key for key in keys if state.is_ref(key) and not state.OPERATION.fullmatch(key)):
-        is_branch = ref.startswith("refs/heads/") or ref == state.branch(new)
-        if is_branch and ref in new and (titles := _commits(source, [new[ref]], old, "%s")):
+        if titles := [subject for _, branch, subject in made if ref == _ref_of(branch)]:
             yield f"{counted(len(titles), 'commit')} on {_name(ref)} ({listed(titles)})"
         elif ref != "HEAD" or is_detached:
             verb = "removal" if ref not in new else "move" if ref in old else "creation"
             others.append(f"the {verb} of {_name(ref)}")
     if others:
         yield listed(others, 4)
+
+
+def _ref_of(branch: str) -> str:
+    return f"refs/heads/{branch}" if branch else "HEAD"
 
 
 def _name(key: str) -> str:
@@ -307,8 +312,7 @@ def _make(change: RepositoryChange, target: Repository, present: State, objects:
     change.after.add_objects_to(target, objects)
     if "file/shallow" in change.after.values:  # git must know where the history ends
         files.write(target.common, "shallow", wanted.get("file/shallow"))
-    is_whole = ("rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin")
-    target.lines(*is_whole, "--not", "--all", given=change.after.needs)
+    commits.check_whole(target, change.after.needs)
     reason = f"codeact{' undo' if change.is_undo else ''}: {one_line(change.words, 100)}"
     try:
         state.write(target, present, wanted, reason)

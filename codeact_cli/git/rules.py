@@ -1,13 +1,12 @@
 """What passes from a private repository to the user's, and what passes the other way."""
 
-import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from codeact_cli.core.text import listed
-from codeact_cli.git import files, state
+from codeact_cli.git import commits, files, state
 from codeact_cli.git.state import State
 from codeact_cli.workspace.repository import GitError, Repository
 
@@ -17,7 +16,8 @@ _REF = re.compile(
 )
 _HOOK_OR_SETTING = re.compile(
     r"file/(?:hooks|info/).*"
-    r"|config/(?!extensions\.|lfs\.repositoryformatversion|core\.(?:repositoryformatversion|bare|worktree)$).+",
+    r"|config/(?!extensions\.|lfs\.repositoryformatversion|remote\..+\.vcs$"
+    r"|core\.(?:repositoryformatversion|bare|worktree)$).+",
     re.DOTALL,
 )
 _LFS_HOOK = re.compile(r'\w+ #!/bin/sh\ncommand -v git-lfs .*\ngit lfs [\w-]+ "\$@"\n')
@@ -33,6 +33,15 @@ class Guard:
 
 def hooks_and_settings(keys: Iterable[str]) -> list[str]:
     return list(filter(_HOOK_OR_SETTING.fullmatch, keys))
+
+
+def is_upstream(key: str, base: State, mine: State) -> bool:
+    """Whether a setting only ties a branch to one of the user's remotes, as `git push -u` does."""
+    if not (setting := re.fullmatch(r"(config/branch\..+)\.(?:remote|merge)", key)):
+        return False
+    remote, merge = (mine.get(f"{setting[1]}.{name}", "")[:-1] for name in ("remote", "merge"))
+    is_known = f"config/remote.{remote}.url" in base and re.fullmatch(r"refs/heads/[^\s\0]+", merge)
+    return bool(is_known) or not (remote or merge)
 
 
 def is_lfs_hook(file: str) -> bool:
@@ -116,14 +125,7 @@ def _checkout(of: State) -> tuple[str | None, str | None]:
 
 def _adds(source: Repository, old: str | None, new: str | None, mine: str | None) -> bool:
     """Whether `new` has commits that `old` lacks, and `mine` has them all."""
-
-    def contains(commit: str | None, ancestor: str | None) -> bool:
-        with contextlib.suppress(GitError):
-            source.git("merge-base", "--is-ancestor", ancestor or "", commit or "")
-            return True
-        return False
-
-    return contains(mine, new) and not contains(old, new)
+    return commits.contains(source, mine, new) and not commits.contains(source, old, new)
 
 
 def _check_commits(source: Repository, base: State, taken: state.Edits, guard: Guard) -> None:
@@ -146,8 +148,8 @@ def _committed(
     source: Repository, ends: set[str], known: set[str], *options: str
 ) -> set[tuple[str, str | None]]:
     given = [*ends, *(f"^{id_}" for id_ in known)]
-    commits = source.git("rev-list", *options, "--stdin", given="\n".join([*given, ""]).encode())
-    return changed_entries(source, "-c", "--root", "--no-commit-id", "--stdin", given=commits)
+    ids = source.git("rev-list", *options, "--stdin", given="\n".join([*given, ""]).encode())
+    return changed_entries(source, "-c", "--root", "--no-commit-id", "--stdin", given=ids)
 
 
 def _following_head(source: Repository, base: State, mine: State, paths: set[str]) -> set[str]:

@@ -31,6 +31,12 @@ _LFS = {
     "filter.lfs.process": "git-lfs filter-process",
     "filter.lfs.required": "true",
 }
+_LFS_AGENT = {
+    "lfs.standalonetransferagent": "codeact",
+    "lfs.customtransfer.codeact.path": "git-remote-codeact",
+    "lfs.customtransfer.codeact.concurrent": "false",
+    "lfs.locksverify": "false",
+}
 _FIXED = {
     "commit.gpgsign": "false",
     "tag.gpgsign": "false",
@@ -51,11 +57,12 @@ def for_sandbox(repository: Repository) -> State:
     found: State = {}
     for _, row in rows:
         if _PASSED_ON.fullmatch(row.partition("\n")[0]) and not _SECRET_ALIAS.match(row):
-            state.add_setting(found, _without_logins(row))
+            state.add_setting(found, without_logins(row))
     for key, values in found.items():
         if not key.endswith(("url", ".fetch", ".push", ".merge", "submodule.active")):
             found[key] = values.split("\0")[-2] + "\0"  # the last one counts
     fixed = _FIXED | (_LFS if any(row.startswith("filter.lfs.") for _, row in rows) else {})
+    fixed |= _through_the_host(found)
     for key in ("author.name", "author.email", "committer.name", "committer.email"):
         if value := os.environ.get(f"GIT_{key.replace('.', '_').upper()}"):
             fixed[key] = value
@@ -70,6 +77,17 @@ def for_sandbox(repository: Repository) -> State:
     return found | {f"config/{key}": f"{value}\0" for key, value in fixed.items()}
 
 
+def _through_the_host(found: State) -> dict[str, str]:
+    """Return the settings by which the user's remotes go through guest/worker/remotes.py."""
+    keys = (re.fullmatch(r"config/(remote\..+)\.url", key) for key in found)
+    urls = {key[1]: found[key[0]] for key in keys if key}
+    if not urls:
+        return {}
+    helpers = {f"{remote}.vcs": "codeact" for remote in urls} | {"protocol.codeact.allow": "always"}
+    # A folder may be mounted, and git-lfs reaches it only if it has no agent.
+    return helpers | (_LFS_AGENT if all(":" in url for url in urls.values()) else {})
+
+
 def for_new_repositories() -> tuple[str, str]:
     """Return the sandbox's global settings, and the patterns that the user ignores everywhere."""
     nowhere = Path(os.devnull)
@@ -81,10 +99,10 @@ def for_new_repositories() -> tuple[str, str]:
 
 
 def has_login(value: str) -> bool:
-    return _without_logins(value) != value
+    return without_logins(value) != value
 
 
-def _without_logins(text: str) -> str:
+def without_logins(text: str) -> str:
     return _QUERY.sub(r"\1", _LOGIN.sub("", text))
 
 

@@ -32,9 +32,8 @@ _IMAGES_AUTHORITIES = (
     Path("/etc/ssl/cert.pem"),
 )
 _GIT_DEFAULTS = "[user]\nname = codeact\nemail = codeact@localhost\n[safe]\ndirectory = *\n"
-_PATCH_MAIN = (
-    "import sys; sys.path += [sys.argv.pop(1)]; from _codeact.worker.patching import main; main()"
-)
+_COMMANDS = {"apply_patch": "patching", "applypatch": "patching", "git-remote-codeact": "remotes"}
+_MAIN = "import sys; sys.path += [sys.argv.pop(1)]; from _codeact.worker.{} import main; main()"
 
 
 class ShellState:
@@ -78,7 +77,7 @@ def prepare_environment(setup: GuestSetup, proxy_port: int) -> None:
     _furnish(setup, proxy_port)
     os.environ.update(setup.environment)
     _configure_git(setup.folders, setup.git)
-    _offer_apply_patch(setup.folders)
+    _offer_commands(setup.folders)
     _link_kept(setup.folders, setup.shadowed)
 
 
@@ -120,11 +119,13 @@ def _configure_git(folders: Folders, git: GitSetup) -> None:
         (home / ".config/git/ignore").write_bytes(os.fsencode(git.ignored))
 
 
-def _offer_apply_patch(folders: Folders) -> None:
-    command = shlex.join([sys.executable, "-Xutf8", "-ISc", _PATCH_MAIN, folders.runtime])
+def _offer_commands(folders: Folders) -> None:
     folder = Path(folders.scratch, "bin")
     folder.mkdir(exist_ok=True)
-    for name in ("apply_patch", "applypatch"):
+    for name, module in _COMMANDS.items():
+        command = shlex.join(
+            [sys.executable, "-Xutf8", "-ISc", _MAIN.format(module), folders.runtime]
+        )
         (folder / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
         (folder / name).chmod(0o755)
     if str(folder) not in os.get_exec_path():

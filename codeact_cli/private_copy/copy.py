@@ -13,6 +13,7 @@ from typing import Literal
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core.text import byte_size, listed, one_line
 from codeact_cli.git.private import InPlace, PrivateRepositories
+from codeact_cli.git.private_repository import PrivateRepository
 from codeact_cli.git.repository_change import RepositoryChange, carry_over, obstacle
 from codeact_cli.portable.scanner import INODE, is_folder
 from codeact_cli.private_copy import copy_folders
@@ -120,6 +121,15 @@ class PrivateCopy:
         if self._repositories:
             self._repositories.set_git_write(is_allowed)
             self.git_may_differ = True
+
+    @property
+    def users_repositories(self) -> list[PrivateRepository]:
+        return self._repositories.of_user if self._repositories else []
+
+    @property
+    def mounted(self) -> list[str]:
+        """The paths that are too large to copy, and that the sandbox gets as mounts."""
+        return list(self._mounted)
 
     @property
     def withheld_git_settings(self) -> list[str]:

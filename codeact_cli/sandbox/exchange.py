@@ -70,6 +70,10 @@ class Exchange:
                 for remark in remarks:
                     self.tell(remark)
 
+    def held_still(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Meanwhile nothing crosses, so what has been checked in the user's folder stays so."""
+        return self._one_at_a_time
+
     def tell(self, remark: str) -> None:
         """Warn the user, and tell the model too."""
         self._emit(Notice(remark, "warning"))

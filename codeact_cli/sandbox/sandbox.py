@@ -167,11 +167,16 @@ class Sandbox:
     async def read_only_twin(self) -> AsyncIterator["Sandbox"]:
         """Start a second sandbox on the same files, in which code can change nothing."""
         await self.ready()
-        base = replace(self.base, owns_copy=False)
-        async with Sandbox(self.spec.read_only(), base, self._emit) as twin:
-            if self._set_up:
-                twin.keep_set_up(self._set_up)
+        async with self.another(self.spec.read_only(), replace(self.base, owns_copy=False)) as twin:
             yield twin
+
+    @contextlib.asynccontextmanager
+    async def another(self, spec: SandboxSpec, base: SandboxBase) -> AsyncIterator["Sandbox"]:
+        """Start a second sandbox, which is set up as this one is."""
+        async with Sandbox(spec, base, self._emit) as other:
+            if self._set_up:
+                other.keep_set_up(self._set_up)
+            yield other
 
     # Processes
 

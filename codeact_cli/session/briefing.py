@@ -57,7 +57,8 @@ def opening_notices(session: Session) -> Iterator[Notice]:
         yield Notice(f"{model.name} is unknown, so {taken}. See --context-window and --vision.")
     copy = sandbox.exchange.copy
     if copy.outer and sandbox.backend.confines:
-        history = f"the history of the whole repository in {copy.outer.common}"
+        users = session.context.checkout.user if session.context.checkout else copy.outer
+        history = f"the history of the whole repository in {users.common}"
         yield Notice(f"The sandbox can read {history}. To keep it out: --no-outer-git")
     elif copy.root != copy.tree and sandbox.backend.confines:
         why = "it lies above the workspace, and this sandbox gets only the workspace"
@@ -137,7 +138,7 @@ def _tools(session: Session) -> Iterator[str]:
 
 
 def _place(session: Session) -> Iterator[str]:
-    config, on_host = session.config, session.config.workspace.workspace
+    config, on_host = session.config, session.config.workspace.project
     sandbox = session.sandbox
     workspace = system("workspace", workspace=sandbox.backend.folders.workspace)
     # A batch task's folder is a disposable one, whose name would mean nothing to the user.

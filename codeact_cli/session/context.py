@@ -16,6 +16,7 @@ from codeact_cli.config.sections import Config, ModelConfig
 from codeact_cli.core.bus import EventBus
 from codeact_cli.core.events import Sink
 from codeact_cli.core.questions import User
+from codeact_cli.git.branch_checkout import BranchCheckout
 from codeact_cli.model.choice import open_model
 from codeact_cli.session.pool import Pool
 from codeact_cli.store.session_log import SessionLog
@@ -69,6 +70,7 @@ class SessionContext:
     pool: Pool  # of what the sessions of this process share
     log: SessionLog | None = None
     is_resumed: bool = False
+    checkout: BranchCheckout | None = None  # under --branch
     sub_agent_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     async def load_models(self) -> None:

@@ -113,11 +113,14 @@ class Feature(TurnParticipant):
     async def on_bench(self, sandbox: Sandbox, cleanup: contextlib.AsyncExitStack) -> None:
         """Set up one of those. `cleanup` is closed before it ends."""
 
+    async def after_work(self, turn: Turn) -> None:
+        """Take last steps, however the work has ended. Nothing interrupts these."""
+
     async def after_turn(self) -> None:
         """Hear that a turn has ended, in whatever way, and has been saved."""
 
     async def after_undo(self) -> None:
-        """Hear that an undo or a rewind has put files back."""
+        """Hear that an undo, a rewind or a redo has changed the files, if only in part."""
 
     async def on_clear(self) -> None:
         """Hear that the conversation is about to be forgotten, and the system prompt made anew."""

@@ -9,6 +9,8 @@ FEATURES = (
     "dev_container:DevContainer",
     "projects:Projects",
     "commits:Commits",
+    "remotes:Remotes",
+    "branch:Branch",
     "ports:Ports",
     "permissions:Permissions",
     "services:Services",

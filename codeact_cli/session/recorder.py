@@ -226,10 +226,14 @@ class TurnRecorder:
         """Return the changes to files that are still to be named, and name the rest."""
         changes, in_git = self._journal.changes[self._named :], self._journal.git_changes
         self._named += len(changes)
-        for change in in_git[self._named_in_git :]:
+        # A branch's checkout is not the user's, and names its commits as they land.
+        for change in () if self.stored.branch else in_git[self._named_in_git :]:
             text = f"In git: {change.describe()}."
             if self._journal.holds_back:
                 text += " Under --copy, even what --git-commit allows waits for an apply."
+            else:
+                for commit in change.new_commits:
+                    self._emit(events.Committed(*commit))
             self._emit(Notice(text))
         self._named_in_git = len(in_git)
         if risky := run_unasked(changes):

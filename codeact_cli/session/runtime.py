@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import importlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
@@ -15,7 +16,8 @@ from codeact_cli.core.bus import EventBus, Subscriber, for_user
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Copied, Equipped, Event, Notice, Sink
 from codeact_cli.core.questions import User
-from codeact_cli.core.threads import in_thread, side_by_side
+from codeact_cli.core.threads import in_thread, side_by_side, uninterrupted
+from codeact_cli.git.branch_checkout import BranchCheckout
 from codeact_cli.model.choice import choose_name
 from codeact_cli.network.gateway import Gateway
 from codeact_cli.sandbox.base import SandboxBase, build_image, open_base
@@ -67,13 +69,18 @@ class Runtime:
         emit = bus.emitter()
         _start_debugging(config, emit)
         async with contextlib.AsyncExitStack() as cleanup:
+            config = config.with_values(branch=_branch_of(config, stored))
+            checkout = await _open_checkout(config, bool(stored), emit, cleanup)
             log, journal = await _open_storage(config, stored, bus, cleanup)
+            if checkout:
+                config = _within(checkout, config)
             if journal:  # A session that was begun with --copy stays so.
                 config = config.with_values(copy=journal.holds_back)
             notices: list[Event] = []  # Drawing the first one would delay the sandbox's start.
             if has_model:
                 config = config.with_values(model=await choose_name(config.model, notices.append))
             context = self._context(config, user, bus, log, is_resumed=bool(stored))
+            context = dataclasses.replace(context, checkout=checkout)
             cleanup.push_async_callback(context.close_models)
             features = [kind(context) for kind in feature_classes()]
             closing_features = await cleanup.enter_async_context(_closing(features))
@@ -156,6 +163,43 @@ class Runtime:
         )
 
 
+def _branch_of(config: Config, stored: store.StoredSession | None) -> str | None:
+    """A session stays on the branch on which it began."""
+    branch = stored.branch if stored else config.workspace.branch
+    if stored and config.workspace.branch not in (None, branch):
+        began = f"on {branch}" if branch else "without --branch"
+        raise UsageError(f"Session {stored.id} began {began}. Drop --branch, or start another.")
+    if branch and config.sandbox.copy:
+        raise UsageError("--branch leaves your files alone already. Drop --copy.")
+    if branch and config.store.log_only:
+        raise UsageError("Each task of a batch has a disposable folder. Drop --branch.")
+    return branch
+
+
+async def _open_checkout(
+    config: Config, goes_on: bool, emit: Sink, cleanup: contextlib.AsyncExitStack
+) -> BranchCheckout | None:
+    workspace = config.workspace
+    if not workspace.branch:
+        return None
+
+    def open_it(branch: str) -> BranchCheckout:
+        checkout = BranchCheckout(workspace.workspace, branch, emit)
+        cleanup.push_async_callback(in_thread, checkout.close, removes=config.store.no_session)
+        checkout.prepare(goes_on=goes_on, unhide=workspace.unhide)
+        return checkout
+
+    return await uninterrupted(in_thread(open_it, workspace.branch))
+
+
+def _within(checkout: BranchCheckout, config: Config) -> Config:
+    """The session works on the checkout as on any folder, and sees it at the user's own path."""
+    own = config.workspace.workspace
+    return config.with_values(
+        workspace=checkout.workspace, origin=own, shown_at=own, git_commit=True
+    )
+
+
 async def _open_storage(
     config: Config,
     stored: store.StoredSession | None,
@@ -184,7 +228,7 @@ def _open_log(
         stored = store.follow_move(stored, config.workspace.workspace)
     if stored:
         return SessionLog.reopen(stored, emit)
-    return SessionLog.create(id, config.workspace.workspace, emit)
+    return SessionLog.create(id, config.workspace.workspace, emit, config.workspace.branch)
 
 
 def _open_journal(log: SessionLog, config: Config, emit: Sink) -> SessionJournal:

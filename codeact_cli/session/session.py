@@ -26,7 +26,7 @@ from codeact_cli.config.sections import Config
 from codeact_cli.core import events, home
 from codeact_cli.core.bus import MAIN_AGENT, Subscriber, of_agent
 from codeact_cli.core.debug import explained
-from codeact_cli.core.errors import CodeactError, TurnStoppedError, UsageError
+from codeact_cli.core.errors import CodeactError, PartialError, TurnStoppedError, UsageError
 from codeact_cli.core.images import ImageStore
 from codeact_cli.core.questions import User
 from codeact_cli.core.records import Action, Outcome, Result, Usage
@@ -74,6 +74,7 @@ class Session:
         self.config = config  # During a turn, this holds the turn's own options too.
         self.features = features
         self.sandbox = sandbox
+        self.shares_files = bool(parent and parent.sandbox.exchange is sandbox.exchange)
         self.depth: int = parent.depth + 1 if parent else 0
         self.name = f"agent-{next(context.sub_agent_numbers)}" if parent else MAIN_AGENT
         self.emit = context.bus.emitter(self.name)
@@ -261,6 +262,7 @@ class Session:
         options: Mapping[str, Any] | None = None,
         is_cheap: bool = False,
         schema: str | None = None,
+        watch: events.Sink = lambda _: None,
     ) -> Result:
         """Have an agent with a fresh context do a task, in this sandbox or in another."""
         config = self.context.config.with_values(**options or {}, schema=None)
@@ -275,6 +277,7 @@ class Session:
             cleanup.push_async_callback(sub_agent.close)
             noting = _noting_actions(sub_agent.name, self.context.emit)
             cleanup.callback(self.subscribe(of_agent(sub_agent.name, noting)))
+            cleanup.callback(self.subscribe(of_agent(sub_agent.name, watch)))
             await sub_agent._brief()
             return await sub_agent.ask(task, schema=schema)
 
@@ -298,23 +301,15 @@ class Session:
 
     async def undo(self) -> None:
         """Take back the last turn's files, variables and messages."""
-        async with self._exclusively(may_stop=False):
-            await self._needed_recorder().undo()
-            await self._put_inputs_back()
-            await self._tell_of_undo()
+        await self._move(self._needed_recorder().undo)
 
     async def rewind(self, number: int, part: events.Part = "all") -> None:
         """Go back to before that turn, counted from 1."""
-        async with self._exclusively(may_stop=False):
-            await self._needed_recorder().rewind(number, part)
-            await self._put_inputs_back()
-            if part != "conversation":
-                await self._tell_of_undo()
+        move = functools.partial(self._needed_recorder().rewind, number, part)
+        await self._move(move, has_files=part != "conversation")
 
     async def redo(self) -> None:
-        async with self._exclusively(may_stop=False):
-            await self._needed_recorder().redo()
-            await self._put_inputs_back()
+        await self._move(self._needed_recorder().redo)
 
     async def apply(self) -> None:
         """Bring the changes that wait in the copy into the workspace."""
@@ -385,8 +380,11 @@ class Session:
             if self._recorder:
                 await ending.enter_async_context(self._recorder.turn())
             try:
-                await work(turn)
-                await self._close_archives()
+                try:
+                    await work(turn)
+                    await self._close_archives()
+                finally:
+                    await uninterrupted(self._after_work(turn))
             except TurnStoppedError:
                 return finish(stopped=True)
             except asyncio.CancelledError:
@@ -447,6 +445,10 @@ class Session:
                 text = f"{type(feature).__name__} could not set the sandbox up. {explained(error)}"
                 self.emit(events.Notice(text, "warning"))
 
+    async def _after_work(self, turn: Turn) -> None:
+        for feature in self.features:
+            await feature.after_work(turn)
+
     async def _close_archives(self) -> None:
         """A run has only one turn, and an archive's last bytes must be written within it."""
         if self.config.store.is_one_shot and self.sandbox.has_open_files:
@@ -457,9 +459,19 @@ class Session:
         if self.stored.log.exists():
             await self._attacher.resume(self.stored.standing_events(), self.emit)
 
-    async def _tell_of_undo(self) -> None:
-        for feature in self.features:
-            await feature.after_undo()
+    async def _move(self, move: Callable[[], Awaitable[None]], has_files: bool = True) -> None:
+        """Move through the history. The rest of the session follows even a move that is partial."""
+        async with self._exclusively(may_stop=False):
+            partial = None
+            try:
+                await move()
+            except PartialError as error:
+                partial = error
+            await self._put_inputs_back()
+            for feature in self.features if has_files else ():
+                await feature.after_undo()
+            if partial:
+                raise partial
 
     def _follow(self, event: events.Event) -> None:
         self.conversation.apply(event)

@@ -34,6 +34,7 @@ TYPES: dict[str, type[events.Event]] = {
     "changed": events.Changed,
     "git_changed": events.GitChanged,
     "git_withheld": events.GitWithheld,
+    "pushed": events.Pushed,
     "set_aside": events.SetAside,
     "moving": events.PlanStarted,
     "saved": events.Saved,

@@ -19,6 +19,7 @@ class TurnRecord:
     state: str | None = None  # the name of the variables that it saved
     changes: list[events.Changed] = field(default_factory=list)
     git_changes: list[events.GitChanged] = field(default_factory=list)
+    pushes: list[events.Pushed] = field(default_factory=list)
     is_recorded: bool = False  # whether its changes to files were logged
     started: int = 0
     last_undo_or_redo: events.Undone | events.Redone | None = None
@@ -150,6 +151,8 @@ class History:
                 turn.finished = True
             case events.GitWithheld(changes):
                 self.withheld_in_git = changes
+            case events.Pushed():
+                turn.pushes.append(event)
             case events.Saved(state):
                 turn.state = state
             case events.Undone() | events.Redone():

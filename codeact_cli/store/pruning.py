@@ -12,6 +12,7 @@ from pathlib import Path
 
 from codeact_cli.core import events, home
 from codeact_cli.core.errors import UsageError
+from codeact_cli.git import branch_checkout
 from codeact_cli.git.repository_change import RepositoryChange
 from codeact_cli.store import migrations, store
 from codeact_cli.store.history import History
@@ -31,6 +32,7 @@ def prune_daily() -> None:
         if time.time() - marker.stat().st_mtime > _DAY:
             marker.touch()
             prune()
+            list(branch_checkout.prune())
 
 
 def prune() -> None:

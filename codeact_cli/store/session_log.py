@@ -40,16 +40,19 @@ class SessionLog:
         self._cleanup = contextlib.ExitStack()
 
     @classmethod
-    def create(cls, id: str, workspace: Path, notify: events.Sink) -> "SessionLog":
+    def create(
+        cls, id: str, workspace: Path, notify: events.Sink, branch: str | None = None
+    ) -> "SessionLog":
         """Nothing is written before its first turn, so that `-c` never finds an empty session."""
-        session = cls(StoredSession(id, workspace), notify)
-        session._held.append({"format": FORMAT, "id": id, "workspace": str(workspace)})
+        session = cls(StoredSession(id, workspace, branch=branch), notify)
+        header = {"format": FORMAT, "id": id, "workspace": str(workspace)}
+        session._held.append({**header, "branch": branch} if branch else header)
         return session
 
     @classmethod
     def write_whole(cls, stored: StoredSession, every: Iterable[events.Event]) -> None:
         """Make a session of these events, in one write. Raises OSError."""
-        session = cls.create(stored.id, stored.origin or stored.workspace, _ignore)
+        session = cls.create(stored.id, stored.origin or stored.workspace, _ignore, stored.branch)
         session._held += map(codec.encode, every)
         with contextlib.closing(session):
             session._write()

@@ -15,6 +15,7 @@ from codeact_cli.core import events, home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.records import Action
 from codeact_cli.core.text import listed
+from codeact_cli.git.branch_checkout import workspace_for
 from codeact_cli.store import codec, migrations
 from codeact_cli.store.history import History
 from codeact_cli.store.log import read_records
@@ -32,6 +33,12 @@ class StoredSession:
     workspace: Path
     format: int = FORMAT
     origin: Path | None = None  # where the workspace was when the session began, if it has moved
+    branch: str | None = None
+
+    @property
+    def root(self) -> Path:
+        """The folder that its changes go to: the workspace, or that in its branch's checkout."""
+        return workspace_for(self.workspace, self.branch) if self.branch else self.workspace
 
     @property
     def folder(self) -> Path:
@@ -143,10 +150,13 @@ def newest_first(workspace: Path | None = None) -> Iterator[StoredSession]:
             yield stored
 
 
-def latest(workspace: Path) -> StoredSession:
-    if not (stored := next(newest_first(workspace), None)):
+def latest(workspace: Path, branch: str | None = None) -> StoredSession:
+    """Without a `branch`, the sessions on any branch count too."""
+    fitting = (stored for stored in newest_first(workspace) if branch in (None, stored.branch))
+    if not (stored := next(fitting, None)):
+        where = f"{workspace} with --branch {branch}" if branch else workspace
         raise UsageError(
-            f"No session has been held in {workspace}. `codeact sessions list` shows the others."
+            f"No session has been held in {where}. `codeact sessions list` shows the others."
         )
     return stored
 
@@ -154,7 +164,7 @@ def latest(workspace: Path) -> StoredSession:
 def to_resume(config: StoreConfig, workspace: Path) -> StoredSession | None:
     if config.resume:
         return find(config.resume)
-    return latest(workspace) if config.continue_ else None
+    return latest(workspace, config.branch) if config.continue_ else None
 
 
 def find(reference: str) -> StoredSession:
@@ -201,8 +211,10 @@ def _read_header(log: Path) -> StoredSession | None:
         match next(read_records(log), None):
             case {"format": int(version), **rest}:
                 origin, moved_to = Path(str(rest.get("workspace"))), log.with_name(_MOVED_TO)
+                branch = str(rest["branch"]) if "branch" in rest else None
+                stored = StoredSession(log.parent.name, origin, version, branch=branch)
                 if not moved_to.exists():
-                    return StoredSession(log.parent.name, origin, version)
+                    return stored
                 place = Path(os.fsdecode(moved_to.read_bytes()))
-                return StoredSession(log.parent.name, place, version, origin)
+                return dataclasses.replace(stored, workspace=place, origin=origin)
     return None

@@ -98,7 +98,7 @@ def remove_sessions(references: list[str], force: bool) -> None:
             _confirm_losses(stored)
     for stored in sessions:
         SessionLog.remove(stored)
-        for copy_folder in copy_folders.CopyFolder.abandoned(stored.workspace, stored.id):
+        for copy_folder in copy_folders.CopyFolder.abandoned(stored.root, stored.id):
             copy_folder.remove()
         print(f"Removed {stored.id}.")
     for workspace in {stored.workspace for stored in sessions}:

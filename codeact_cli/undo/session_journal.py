@@ -88,10 +88,10 @@ def waiting_in_git(log: SessionLog) -> list[RepositoryChange]:
 
 def recover(log: SessionLog, notify: events.Sink) -> None:
     """Keep what the session's last sandbox could not hand over. This does blocking I/O."""
-    for copy_folder in CopyFolder.abandoned(log.stored.workspace, log.stored.id):
+    for copy_folder in CopyFolder.abandoned(log.stored.root, log.stored.id):
         _remove_unfinished(log)
         try:
-            if changes := stranded(copy_folder, log.stored.workspace, log.objects):
+            if changes := stranded(copy_folder, log.stored.root, log.objects):
                 command = SessionJournal(log, log.record).set_aside(changes)
                 names = listed([change.path for change in changes])
                 ended = f"Session {log.stored.id} ended before these reached the workspace"
@@ -104,12 +104,10 @@ def recover(log: SessionLog, notify: events.Sink) -> None:
 
 def recover_others(own: store.StoredSession, notify: events.Sink) -> None:
     """Recover the workspace's other sessions that were killed. This does blocking I/O."""
-    ids = {*CopyFolder.sessions_at(own.workspace), *store.to_migrate_first(own.workspace)} - {
-        own.id
-    }
-    for id in ids:
+    ids = {*CopyFolder.sessions_at(own.root), *store.to_migrate_first(own.workspace)}
+    for id in ids - {own.id}:
         if not (stored := store.with_id(id)):  # it had no turn, or has been removed
-            for copy_folder in CopyFolder.abandoned(own.workspace, id):
+            for copy_folder in CopyFolder.abandoned(own.root, id):
                 copy_folder.remove()
             continue
         with (
@@ -121,7 +119,7 @@ def recover_others(own: store.StoredSession, notify: events.Sink) -> None:
 
 def _remove_unfinished(log: SessionLog) -> None:
     """A kill may have left half a file in the user's folder, under a temporary name."""
-    folder = Folder(log.stored.workspace)
+    folder = Folder(log.stored.root)
     latest = [changed.changes for turn in log.history.in_files[-1:] for changed in turn.changes]
     with contextlib.suppress(FileNotFoundError):  # pruned
         for change in read_changes(latest[-1:], log.objects):

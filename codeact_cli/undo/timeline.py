@@ -6,7 +6,8 @@ from pathlib import Path
 
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.core import events
-from codeact_cli.core.errors import UsageError
+from codeact_cli.core.errors import PartialError, UsageError
+from codeact_cli.git.branch_checkout import BranchCheckout
 from codeact_cli.private_copy.copy_folders import CopyFolder
 from codeact_cli.store import store
 from codeact_cli.store.history import TurnRecord
@@ -37,7 +38,7 @@ def undo(
         stored = store.latest(config.workspace)  # whose turns `codeact sessions show` numbers
     else:
         stored, first = _last_to_undo(config.workspace, part, notify)
-    with opened(stored, notify) as (log, emit):
+    with _with_its_branch(stored, notify), opened(stored, notify) as (log, emit):
         if number is not None:
             first = undoing.numbered(stored, log.history, number)
             notify(events.Notice(f"In session {stored.id}:"))
@@ -50,7 +51,7 @@ def undo(
 def redo(config: WorkspaceConfig, reference: str | None, notify: events.Sink) -> None:
     """Bring back all that the last undo took back."""
     stored = _last_to_redo(config.workspace) if reference is None else located(reference, config)
-    with opened(stored, notify) as (log, emit):
+    with _with_its_branch(stored, notify), opened(stored, notify) as (log, emit):
         undoing.redo(log, emit)
 
 
@@ -99,10 +100,26 @@ def for_reading(stored: StoredSession, notify: events.Sink) -> SessionLog:
         notify(events.Notice(str(error), "warning"))
         log = SessionLog(stored, notify)
         log.history = stored.history()
-    if stored.id in CopyFolder.sessions_at(stored.workspace):
+    if stored.id in CopyFolder.sessions_at(stored.root):
         with contextlib.suppress(UsageError), opened(stored, notify) as (log, _):
             pass
     return log
+
+
+@contextlib.contextmanager
+def _with_its_branch(stored: StoredSession, notify: events.Sink) -> Iterator[None]:
+    """What is undone or redone in a branch's checkout goes on to the branch itself."""
+    if not stored.branch:
+        yield
+        return
+    with contextlib.closing(BranchCheckout(stored.workspace, stored.branch, notify)) as checkout:
+        checkout.prepare(goes_on=True)
+        try:
+            yield
+        except PartialError:
+            checkout.follow_undo()
+            raise
+        checkout.follow_undo()
 
 
 def _last_to_undo(

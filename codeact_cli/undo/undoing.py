@@ -114,7 +114,7 @@ def only_copies(stored: StoredSession) -> list[str]:
         replaced = {(path, content) for path, content in replaced if content not in returned}
 
     def is_only_copy(path: str, content: str) -> bool:
-        current, _ = inspect(Folder(stored.workspace), path)
+        current, _ = inspect(Folder(stored.root), path)
         return objects.has(content) and not (current and current.content == content)
 
     return sorted({path for path, content in replaced if is_only_copy(path, content)})
@@ -164,6 +164,9 @@ def _undo_or_redo(
     report(f"{title} in the copy" if history.copied else title, name, done, emit)
     if history.copied and done.steps:
         emit(events.Notice("The workspace follows at the next apply."))
+    if not forwards and (pushed := [f"{x.ref} of {x.remote}" for x in turn.pushes]):
+        stays = f"A push cannot be taken back, so this stays as it is: {listed(pushed)}."
+        emit(events.Notice(stays, "warning"))
     if turn.origin and turn.acted and not forwards:
         emit(_inherited(turn))
     if target.files and turn.acted and not turn.is_recorded:
@@ -181,7 +184,7 @@ def _change_files_and_git(
     changes: Callable[[], list[Change]],
 ) -> tuple[str, Plan, list[str]]:
     """Return the plan's name, its outcome, and all that was left, in words."""
-    workspace, forwards = log.stored.workspace, kind == "redo"
+    workspace, forwards = log.stored.root, kind == "redo"
     with _unless_pruned(turn):
         in_git = [RepositoryChange.load(each.change, log.objects) for each in turn.git_changes]
     in_git = in_git if forwards else [change.reversed() for change in reversed(in_git)]
@@ -206,7 +209,7 @@ def _change_files_and_git(
 def still_to_make(changes: list[RepositoryChange], log: SessionLog) -> list[RepositoryChange]:
     """Drop the first few changes if a plan that was cut short has made them already."""
     ends = (changes[start:] for start in range(len(changes)))
-    fitting = (end for end in ends if not obstacle(end, log.stored.workspace, log.objects))
+    fitting = (end for end in ends if not obstacle(end, log.stored.root, log.objects))
     return next(fitting, changes)
 
 
@@ -224,7 +227,7 @@ def change_files(
     on the disk before the first file is touched. Under --copy only an apply touches any, and the
     other plans join what waits. The paths that are `going` by other means count as gone.
     """
-    folder, only_waits = Folder(log.stored.workspace), log.history.copied and kind != "apply"
+    folder, only_waits = Folder(log.stored.root), log.history.copied and kind != "apply"
     if (unfinished := log.history.unfinished_plan) and unfinished.kind == kind:
         name, planned = unfinished.plan, read_plan(unfinished.plan, log.objects)
     else:

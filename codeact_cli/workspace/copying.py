@@ -20,7 +20,8 @@ def copy_tree(folder: Folder, target: Path, start: str = "") -> None:
     modes = {}
     for whole_path, entry, parent in portable(folder, start):
         path = whole_path.removeprefix(f"{start}/")
-        mode = entry.stat(follow_symlinks=False).st_mode
+        status = entry.stat(follow_symlinks=False)
+        mode = status.st_mode
         if stat.S_ISDIR(mode):
             (target / path).mkdir()
             modes[path] = mode
@@ -29,6 +30,7 @@ def copy_tree(folder: Folder, target: Path, start: str = "") -> None:
         elif stat.S_ISREG(mode):
             with open_regular(parent, entry.name) as source, (target / path).open("xb") as copy:
                 shutil.copyfileobj(source, copy)
+            os.utime(target / path, ns=(status.st_atime_ns, status.st_mtime_ns))  # for `make`
             modes[path] = mode
     for path, mode in reversed(modes.items()):
         (target / path).chmod(stat.S_IMODE(mode))

@@ -10,7 +10,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -37,12 +37,21 @@ class Repository:
     git_dir: Path  # with that tree's HEAD and index
     common: Path  # with the objects and branches, which linked worktrees share
 
+    @property
+    def command(self) -> list[str]:
+        """The start of a command line for git, with which no hook runs."""
+        settings = [word for setting in _RUNS_NOTHING for word in ("-c", setting)]
+        return ["git", f"--git-dir={self.git_dir}", *settings]
+
     def git(
-        self, *arguments: str, given: bytes | BinaryIO = b"", into: BinaryIO | None = None
+        self,
+        *arguments: str,
+        given: bytes | BinaryIO = b"",
+        into: BinaryIO | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> bytes:
         """Run a plumbing command. The working tree is empty, so no file passes through a filter."""
-        environment = {k: v for k, v in os.environ.items() if k not in _CHOOSES_REPOSITORY}
-        settings = [word for setting in _RUNS_NOTHING for word in ("-c", setting)]
+        environment = {**users_environment(), **_ONLY_WHAT_IS_THERE, **(variables or {})}
         try:
             with (
                 tempfile.TemporaryDirectory(prefix="codeact-") as empty,
@@ -52,13 +61,14 @@ class Repository:
                 shutil.copyfileobj(io.BytesIO(given) if isinstance(given, bytes) else given, whole)
                 whole.seek(0)
                 done = subprocess.run(
-                    ["git", f"--git-dir={self.git_dir}", *settings, *arguments],
+                    [*self.command, *arguments],
                     cwd=empty,
-                    env={**environment, **_ONLY_WHAT_IS_THERE, "GIT_WORK_TREE": empty},
+                    env={**environment, "GIT_WORK_TREE": empty},
                     stdin=whole,
                     stdout=into or subprocess.PIPE,
                     stderr=subprocess.PIPE,
                     timeout=_TIME_FOR_GIT,
+                    start_new_session=True,  # A kill of codeact's group must not strand a lock.
                 )
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
             if getattr(error, "errno", None) in NO_ROOM:
@@ -81,6 +91,11 @@ class Repository:
 
     def tracks_files_in(self, folder: Path) -> bool:
         return bool(self.text("ls-files", "--", f":(literal){folder.relative_to(self.top)}"))
+
+
+def users_environment() -> dict[str, str]:
+    """Return this process's variables, but for those that would choose another repository."""
+    return {name: value for name, value in os.environ.items() if name not in _CHOOSES_REPOSITORY}
 
 
 def find(workspace: Path) -> Repository | None:

@@ -78,6 +78,7 @@ class Survey:
         self._folder = Folder(root)
         self._cursor = Cursor(self._folder)
         self._part = part
+        self._origin = config.origin
         self.unhidden = {self._named_to_unhide(path) for path in config.unhide}
         self._private = self._within(_private_files(config))
         trusted = self._within([Path(IGNORE_FILE), *_INSTALLATION, *guarded])
@@ -262,7 +263,10 @@ class Survey:
 
     def _read_list(self) -> Patterns | None:
         any_case = ignores_case(self.root / IGNORE_FILE)
-        return read_patterns(self._folder, IGNORE_FILE, any_case)
+        own = read_patterns(self._folder, IGNORE_FILE, any_case)
+        # What the user hides in their own folder is hidden on every branch.
+        users = self._origin and read_patterns(Folder(self._origin), IGNORE_FILE, any_case)
+        return (lambda path: own(path) or users(path)) if own and users else own or users or None
 
     def _folders_with(self, names: Collection[str]) -> set[str]:
         found = (path for path in self._notable if os.path.basename(path) in names)
@@ -291,7 +295,10 @@ def survey(config: WorkspaceConfig, part: str = "") -> Survey:
 def _private_files(config: WorkspaceConfig) -> list[Path]:
     """Return the files that hold the secrets that codeact itself is given."""
     own = [home.data_folder(), home.config_file().parent, home.cache_folder()]
-    return list(filter(None, [*own, *config.hidden, config.api_key_file, *config.mcp_config]))
+    found = list(filter(None, [*own, *config.hidden, config.api_key_file, *config.mcp_config]))
+    if origin := config.origin:
+        found += [x.relative_to(origin) for x in map(real_path, found) if origin in x.parents]
+    return found
 
 
 def _blobs_in(found: repository.Repository, files: dict[str, bytes]) -> set[str]:

@@ -55,6 +55,18 @@ async def commits(trial):
 
 
 @tried
+async def remotes(trial):
+    said = await trial.act(bash("git ls-remote origin"))
+    assert "not available during a plan" in said if trial.plans else "refs/heads/" in said
+
+
+@tried
+async def branch(trial):
+    """It is off here, as it excludes --copy. tests/handing_on/ tries it with the others."""
+    assert "Stay on the branch" not in trial.model.everything_told()
+
+
+@tried
 async def ports(trial):
     serve = "python3 -m http.server -b 127.0.0.1 8000 &>/dev/null &"
     wait = "until curl -so /dev/null --noproxy '*' 127.0.0.1:8000; do sleep .1; done"
@@ -275,4 +287,6 @@ def trial(codeact, home, tmp_path):
         trial.git("config", "user.email", "a@example.com")
         trial.git("add", ".")
         trial.git("commit", "-qm", "First")
+        trial.git("clone", "-q", "--bare", ".", tmp_path / "origin.git")
+        trial.git("remote", "add", "origin", tmp_path / "origin.git")
         yield trial

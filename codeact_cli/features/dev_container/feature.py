@@ -79,7 +79,7 @@ class DevContainer(Feature):
         from codeact_cli.features.dev_container.definition import read_definition
 
         definition = await in_thread(read_definition, spec.workspace, path)
-        tag = _TAG_PREFIX + _digest(str(spec.workspace.workspace), definition.digests)
+        tag = _TAG_PREFIX + _digest(str(spec.workspace.project), definition.digests)
         is_built = await in_thread(images.exists, tag)
         if not await self._is_allowed(definition, is_built):
             remedy = "--dev-container allow uses it, and --dev-container never ignores it."
@@ -96,7 +96,7 @@ class DevContainer(Feature):
     async def _is_allowed(self, definition: Definition, is_built: bool) -> bool:
         if self.config.environment.dev_container == "allow":
             return True
-        workspace = self.config.workspace.workspace
+        workspace = self.config.workspace.project
         record = home.data_folder() / "dev-containers" / f"{_digest(str(workspace))}.json"
         agreed: dict[str, str] = {}
         with contextlib.suppress(OSError, ValueError):

@@ -41,7 +41,7 @@ class Permissions(Feature):
     def __init__(self, context: SessionContext) -> None:
         super().__init__(context)
         self._own = (HiddenFiles(self), Mounts(self), LargeFolders(self))
-        self._remembered = Remembered(self.config.workspace.workspace)
+        self._remembered = Remembered(self.config.workspace.project)
         self._once: list[Grant] = []
         self._settled: set[Grant] = set()  # refused or withdrawn, and so not asked about again
         self._waiting: list[tuple[Grant, str]] = []  # for the action's end, with their extents

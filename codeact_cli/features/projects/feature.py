@@ -39,7 +39,7 @@ class Projects(Feature):
     def equip(self, spec: SandboxSpec) -> SandboxSpec:
         if spec.options.sandbox not in ("auto", "docker"):
             return spec
-        installs = Decisions(spec.workspace.workspace).system_packages
+        installs = Decisions(spec.workspace.project).system_packages
         return spec | SandboxSpec(layers=tuple(system_layer(x, is_optional=True) for x in installs))
 
     def equip_for(self, base: SandboxBase, spec: SandboxSpec) -> SandboxSpec:
@@ -125,7 +125,7 @@ class Projects(Feature):
         await self._attendant.before_run(Action("bash", commands or "make"), self.session.sandbox)
         await self.after_undo()
         name = "fetch_data_packages"
-        fetch = {name: self.session.sandbox.spec.functions[name]}
+        fetch = {name: self._workshop.session.spec.functions[name]}
         return self._workshop.for_verifying(spec) | SandboxSpec(functions=fetch)
 
     async def after_undo(self) -> None:

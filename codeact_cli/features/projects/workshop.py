@@ -56,7 +56,7 @@ class Workshop:
         # A session that may not change the workspace may not leave code for one that may.
         variant = (backend.name, options.image, options.read_only)
         self.cache = cache.WorkspaceCache(base.folder.root, *variant)
-        self.decisions = Decisions(base.folder.root)
+        self.decisions = Decisions(spec.workspace.project)
         self.permission, self.emit, self.progress = permission, emit, Progress(emit)
         self.settings = settings = IndexSettings(base.folder.root, parts)
         self.access = IndexAccess(

@@ -164,7 +164,7 @@ class Services(Feature, Grantable):
             Question("services", text, (YES, ALWAYS, NO), details=details)
         )
         if decision.choice == ALWAYS.name:
-            remembered = Remembered(self.config.workspace.workspace)
+            remembered = Remembered(self.config.workspace.project)
             await in_thread(remembered.add, Grant(self.name, subject))
         return decision.choice != NO.name
 

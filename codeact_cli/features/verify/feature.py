@@ -35,8 +35,8 @@ class Verify(Feature):
     _last: tuple[list[Change], Evidence] | None = None  # that this turn has verified
     _has_sent_back = False
 
-    def for_sub_agent(self) -> None:
-        return None
+    def for_sub_agent(self) -> Verify:
+        return Verify(self.context)
 
     def commands(self) -> list[Command]:
         summary = "Test the uncommitted changes, or all since a commit, against the old files."
@@ -49,7 +49,8 @@ class Verify(Feature):
     async def on_answer(self, answer: Answer, step: Step) -> Answer | Rejection:
         config, changes = self.session.config.agent, net(self._changes[self._earlier :])
         policy = config.verify
-        if policy == "never" or not (changes or self._last):
+        # What a sub-agent does to its caller's files is verified with the caller's answer.
+        if policy == "never" or self.session.shares_files or not (changes or self._last):
             return answer
         known = self._last[1] if self._last and self._last[0] == changes else None
         try:

@@ -22,7 +22,9 @@ class Stub:
         from codeact_cli.portable.plain import plain
 
         given = pack(plain({"positional": list(args), "named": kwargs}))
-        return unpack(Stub.caller.call_host("tool", name=self.__name__, **given), Data)
+        value = unpack(Stub.caller.call_host("tool", name=self.__name__, **given), Data)
+        is_isolated = self.__name__ == "agent" and (kwargs.get("isolated") or any(args[2:]))
+        return Attempt(**value) if is_isolated else value
 
     def __getattr__(self, member: str) -> Stub:
         if member.startswith("__") or not self.__name__.startswith("mcp"):
@@ -39,6 +41,37 @@ class Stub:
         return Stub, (self.__name__,)
 
     __doc__ = property(__repr__)
+
+
+class Verdict(dict[str, Any]):
+    """The fields of a `verified` event. It is true if the tests ran, and left no doubt."""
+
+    def __bool__(self) -> bool:
+        return bool(self["ok"])
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    def __repr__(self) -> str:
+        return str(self["summary"])
+
+
+class Attempt:
+    """What an isolated agent has made of its own copy of the files."""
+
+    def __init__(self, id: str, answer: Any, diff: str, verified: dict[str, Any]) -> None:
+        self.answer, self.diff, self.verified = answer, diff, Verdict(verified)
+        self._id = id
+
+    def merge(self) -> list[str]:
+        """Make its changes in your files, and return their paths. A clash changes nothing."""
+        return list(Stub("_merge")(self._id))
+
+    def __repr__(self) -> str:
+        lines = len(self.diff.splitlines())
+        return f"<{self.answer!r}, with a diff of {lines} lines. {self.verified}>"
 
 
 def install(caller: Caller) -> None:

@@ -1,0 +1,1 @@
+"""`git push`, `fetch` and `pull` through the host, and `/pr`."""
