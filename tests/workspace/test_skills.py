@@ -107,3 +107,15 @@ def test_only_the_users_own_links_may_lead_elsewhere(work, tmp_path):
     assert [(skill.folder, skill.within.root) for skill in found] == [(elsewhere, elsewhere)] * 2
     assert len(problems) == 2
     assert all("leads out of the project" in problem for problem in problems)
+
+
+def test_skills_in_group_folders_are_found(work, tmp_path):
+    for name in ("sea/tides", "sea/north/knots", "sea/tides/inner", "yard/tides", ".system/own"):
+        write_skill(tmp_path / "pack" / name)
+    (tmp_path / "pack/sea/loop").symlink_to("..")
+    for start in (work, tmp_path / "home"):
+        (start / ".agents").mkdir(parents=True)
+        (start / ".agents/skills").symlink_to(tmp_path / "pack")
+    found, (problem,) = find(work)
+    assert [skill.name for skill in found] == ["tides", "yard:tides", "knots"]
+    assert "leads out of the project" in problem

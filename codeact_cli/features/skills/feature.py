@@ -1,4 +1,4 @@
-"""Tells the model of the skills, loads the one that the user invokes, and keeps it loaded."""
+"""Tells the model of the skills, and loads the skill or the command that the user invokes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from codeact_cli.agent.participant import with_demand
 from codeact_cli.core.errors import UsageError
@@ -14,16 +14,21 @@ from codeact_cli.core.events import Asked, Notice, Told
 from codeact_cli.core.records import Action
 from codeact_cli.core.text import listed, one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.features.skills import finding
+from codeact_cli.features.skills import command_files, finding
+from codeact_cli.features.skills.arguments import first_number_in, with_arguments
+from codeact_cli.features.skills.command_files import CommandFile
 from codeact_cli.features.skills.copies import SkillCopies
 from codeact_cli.features.skills.finding import FILE, BrokenSkillError, Skill
 from codeact_cli.sandbox.sandbox import Sandbox
+from codeact_cli.session.builtin_commands import builtin_commands
 from codeact_cli.session.command import Command, CommandOutput, Table, Task
 from codeact_cli.session.context import SessionContext
-from codeact_cli.session.feature import Feature
+from codeact_cli.session.feature import Beginning, Feature
+from codeact_cli.workspace.prompt_files import PromptFiles, UnreadableError
 
 if TYPE_CHECKING:
     from codeact_cli.agent.conversation import Entry
+    from codeact_cli.session.session import Session
 
 _INTRODUCTION = (
     "\nThese skills say how to do certain tasks. If one fits yours, first read its SKILL.md, and "
@@ -31,13 +36,13 @@ _INTRODUCTION = (
     "can be imported by name."
 )
 _HEADING = "Follow the skill {name}. This is {file}, and paths in it start from its folder."
+_COMMAND_HEADING = "The user's command /{name} stands for this:"
 _RUN_COMMANDS = "Where it has !`COMMAND`, it needs that command's output: run those first."
 _TOO_LONG = "(It is too long to keep here. Read it again when you need it.)"
 _DESCRIPTION_SIZES = (finding.MAX_DESCRIPTION, 500, 300, 200, 120, 80)
+_OF_THE_REPL = ("resume", "export", "last", "thinking", "help", "exit")
 _INVOCATION = re.compile(r"\s*/([\w.:-]+)(?:\s+(.*))?", re.DOTALL)
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d{1,3})\]|\$(\d)\b|\$ARGUMENTS\b")
 _OWN_FOLDER = re.compile(r"\$\{CLAUDE_SKILL_DIR\}|\$CLAUDE_SKILL_DIR\b|\{baseDir\}")
-_ARGUMENT = re.compile(r""""([^"]*)"|'([^']*)'|(\S+)""")
 _INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`\n]+`")
 
 
@@ -49,6 +54,8 @@ class Skills(Feature):
     def __init__(self, context: SessionContext) -> None:
         super().__init__(context)
         self._skills: Sequence[Skill] = ()
+        self._command_files: Sequence[CommandFile] = ()
+        self._offered: dict[str, CommandFile] = {}  # by the names under which they are listed
         self._reported: set[str] = set()
 
     async def start(self) -> None:
@@ -56,6 +63,19 @@ class Skills(Feature):
 
     async def on_clear(self) -> None:
         await self._find()
+
+    async def on_conversation(self, how: Beginning) -> None:
+        """Only now are the commands of all the other features known."""
+
+        async def session() -> Session:
+            return self.session
+
+        self._offered = {}
+        others = [*builtin_commands(session), *self.session.feature_commands]
+        taken = {*_OF_THE_REPL, *(command.name for command in others)}
+        self._offered = command_files.offered(self._command_files, taken)
+        if moved := [f"/{name}" for name, each in self._offered.items() if each.name in taken]:
+            self._report(f"These commands' own names are taken, so type: {listed(moved)}.", "info")
 
     async def on_sandbox(self, sandbox: Sandbox) -> None:
         await self._copies.supply(sandbox.link)
@@ -86,26 +106,30 @@ class Skills(Feature):
             yield f"There are more, in {listed(folders)}: {names}."
 
     def commands(self) -> list[Command]:
-        summary = "List the skills, each of which is a command too."
+        summary = "List the skills and your own commands."
         commands = [Command("skills", "", summary, self._list)]
-        for skill in self._for_user:
-            run = functools.partial(_as_task, skill)
-            hint, about = skill.argument_hint, skill.description
-            commands.append(Command(skill.name, hint, about, run, is_users_own=True))
+        for name, each in self._invocable.items():
+            run = functools.partial(_as_task, name)
+            hint, about = each.argument_hint, each.description
+            commands.append(Command(name, hint, about, run, is_users_own=True))
         return commands
 
     async def before_turn(self, asked: Asked) -> Asked:
-        """`/NAME arguments` invokes a skill. Any other task is left as it is."""
+        """`/NAME arguments` invokes a skill or a command. Any other task is left as it is."""
         if not (typed := _INVOCATION.fullmatch(asked.task)):
             return asked
-        by_folder = {os.path.basename(skill.place): skill for skill in self._for_user}
-        by_name = {skill.name: skill for skill in self._for_user}
-        if not (skill := by_name.get(typed[1]) or by_folder.get(typed[1])):
-            return asked
+        name, arguments = typed[1], (typed[2] or "").strip()
         try:
-            return with_demand(asked, await self._load(skill, (typed[2] or "").strip()))
+            match self._named(name):
+                case Skill() as skill:
+                    return with_demand(asked, await self._load(skill, arguments))
+                case CommandFile() as command:
+                    return with_demand(asked, await self._expand(command, name, arguments))
         except BrokenSkillError as error:
-            raise UsageError(f"The skill {skill.name} cannot be used: {error}.") from None
+            raise UsageError(f"The skill {name} cannot be used: {error}.") from None
+        except UnreadableError as error:
+            raise UsageError(f"The command {name} cannot be used: {error}.") from None
+        return asked
 
     async def after_compaction(self, before: Sequence[Entry]) -> None:
         room = self._room
@@ -131,24 +155,51 @@ class Skills(Feature):
     def _for_user(self) -> list[Skill]:
         return [skill for skill in self._skills if skill.is_for_user]
 
+    @property
+    def _invocable(self) -> dict[str, Skill | CommandFile]:
+        return {**{skill.name: skill for skill in self._for_user}, **self._offered}
+
+    @property
+    def _files(self) -> PromptFiles:
+        return PromptFiles(self.session.sandbox.folder, self.session.sandbox.survey.is_shown)
+
+    def _named(self, name: str) -> Skill | CommandFile | None:
+        """A skill also goes by its folder's name, and a command by its longer names."""
+        by_folder = (x for x in self._for_user if os.path.basename(x.place) == name)
+        by_path = (x for x in self._command_files if name in (x.name, x.full_name))
+        return self._invocable.get(name) or next(by_folder, None) or next(by_path, None)
+
     async def _find(self) -> None:
         workspace, sandbox = self.config.workspace, self.session.sandbox
-        problems: Sequence[str] = ()
         if not workspace.no_skills:
-            look_above = not workspace.no_outer_git
-            self._skills, problems = await in_thread(finding.find, sandbox.folder, look_above)
+            above = not workspace.no_outer_git
+            self._skills, problems = await in_thread(finding.find, sandbox.folder, above)
+            self._command_files, more = await in_thread(command_files.find, self._files, above)
+            for problem in (*problems, *more):
+                self._report(problem)
         self._copies = SkillCopies(self._skills, workspace.workspace, sandbox.backend, self.emit)
-        for problem in problems:
-            if problem not in self._reported:
-                self._reported.add(problem)
-                self.emit(Notice(problem, "warning"))
+
+    def _report(self, text: str, level: Literal["info", "warning"] = "warning") -> None:
+        if text not in self._reported:
+            self._reported.add(text)
+            self.emit(Notice(text, level))
 
     async def _list(self, _: str) -> CommandOutput:
         rows = [
-            (f"/{skill.name} {skill.argument_hint}", one_line(skill.description, 200))
-            for skill in self._for_user
+            (f"/{name} {each.argument_hint}", one_line(each.description, 200))
+            for name, each in self._invocable.items()
         ]
         return Table(rows) if rows else "There are no skills."
+
+    async def _expand(self, command: CommandFile, name: str, arguments: str) -> str:
+        """Return the command's text, under a heading. This raises UnreadableError."""
+        body = await in_thread(command.body, self._files)
+        if command.settings:
+            ignored = f"these have no effect: {listed(command.settings)}"
+            self._report(f"/{name} is only text for the model, so {ignored}.", "info")
+        commands = [_RUN_COMMANDS] if _INLINE_COMMAND.search(body) else []
+        body = with_arguments(body, arguments, first_number_in(body))
+        return "\n".join([_COMMAND_HEADING.format(name=name), *commands, "", body])
 
     async def _load(self, skill: Skill, arguments: str | None = None) -> str:
         """Return the skill's instructions, under a heading. This raises BrokenSkillError."""
@@ -157,7 +208,7 @@ class Skills(Feature):
         body = _OWN_FOLDER.sub(lambda _: folder, await in_thread(skill.body))
         commands = [_RUN_COMMANDS] if _INLINE_COMMAND.search(body) else []
         if arguments is not None:
-            body = _with_arguments(body, arguments, takes_numbers=bool(skill.argument_hint))
+            body = with_arguments(body, arguments, 0 if skill.argument_hint else None)
         return "\n".join([self._heading(skill), *commands, "", body])
 
     def _loaded_in(self, entries: Sequence[Entry]) -> list[Skill]:
@@ -178,18 +229,5 @@ class Skills(Feature):
         return _HEADING.format(name=skill.name, file=self._file_of(skill))
 
 
-async def _as_task(skill: Skill, arguments: str) -> Task:
-    return Task(f"/{skill.name} {arguments}".strip())
-
-
-def _with_arguments(body: str, arguments: str, takes_numbers: bool) -> str:
-    """Unless the skill says that it takes arguments, `$1` belongs to some script in its text."""
-    words = ["".join(parts) for parts in _ARGUMENT.findall(arguments)]
-
-    def filled(placeholder: re.Match[str]) -> str:
-        if not (index := placeholder[1] or placeholder[2]):
-            return arguments
-        is_meant = int(index) < len(words) and (takes_numbers or placeholder[1])
-        return words[int(index)] if is_meant else placeholder[0]
-
-    return _PLACEHOLDER.sub(filled, body)
+async def _as_task(name: str, arguments: str) -> Task:
+    return Task(f"/{name} {arguments}".strip())

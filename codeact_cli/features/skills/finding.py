@@ -4,23 +4,20 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from codeact_cli.core.text import decoded, one_line, printable
+from codeact_cli.core.text import decoded, one_line
 from codeact_cli.portable.skill_modules import holds_python
-from codeact_cli.workspace import repository
+from codeact_cli.workspace import front_matter
 from codeact_cli.workspace.folder import Folder, is_within
+from codeact_cli.workspace.prompt_files import ANYWHERE, folders_in, leads_out, starts
 
 FILE = "SKILL.md"
 PLACES = (".agents/skills", ".claude/skills", ".codex/skills", ".gemini/skills")
 MAX_CHARACTERS = 100_000  # of a SKILL.md
 MAX_DESCRIPTION = 1024
-_LONGEST_FRONT_MATTER = 8192  # libyaml recurses without a limit, so it is given no more
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-# A key whose value is not a block, a list or wholly in quotes.
-_BEFORE_PROSE = re.compile(r"""(?m)^([\w-]+)[ \t]*:[ \t]*+(?![|>]|\n-|(".*"|'.*')\s*$)""")
 _NAME = re.compile(r"\w[\w.:-]{,63}")
 
 
@@ -51,17 +48,26 @@ class Catalogue(NamedTuple):
 
 
 def find(workspace: Folder, look_above: bool) -> Catalogue:
-    """Of two with the same name the nearer wins: the workspace's, its repository's, the user's."""
+    """Of two with the same name the nearer wins: the workspace's, its repository's, the user's.
+
+    Of two in one place, the one that is in a group is called GROUP:NAME.
+    """
     skills: dict[str, Skill] = {}
     problems: dict[str, str] = {}  # by the real folder, which several places may lead to
     for start, boundary in _starts(workspace, look_above):
-        for place in _places_in(start):
-            try:
-                skill = _load(start, place, boundary, workspace)
-            except BrokenSkillError as error:
-                problem = f"The skill in {start / place} is skipped: {error}."
-                problems.setdefault(os.path.realpath(start / place), one_line(problem, 500))
-            else:
+        for top in PLACES:
+            siblings: dict[str, Path] = {}
+            for place in _places_in(start, top, boundary):
+                try:
+                    skill = _load(start, place, boundary, workspace)
+                except BrokenSkillError as error:
+                    problem = f"The skill in {start / place} is skipped: {error}."
+                    problems.setdefault(os.path.realpath(start / place), one_line(problem, 500))
+                    continue
+                group = Path(place).relative_to(top).parts[:-1]
+                if group and siblings.get(skill.name, skill.folder) != skill.folder:
+                    skill = replace(skill, name=_as_name(f"{group[0]}:{skill.name}"))
+                siblings.setdefault(skill.name, skill.folder)
                 skills.setdefault(skill.name, skill)
     return Catalogue(list(skills.values()), list(problems.values()))
 
@@ -69,19 +75,22 @@ def find(workspace: Folder, look_above: bool) -> Catalogue:
 def _starts(workspace: Folder, look_above: bool) -> Iterator[tuple[Path, Folder | None]]:
     """Yield where to look, with the folder that skills must lie in. The user's have none."""
     yield workspace.root, workspace
-    if look_above and (found := repository.nearest(workspace.root)):
-        above = (each for each in workspace.root.parents if each.is_relative_to(found.top))
-        yield from ((each, Folder(found.top)) for each in above)
+    for folder, bounds in starts(workspace.root, look_above)[1:]:
+        yield folder, Folder(bounds)
     if (home := Path(os.path.expanduser("~")).resolve()) != workspace.root:
         yield home, None
 
 
-def _places_in(start: Path) -> Iterator[str]:
-    for place in PLACES:
-        with contextlib.suppress(OSError):
-            for name in sorted(os.listdir(start / place)):
-                if os.path.lexists(f"{start}/{place}/{name}/{FILE}"):
-                    yield f"{place}/{name}"
+def _places_in(start: Path, top: str, boundary: Folder | None) -> Iterator[str]:
+    """A folder without a SKILL.md may be a group of skills. Loading one that leads out says so."""
+
+    def is_skill(folder: Path) -> bool:
+        return folder != start / top and os.path.lexists(folder / FILE)
+
+    bounds = boundary.root if boundary else ANYWHERE
+    for folder in folders_in(start / top, bounds, is_skill):
+        if is_skill(folder) or leads_out(folder, bounds):
+            yield str(folder.relative_to(start))
 
 
 def _load(start: Path, place: str, boundary: Folder | None, workspace: Folder) -> Skill:
@@ -95,16 +104,17 @@ def _load(start: Path, place: str, boundary: Folder | None, workspace: Folder) -
         raise BrokenSkillError(f"its {FILE} is a link to {file.name}. Make it a file")
     if is_within(str(file.relative_to(within.root)), within.hidden):
         raise BrokenSkillError("it is hidden from the sandbox. Show it with --unhide")
-    fields = _fields_in(printable(_read(within, folder)[0][:_LONGEST_FRONT_MATTER]))
+    if (fields := front_matter.fields_in(_read(within, folder)[0])) is None:
+        raise BrokenSkillError(f"the front matter of its {FILE} is not YAML. Correct it")
 
     def value(key: str, size: int = 200) -> str:
-        return one_line(_as_text(fields.get(key)), size)
+        return front_matter.as_line(fields.get(key), size)
 
     if not (description := value("description", MAX_DESCRIPTION)):
         raise BrokenSkillError(f"its {FILE} has no description. Add one to the front matter")
     name = value("name")
     return Skill(
-        name=name if _NAME.fullmatch(name) else re.sub(r"[^\w.:-]+", "-", Path(place).name)[:64],
+        name=name if _NAME.fullmatch(name) else _as_name(Path(place).name),
         description=description,
         argument_hint=value("argument-hint"),
         is_for_model=value("disable-model-invocation").lower() != "true",
@@ -126,29 +136,15 @@ def _read(within: Folder, folder: Path) -> tuple[str, str]:
     if len(text) > MAX_CHARACTERS:
         remedy = "Move some of it to other files"
         raise BrokenSkillError(f"its {FILE} has over {MAX_CHARACTERS:,} characters. {remedy}")
-    if not (front := _FRONT_MATTER.match(text)):
+    front, body = front_matter.split(text)
+    if front is None:
         remedy = "Start it with a name and a description between two lines of ---"
         raise BrokenSkillError(f"its {FILE} has no front matter. {remedy}")
-    return front[1], text[front.end() :].strip()
+    return front, body
 
 
-def _fields_in(front_matter: str) -> dict[str, Any]:
-    """People write colons and brackets that YAML refuses. Each value is then read as a block."""
-    import yaml
-
-    loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
-    for text in (front_matter, _BEFORE_PROSE.sub(r"\1: >\n ", front_matter)):
-        with contextlib.suppress(yaml.YAMLError, ValueError, RecursionError):
-            fields = yaml.load(text, loader)
-            return fields if isinstance(fields, dict) else {}
-    raise BrokenSkillError(f"the front matter of its {FILE} is not YAML. Correct it")
-
-
-def _as_text(value: Any) -> str:
-    """A hint such as `[file]` is a list to YAML."""
-    if isinstance(value, list):
-        return f"[{', '.join(each for each in value if isinstance(each, str))}]"
-    return value if isinstance(value, str) else ""
+def _as_name(text: str) -> str:
+    return re.sub(r"[^\w.:-]+", "-", text)[:64]
 
 
 def _modules_in(folder: Path) -> Iterator[str]:
