@@ -171,7 +171,7 @@ class WorkspaceConfig:
     no_outer_git: bool = _option("Sandbox", SWITCH, False,
         "In a subfolder, a linked worktree or a submodule, show nothing of the repository outside.")
     no_skills: bool = _option("Tools", SWITCH, False,
-        "Offer no skills, neither the project's nor your own.")
+        "Offer no skills or command files, neither the project's nor your own.")
     max_copy: int = _option("Sandbox", MEMORY, 4 * 1024**3,
         "The size of the sandbox's copy of the workspace. What does not fit is read-only.")
     copied_whole: tuple[str, ...] = ()  # what the user has allowed beyond `max_copy`
@@ -254,6 +254,8 @@ class ToolsConfig:
         "Offer this file's @tool functions. They run on the host.")
     mcp_config: tuple[Path, ...] = _option("Tools", many(path("FILE")), (),
         "Offer the tools of the servers in this mcpServers file.")
+    no_project_mcp: bool = _option("Tools", SWITCH, False,
+        "Do not offer to start the servers of the workspace's .mcp.json.")
     approve_tool: tuple[str, ...] = _option("Tools", many(text("PATTERN")), (),
         "Ask before each call of these tools, as in 'mcp.git.*'.")
     web: bool = _option("Tools", SWITCH, False,

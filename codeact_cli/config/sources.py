@@ -146,12 +146,16 @@ def read_user_file(path: Path) -> str:
 
 
 def read_user_json(path: Path) -> Any:
+    return parse_user_json(read_user_file(path), path)
+
+
+def parse_user_json(text: str, path: Path) -> Any:
     """Read JSON that may have comments and trailing commas, as other programs' settings do."""
     import json5
 
     try:
         # json5 leaves a pair of \u escapes as two halves of a character, which json joins.
-        return json.loads(json.dumps(json5.loads(read_user_file(path))))
+        return json.loads(json.dumps(json5.loads(text)))
     except (ValueError, RecursionError) as error:
         problem = str(error).replace("<string>:", "line ")
         raise UsageError(f"{path} is not valid JSON: {problem}. Correct it.") from None

@@ -1,4 +1,4 @@
-"""Reads MCP servers from the usual `mcpServers` format, and from VS Code's files."""
+"""Reads MCP servers from the usual `mcpServers` format, and from plugins' and VS Code's files."""
 
 import dataclasses
 import io
@@ -16,6 +16,7 @@ from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import one_line
 from codeact_cli.workspace.host_scripts import SCRIPT_ENDING, dangers, find_scripts
+from codeact_cli.workspace.plugins import plugin_of
 
 _REFERENCE = re.compile(r"\$\{(?:input:([^}]+)|(env:)?(\w+|/)(?::-([^}]*))?)\}")
 
@@ -25,18 +26,41 @@ def read_servers(config: ToolsConfig) -> list[ServerConfig]:
     entries = {name: (entry, own) for name, entry in config.mcp_servers}
     for path in config.mcp_config:
         document = read_user_json(path)
-        match document.get("mcp", document) if isinstance(document, dict) else None:
-            case {"mcpServers": dict(servers), **rest} | {"servers": dict(servers), **rest}:
-                file = _File(path, config.workspace, rest.get("inputs"))
-                entries.update({name: (entry, file) for name, entry in servers.items()})
-            case _:
-                raise UsageError(f'{path} must be of the form {{"mcpServers": {{NAME: ...}}}}.')
+        servers, file = entries_in(document, path), _File(path, config.workspace, document)
+        entries.update({name: (entry, file) for name, entry in servers.items()})
     servers_read = [
         entry if isinstance(entry, ServerConfig) else _Entry(name, entry, file).server()
         for name, (entry, file) in entries.items()
         if not (isinstance(entry, dict) and entry.get("disabled") is True)
     ]
     return [_guarded(server, config.workspace.absolute()) for server in servers_read]
+
+
+def entries_in(document: Any, path: Path) -> dict[str, Any]:
+    """A plugin's file may have its servers at the top, with nothing around them."""
+    match _section(document):
+        case {"mcpServers": dict(servers)} | {"servers": dict(servers)}:
+            return servers
+    top = document if isinstance(document, dict) else {}
+    servers = {name: entry for name, entry in top.items() if isinstance(entry, dict)}
+    if not any("command" in entry or "url" in entry for entry in servers.values()):
+        raise UsageError(f'{path} must be of the form {{"mcpServers": {{NAME: ...}}}}.')
+    return servers
+
+
+def project_server(name: str, entry: Any, path: Path, root: Path) -> ServerConfig:
+    """The user did not choose this file, so a wrong entry costs only its own server."""
+    try:
+        if isinstance(entry, dict) and entry.get("envFile"):  # It would be read before any yes.
+            raise UsageError(f"`envFile` is read only with --mcp-config {path.name}")
+        return _guarded(_Entry(name, entry, _File(path, root, entry)).server(), root)
+    except (UsageError, ValueError) as error:
+        return ServerConfig(name, lacks=str(error))
+
+
+def _section(document: Any) -> dict[str, Any]:
+    section = document.get("mcp", document) if isinstance(document, dict) else None
+    return section if isinstance(section, dict) else {}
 
 
 def _guarded(server: ServerConfig, root: Path) -> ServerConfig:
@@ -66,7 +90,7 @@ def _guarded(server: ServerConfig, root: Path) -> ServerConfig:
 class _File:
     """What the references in one file stand for."""
 
-    def __init__(self, path: Path, workspace: Path, inputs: Any = None) -> None:
+    def __init__(self, path: Path, workspace: Path, document: Any = None) -> None:
         self.path = path
         is_vs_codes = path.parent.name == ".vscode"
         self.start = path.parent.parent if is_vs_codes else path.parent  # of its relative paths
@@ -76,7 +100,12 @@ class _File:
             **dict.fromkeys(["pathSeparator", "/"], os.sep),
             "workspaceFolderBasename": folder.name,
             "userHome": os.path.expanduser("~"),
+            "CLAUDE_PROJECT_DIR": str(workspace),
         }
+        self.workspace = workspace
+        self.plugin = plugin_of(path, repr(document))
+        self.places |= self.plugin.variables if self.plugin else {}
+        inputs = _section(document).get("inputs")
         listed = inputs if isinstance(inputs, list) else []
         self.inputs = {each.get("id"): each for each in listed if isinstance(each, dict)}
 
@@ -101,9 +130,18 @@ class _Entry:
             case {"command": str(command)} if command:
                 cwd = str(self._path(entry.get("cwd") or "."))
                 program = os.path.expanduser(self._text(command))
-                variables = self._variables_of_file() | self._table("env")
+                variables = self._variables_of_plugin() | self._variables_of_file()
+                variables |= self._table("env")
                 return ServerConfig(self._name, program, self._texts("args"), variables, cwd)
         raise UsageError(f"{self._source} needs a `command` or a `url`. Add one.")
+
+    def _variables_of_plugin(self) -> dict[str, str]:
+        if not (plugin := self._file.plugin):
+            return {}
+        plugin.make_data_folder()
+        if self._file.workspace in plugin.root.parents:  # Its server may load any of its files.
+            self._files += (plugin.root,)
+        return plugin.variables
 
     def _variables_of_file(self) -> dict[str, str]:
         if not self._entry.get("envFile"):
@@ -111,7 +149,7 @@ class _Entry:
         import dotenv
 
         path = self._path(self._entry["envFile"])
-        self._files = (path,)
+        self._files += (path,)
         found = dotenv.dotenv_values(stream=io.StringIO(read_user_file(path)), interpolate=False)
         return {name: value for name, value in found.items() if value is not None}
 

@@ -35,6 +35,10 @@ def guarded_hooks(config: HooksConfig, root: Path, emit: Sink) -> Guarded:
         name, imports = hook.name or hook.command, tuple(map(str, folders))
         hooks.append(dataclasses.replace(hook, command=command, name=name, imports=imports))
         files += [*scripts, *folders]
+        if hook.plugin and not hook.in_sandbox:
+            hook.plugin.make_data_folder()
+            if root in hook.plugin.root.parents:  # Its scripts may load any of its files.
+                files.append(hook.plugin.root)
     if idle:
         causes = (f"{listed(list(events))} ({problem})" for problem, events in idle.items())
         emit(Notice(f"Some hooks will not run: {'; '.join(causes)}.", "warning"))

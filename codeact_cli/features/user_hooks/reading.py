@@ -13,7 +13,8 @@ from codeact_cli.config.sources import read_user_json
 from codeact_cli.core import home
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.text import one_line
-from codeact_cli.features.user_hooks import conditions
+from codeact_cli.features.user_hooks import conditions, plugin_paths
+from codeact_cli.workspace.plugins import Plugin, plugin_of
 
 _ON_ACTIONS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 _EVENTS = ("SessionStart", "SessionEnd", "UserPromptSubmit", "Stop", "SubagentStop", *_ON_ACTIONS)
@@ -44,6 +45,7 @@ class HookCommand:
     problem: str  # why it never runs
     file: Path = field(compare=False)  # in which it is written
     imports: tuple[str, ...] = ()  # the folders from which its scripts may import
+    plugin: Plugin | None = None
 
     def __str__(self) -> str:
         return f"{self.written_event} hook `{one_line(self.name or self.command, 80)}`"
@@ -84,6 +86,8 @@ def load_hooks(config: HooksConfig) -> list[HookCommand]:
 
 def _table_in(path: Path) -> dict[str, Any]:
     settings = read_user_json(path)
+    if isinstance(settings, dict) and not settings.keys().isdisjoint(_EVENTS):
+        settings = {"hooks": {key: x for key, x in settings.items() if isinstance(x, list)}}
     if not isinstance(settings, dict) or not isinstance(table := settings.get("hooks"), dict):
         raise UsageError(f'{path} has no hooks. Write them as {{"hooks": {{"Stop": [...]}}}}.')
     switches = settings.get("hooksConfig")
@@ -96,12 +100,13 @@ def _hooks(table: Mapping[str, Any], path: Path) -> Iterator[HookCommand]:
         return
     disabled = table.get("disabled")
     is_geminis = ".gemini" in path.parts or not _GEMINIS_EVENTS.keys().isdisjoint(table)
+    plugin = plugin_of(path, repr(table))
     for event, groups in table.items():
         if event in ("enabled", "disabled", "notifications"):
             continue
         where = f"{one_line(event, 40)} in {path}"
         for matcher, entry in _entries(groups, where):
-            hook = _hook(event, matcher, entry, 0.001 if is_geminis else 1, path, where)
+            hook = _hook(event, matcher, entry, 0.001 if is_geminis else 1, path, plugin, where)
             if not (isinstance(disabled, list) and (hook.name or hook.command) in disabled):
                 yield hook
 
@@ -125,7 +130,13 @@ def _entries(groups: Any, where: str) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _hook(
-    written: str, matcher: str, entry: dict[str, Any], unit: float, path: Path, where: str
+    written: str,
+    matcher: str,
+    entry: dict[str, Any],
+    unit: float,
+    path: Path,
+    plugin: Plugin | None,
+    where: str,
 ) -> HookCommand:
     event = _GEMINIS_EVENTS.get(written, written)
     kind, command = _field(entry, "type", "command", where), _field(entry, "command", "", where)
@@ -136,7 +147,12 @@ def _hook(
         if type(arguments) is not list or any(type(a) is not str or "\0" in a for a in arguments):
             raise UsageError(f"`args` of {where} must be a list of texts.")
         name = name or " ".join([command, *arguments])
-        command = " ".join(["exec", *map(_as_one_word, [command, *arguments])])
+        words = [
+            plugin_paths.in_argument(x, plugin) if plugin else x for x in (command, *arguments)
+        ]
+        command = " ".join(["exec", *map(_as_one_word, words)])
+    elif plugin:
+        name, command = name or command, plugin_paths.in_command(command, plugin)
     condition = _field(entry, "if", "", where).strip()
     usual = _SECONDS_AT_THE_END if event == "SessionEnd" else _SECONDS
     seconds = _field(entry, "timeout", usual / unit, where) * unit
@@ -154,6 +170,7 @@ def _hook(
         in_background=_field(entry, "async", False, where),
         problem=_problem(event, kind, matcher, condition),
         file=path,
+        plugin=plugin,
     )
 
 

@@ -24,6 +24,7 @@ async def run_on_host(hook: HookCommand, payload: Mapping[str, Any], root: Path)
     environment = {
         **os.environ,
         **dict.fromkeys(_PROJECT_VARIABLES, str(root)),
+        **(hook.plugin.variables if hook.plugin else {}),
         # Otherwise `python3 -c "import json"` would run a json.py that the model has written.
         "PYTHONSAFEPATH": "1",
         "PYTHONPATH": os.pathsep.join(filter(None, [*hook.imports, os.environ.get("PYTHONPATH")])),
