@@ -19,6 +19,7 @@ FEATURES = (
     "coaching:Coaching",
     "skills:Skills",
     "instructions:ProjectInstructions",
+    "unused_files:UnusedFiles",
     "plan:Plan",
     "review:Review",
     "schema:AnswerSchema",

@@ -122,6 +122,11 @@ async def instructions(trial):
 
 
 @tried
+async def unused_files(trial):
+    assert sum(".claude/agents" in text for text in trial.notices) == 1
+
+
+@tried
 async def plan(trial):
     task = await trial.command("plan")
     trial.model.script += [bash("touch early"), "1. Wait."]
@@ -202,7 +207,7 @@ class Trial(User):
     def __init__(self, codeact, options):
         self.model, self.workspace, self.options = codeact.model, codeact.workspace, options
         self.port = free_port()
-        self.asked, self.outputs, self.verdicts = [], [], []
+        self.asked, self.outputs, self.verdicts, self.notices = [], [], [], []
         self.model.fallback = DONE
 
     @contextlib.asynccontextmanager
@@ -237,6 +242,8 @@ class Trial(User):
             self.outputs.append(event.observation.output.strip())
         elif isinstance(event, events.Verified):
             self.verdicts.append(event)
+        elif isinstance(event, events.Notice):
+            self.notices.append(event.text)
 
 
 @pytest.fixture
@@ -247,6 +254,7 @@ def trial(codeact, home, tmp_path):
         codeact.workspace / "inner/AGENTS.md": "Use tabs.",
         codeact.workspace / ".devcontainer.json": '{"image": "unwelcome"}',
         codeact.workspace / "compose.yaml": "services: {db: {image: unwelcome}}",
+        codeact.workspace / ".claude/agents/helper.md": "Help.",
         codeact.workspace / ".env": "TOKEN=made-up",
         codeact.workspace / "rows.csv": "plum,3\n",
         home / ".agents/skills/greet/SKILL.md": "---\ndescription: Greets.\n---\nGreet them.",
