@@ -16,6 +16,7 @@ from acp import schema
 from acp.core import AgentSideConnection
 
 from codeact_cli import __version__
+from codeact_cli.acp import unused_threads
 from codeact_cli.acp.editor_session import EditorSession
 from codeact_cli.acp.prompt_blocks import Block
 from codeact_cli.config.mcp import ServerConfig
@@ -105,7 +106,10 @@ class EditorAgent:
         """It answers at once. The sandbox starts while the user types."""
         with _as_request_error():
             config = await in_thread(self._configure, cwd, mcp_servers)
-            session = self._add(held_session.id_for(config), config)
+            id = held_session.id_for(config)
+            if not config.store.no_session:
+                await in_thread(unused_threads.note, id)
+            session = self._add(id, config)
             session.start_early()
         return schema.NewSessionResponse(session_id=session.id, **session.settings.offered())
 
@@ -136,7 +140,10 @@ class EditorAgent:
         self, session_id: str, prompt: Sequence[Block], **_: Any
     ) -> schema.PromptResponse:
         with _as_request_error():
-            return await self._find(session_id).prompt(prompt)
+            try:
+                return await self._find(session_id).prompt(prompt)
+            finally:
+                unused_threads.forget_if_stored(session_id)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if session := self._sessions.get(session_id):
@@ -173,7 +180,7 @@ class EditorAgent:
     ) -> EditorSession:
         with _as_request_error():
             stored = await in_thread(store.with_id, id)
-            if not (stored or id in self._sessions):
+            if not (stored or id in self._sessions or unused_threads.has(id)):
                 raise _unknown(id)
             config = await in_thread(self._configure, cwd, servers, stored.id if stored else "")
             while earlier := self._sessions.get(id):

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from acp import schema
 from tests.harness import assert_clear_failure, eventually
 from tests.scripted import Say, bash, py
 from tests.web import free_port
+from tests.workspace.test_prompt_files import write
 
 SERVER = Path(__file__).parents[1] / "tools/awkward_server.py"
 
@@ -159,3 +161,21 @@ def test_bad_lines_and_a_missing_model_are_answered(cli):
     assert "agentCapabilities" in cli("acp", input=json.dumps(greeting)).stdout
     assert_clear_failure(cli("acp"), 2, "editor")
     assert_clear_failure(cli("acp", "--max-steps", "many", input=""), 2, "--max-steps")
+
+
+async def test_an_unused_thread_outlasts_a_restart_and_offers_the_commands(editor, codeact):
+    del codeact.environment["CODEACT_NO_SKILLS"]
+    write(codeact.workspace, {".claude/commands/triage.md": "Label ticket $1."})
+    async with editor.running():
+        session = await editor.open()
+    async with editor.running():
+        assert not (await editor.agent.list_sessions(cwd=str(codeact.workspace))).sessions
+        await editor.load(session)
+        offered = editor.updates("available_commands_update")[-1]["availableCommands"]
+        assert "triage" in [command["name"] for command in offered]
+        assert await editor.prompt(session, "Done.", text="/triage 17") == "end_turn"
+        assert "Label ticket 17." in codeact.model.last_told()
+    shutil.rmtree(codeact.home / "sessions" / session)
+    async with editor.running():
+        with pytest.raises(acp.RequestError, match="no session"):
+            await editor.load(session)
