@@ -3,9 +3,13 @@
 import json
 import subprocess
 
+import pytest
+
 from tests.harness import of_type
 from tests.scripted import bash, py
 from tests.workspace.test_prompt_files import write
+
+pytestmark = pytest.mark.slow
 
 
 def notices(events):

@@ -3,9 +3,10 @@ import os
 import pytest
 
 from codeact_cli.features.coaching.task import CoachedTask
-from codeact_cli.features.instructions import finding
+from codeact_cli.features.instructions.finding import Finder
 from codeact_cli.workspace import overview
 from codeact_cli.workspace.folder import Folder
+from codeact_cli.workspace.prompt_files import PromptFiles, Start
 
 
 @pytest.fixture
@@ -15,10 +16,15 @@ def folder(tmp_path):
     return Folder(tmp_path.resolve() / "work")
 
 
+def instructions_in(folder):
+    finder = Finder(PromptFiles(folder, lambda _: True), lambda _: None)
+    return [each.text for each in finder.in_folder(Start(folder.root, folder.root))]
+
+
 def test_nothing_is_read_through_a_symlink_out_of_the_workspace(folder):
     (folder.root / "AGENTS.md").symlink_to("../secret.txt")
     (folder.root / "up").symlink_to("..")
-    assert finding.within(folder) is None
+    assert instructions_in(folder) == []
     assert CoachedTask("AGENTS.md up/secret.txt ../secret.txt", folder).previews == {}
     assert overview.listing(folder) == "AGENTS.md (symlink), up (symlink)"
 
@@ -26,12 +32,12 @@ def test_nothing_is_read_through_a_symlink_out_of_the_workspace(folder):
 def test_a_symlink_within_the_workspace_is_followed(folder):
     (folder.root / "RULES.md").write_text("Use tabs.")
     (folder.root / "AGENTS.md").symlink_to("RULES.md")
-    assert finding.within(folder).text == "Use tabs."
+    assert instructions_in(folder) == ["Use tabs."]
 
 
 def test_a_fifo_does_not_hang(folder):
     os.mkfifo(folder.root / "AGENTS.md")
-    assert finding.within(folder) is None
+    assert instructions_in(folder) == []
 
 
 def test_a_long_listing_is_cut(folder):

@@ -8,7 +8,7 @@ import pytest
 
 from codeact_cli.config.sections import WorkspaceConfig
 from codeact_cli.features.instructions.finding import Finder
-from codeact_cli.features.instructions.rules import holds_for
+from codeact_cli.features.instructions.rule_paths import holds_for
 from codeact_cli.features.skills import command_files
 from codeact_cli.features.skills.arguments import first_number_in, with_arguments
 from codeact_cli.workspace.prompt_files import PromptFiles, starts

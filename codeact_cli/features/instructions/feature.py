@@ -11,7 +11,7 @@ from codeact_cli.core.events import Asked, Notice, Told
 from codeact_cli.core.text import listed, one_line
 from codeact_cli.core.threads import in_thread
 from codeact_cli.features.instructions.finding import MAX_CHARACTERS, Finder, Instructions
-from codeact_cli.features.instructions.rules import holds_for
+from codeact_cli.features.instructions.rule_paths import holds_for
 from codeact_cli.sandbox.mounts import WORKSPACE
 from codeact_cli.session.context import SessionContext
 from codeact_cli.session.feature import Feature

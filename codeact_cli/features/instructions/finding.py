@@ -8,7 +8,7 @@ from pathlib import Path
 from codeact_cli.core import home
 from codeact_cli.core.text import decoded
 from codeact_cli.features.instructions.imports import imports_in
-from codeact_cli.features.instructions.rules import patterns_in
+from codeact_cli.features.instructions.rule_paths import patterns_in
 from codeact_cli.workspace import front_matter
 from codeact_cli.workspace.folder import Folder
 from codeact_cli.workspace.prompt_files import (
