@@ -21,6 +21,7 @@ FEATURES = (
     "coaching:Coaching",
     "skills:Skills",
     "instructions:ProjectInstructions",
+    "unused_files:UnusedFiles",
     "plan:Plan",
     "review:Review",
     "schema:AnswerSchema",
