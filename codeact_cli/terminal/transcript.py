@@ -257,7 +257,7 @@ class Transcript:
     def _draw_progress(self, text: str) -> None:
         console = self._screen.console
         if console.is_terminal and not console.is_dumb_terminal:
-            self._screen.show(printable(text))
+            self._screen.show(one_line(text, console.width - 3))  # Its start says how far it is.
         elif time.monotonic() - self._progress_logged > _PROGRESS_LOGGED_EVERY:
             self._progress_logged = time.monotonic()
             self.say(text)

@@ -45,9 +45,10 @@ def write_for_service(context: Path, chosen: str | None, layers: Sequence[Layer]
 
 
 def _default_image(context: Path) -> list[str]:
-    """Return its instructions with the base written out, as some services lack ARG before FROM."""
+    """Return its instructions without ARG before FROM and LABEL, which some services lack."""
     shutil.copy(SOURCES / "requirements.txt", context)
-    _, base, rest = re.split(r"ARG BASE=(\S+)\nFROM .*\n", (SOURCES / "Dockerfile").read_text())
+    instructions = (SOURCES / "Dockerfile").read_text()
+    _, base, rest = re.split(r"ARG BASE=(\S+)\nFROM .*\nLABEL .*\n", instructions)
     return [f"FROM {base}", rest.strip()]
 
 

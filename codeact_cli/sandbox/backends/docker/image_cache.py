@@ -15,6 +15,7 @@ import docker.errors
 from codeact_cli.core.errors import NoEngineError, SandboxError
 from codeact_cli.core.events import Notice, Sink, Working
 from codeact_cli.core.text import one_line
+from codeact_cli.sandbox.backends.docker.build_progress import BuildProgress
 from codeact_cli.sandbox.backends.docker.engine import LABEL, connect, explained
 from codeact_cli.sandbox.backends.dockerfile import write_for_engine
 from codeact_cli.sandbox.image_sources import REPOSITORY, SOURCES, default_tag
@@ -22,6 +23,9 @@ from codeact_cli.sandbox.recipe import BUILD_VARIABLES, LOST_LAYER, Layer
 from codeact_cli.sandbox.stock_servers import USER_VARIABLE
 
 _HOMEMADE_BASE = "codeact-base:trixie"  # what `make image` makes where no registry answers
+_DEFAULT_IN_WORDS = (
+    "It is Debian with Python, git and gcc, and takes a minute or two and about 600 MB."
+)
 
 
 class Images:
@@ -75,7 +79,7 @@ class Images:
             self._follow(self._api.pull(tag, stream=True, decode=True), f"pull {tag}", remedy)
 
     def _build_default(self, tag: str) -> None:
-        self._emit(Notice(f"Building the sandbox image {tag}. It takes a few minutes, once."))
+        self._emit(Notice(f"Building the sandbox image {tag}, once. {_DEFAULT_IN_WORDS}"))
         remedy = "Check the network. Where no registry answers, run `make image` in a checkout."
         base = {"BASE": _HOMEMADE_BASE} if self.exists(_HOMEMADE_BASE) else {}
         self.build(tag, SOURCES, base, "build the image", remedy)
@@ -115,7 +119,8 @@ class Images:
                 target=target or None,
                 tag=tag,
                 buildargs=arguments,
-                labels={LABEL: "image"},
+                # A label from here is a last step, which takes seconds. The default has its own.
+                labels=None if context == SOURCES else {LABEL: "image"},
                 network_mode="host",  # so that mirrors and proxies work as they do on the host
                 forcerm=True,
                 decode=True,
@@ -124,15 +129,18 @@ class Images:
 
     def _follow(self, progress: Iterable[dict[str, Any]], doing: str, remedy: str) -> None:
         recent: deque[str] = deque(maxlen=2)
+        counter = BuildProgress()
         for report in progress:
             if "error" in report:
                 failure = re.sub(r"The command '.*' returned", "It returned", report["error"])
                 cause = " / ".join([*recent, one_line(failure, 200)])
                 raise SandboxError(f"Docker could not {doing}: {cause}. {remedy}")
-            if line := one_line(report.get("stream") or report.get("status") or "", 200):
+            printed = report.get("stream") or report.get("status") or ""
+            for line in filter(None, (one_line(each, 200) for each in printed.splitlines())):
                 if not line.startswith(("Removing inter", "Step ", "--->")):
                     recent.append(line)
-                self._emit(Working(line))
+                if shown := counter.after(line):
+                    self._emit(Working(shown))
 
 
 def prune_engine(everything: bool) -> Iterator[str]:
