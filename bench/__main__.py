@@ -5,6 +5,7 @@ import argparse
 from bench import (
     batch,
     copies,
+    first_start,
     first_test,
     floors,
     keys,
@@ -21,6 +22,7 @@ _DEFAULT = {
     "floors": floors,
     "copies": copies,
     "start": start,
+    "first-start": first_start,
     "first-test": first_test,
     "verifying": verifying,
     "keys": keys,
