@@ -24,12 +24,13 @@ if TYPE_CHECKING:
 
 _KEYS = [
     ("!COMMAND", "Run bash in the sandbox. The model sees it."),
-    ("@PATH", "Attach a file or an image."),
+    ("@PATH", "Attach a file or an image. An image can be dropped here, too."),
+    ("Ctrl-V", "Attach the image on the clipboard."),
     ("Alt-Enter", "Start a new line; so do Shift-Enter, and \\ before Enter."),
     ("Esc Esc", "Rewind."),
     ("Ctrl-R", "Search what you typed before."),
     ("Ctrl-G", "Write the message in $EDITOR."),
-    ("Ctrl-C", "Stop the turn. Variables are kept."),
+    ("Esc, Ctrl-C", "Stop the turn. Variables are kept."),
 ]
 
 

@@ -27,6 +27,12 @@ def mentioned_files(message: str, workspace: Path) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
+def mention_of(path: Path) -> str:
+    """Return the words by which `mentioned_files` finds it."""
+    name = str(path)
+    return "@" + name.replace(" ", "\\ ") if '"' in name else f'@"{name}"'
+
+
 def _possible_names(word: str) -> Iterator[str]:
     """Yield each start of the word that could be a whole name, the longest first."""
     ends = range(len(word), 0, -1)

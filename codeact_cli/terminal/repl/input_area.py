@@ -16,10 +16,11 @@ from prompt_toolkit.application import Application, run_in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import CompleteEvent, Completer
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.filters import Condition, has_completions, has_focus
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import (
     BufferControl,
     CompletionsMenu,
@@ -36,10 +37,13 @@ from prompt_toolkit.widgets import SearchToolbar
 from rich.console import RenderableType
 from rich.text import Text
 
-from codeact_cli.core.text import one_line
+from codeact_cli.core.debug import explained
+from codeact_cli.core.text import one_line, printable
+from codeact_cli.core.threads import in_thread
 from codeact_cli.terminal.keyboard import Keyboard, PickerRow, run_editor
 from codeact_cli.terminal.layout import Verbatim
 from codeact_cli.terminal.repl.keys import TerminalInput
+from codeact_cli.terminal.repl.pasted_images import PastedImages
 from codeact_cli.terminal.repl.picker import PICKER_KEYS, Picker
 from codeact_cli.terminal.screen import FRAME_SECONDS, Activity, PlainConsole, Running, live_rows
 
@@ -52,6 +56,7 @@ _STYLE = Style.from_dict(
     }
 )
 _TIME_FOR_SEQUENCE = 0.1  # seconds after which an escape is the Esc key
+_STATUS_SECONDS = 0.5  # between two looks at the status, which can change with no event
 _NOTIFYING = ("iTerm.app", "WezTerm", "ghostty", "xterm-ghostty", "xterm-kitty")
 
 
@@ -64,12 +69,14 @@ class InputArea(Keyboard):
         self,
         history: History,
         completer: Completer,
+        images: PastedImages,
         status: Callable[[], str],
         interrupt: Callable[[], bool],
         is_idle: Callable[[], bool],
         send_to_background: Callable[[], None],
     ) -> None:
         super().__init__()
+        self._images = images
         self._status = status
         self._interrupt = interrupt
         self._is_idle = is_idle
@@ -93,12 +100,13 @@ class InputArea(Keyboard):
         )
         output = Vt100_Output.from_pty(sys.stdout, default_color_depth=ColorDepth.from_env())
         output.enable_cpr = False  # Asking where the cursor is would delay every frame.
+        self._terminal_input = TerminalInput(sys.stdin)
         self._app: Application[None] = Application(
             Layout(self._layout(), self._input),
             style=_STYLE,
             key_bindings=self._keys(),
             erase_when_done=True,
-            input=TerminalInput(sys.stdin),
+            input=self._terminal_input,
             output=output,
         )
         self._app.ttimeoutlen = _TIME_FOR_SEQUENCE
@@ -106,11 +114,14 @@ class InputArea(Keyboard):
     async def run(self) -> None:
         # tmux keeps in its scrollback what is erased from the top row down, so this comes first.
         self._write_finished()
+        following = asyncio.create_task(self._follow_status())
         try:
             await self._app.run_async(handle_sigint=False, set_exception_handler=False)
         except EOFError:  # The terminal has gone.
             self.submit(None)
         finally:
+            following.cancel()
+            self._images.close()
             self._write_finished()
 
     def print(self, finished: RenderableType) -> None:
@@ -180,6 +191,14 @@ class InputArea(Keyboard):
             self._question, self._answer, self._picker = "", None, None
             self._input.reset(self._draft)
             self.refresh()
+
+    async def _follow_status(self) -> None:
+        shown = self._status()
+        while True:
+            await asyncio.sleep(_STATUS_SECONDS)
+            if (status := self._status()) != shown:
+                shown = status
+                self.refresh()
 
     def _draw(self) -> None:
         self._frame = None
@@ -252,6 +271,11 @@ class InputArea(Keyboard):
         keys.add("c-z")(lambda event: event.app.suspend_to_background())
         is_free = typing & is_empty & Condition(lambda: not self._question and self._is_idle())
         keys.add("escape", "escape", filter=is_free)(lambda _: self.submit("/rewind"))
+        is_lone = Condition(lambda: self._terminal_input.is_lone_escape)
+        can_stop = has_completions | Condition(lambda: not self._is_idle())
+        keys.add("escape", filter=typing & is_lone & can_stop, eager=True)(self._on_escape)
+        keys.add(Keys.BracketedPaste, filter=typing)(self._on_paste)
+        keys.add("c-v", filter=typing & Condition(lambda: not self._question))(self._on_clipboard)
         for key, act in PICKER_KEYS.items():
             keys.add(key, filter=picking, eager=True)(functools.partial(self._on_picker_key, act))
         return keys
@@ -284,6 +308,34 @@ class InputArea(Keyboard):
     def _on_interrupt(self, event: KeyPressEvent) -> None:
         if not self._interrupt():
             self._input.reset()
+
+    def _on_escape(self, event: KeyPressEvent) -> None:
+        if self._input.complete_state:
+            self._input.cancel_completion()
+        else:
+            self._interrupt()
+
+    def _on_paste(self, event: KeyPressEvent) -> None:
+        pasted = event.data.replace("\r\n", "\n").replace("\r", "\n")
+        is_message = not (self._question or self._input.text.startswith("!"))
+        if is_message and (mentions := self._images.dropped(pasted)):
+            self._insert_mentions(mentions)
+        else:
+            self._input.insert_text(pasted)
+
+    async def _on_clipboard(self, event: KeyPressEvent) -> None:
+        try:
+            self._insert_mentions(await in_thread(self._images.from_clipboard))
+        except Exception as error:  # Whatever it is, the draft and the session must stay.
+            self.print(Text(printable(str(explained(error))), "yellow"))
+
+    def _insert_mentions(self, mentions: str) -> None:
+        before = self._input.document.text_before_cursor
+        if before.endswith("@"):
+            mentions = mentions.removeprefix("@")
+        elif before[-1:].strip():
+            mentions = f" {mentions}"
+        self._input.insert_text(f"{mentions} ")
 
     async def _on_editor(self, event: KeyPressEvent) -> None:
         self._input.document = Document(await self.edit(self._input.text, ".md"))

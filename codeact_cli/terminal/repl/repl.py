@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
@@ -38,6 +39,8 @@ from codeact_cli.terminal.layout import columns
 from codeact_cli.terminal.repl.commands import TerminalCommands
 from codeact_cli.terminal.repl.completer import InputCompleter, mentioned_files
 from codeact_cli.terminal.repl.input_area import InputArea
+from codeact_cli.terminal.repl.pasted_images import PastedImages, is_image
+from codeact_cli.terminal.repl.status_line import status_line
 from codeact_cli.terminal.screen import Screen, StreamScreen
 from codeact_cli.terminal.transcript import ConversationTranscript
 from codeact_cli.undo.working_copy import unapplied
@@ -61,10 +64,11 @@ class Repl:
             raise UsageError("--json is for scripts. Use it with `codeact run`.")
         self._input_area: InputArea | None = None
         if sys.stdout.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
-            completer = InputCompleter(self.commands, lambda: self.config.workspace.workspace)
+            completer = InputCompleter(self.commands, self._workspace)
             self._input_area = InputArea(
                 _history(config),
                 completer,
+                PastedImages(self._workspace),
                 self._status,
                 self._interrupt,
                 self._is_idle,
@@ -77,7 +81,7 @@ class Repl:
             self._screen = StreamScreen(sys.stdout)
         self.keyboard.takes_at_once = self._take_at_once
         self.transcript = ConversationTranscript(self._screen, echoes=bool(self._input_area))
-        self._user = ReplDialog(self.keyboard, self.transcript)
+        self._user = _Dialog(self.keyboard, self.transcript, self._workspace)
         self.held = self._hold(id_for(config))
         self._own_commands = TerminalCommands(self).by_name()
         self._flags = flags
@@ -107,6 +111,8 @@ class Repl:
                     finally:
                         await _stop(self._busy)
             await self._remind_of_copy()
+            if stored := await in_thread(self.held.stored):
+                self.transcript.say(f"To resume: codeact --resume {stored.id}", "dim")
 
     def commands(self) -> dict[str, Command]:
         return self.held.commands | self._own_commands
@@ -143,6 +149,9 @@ class Repl:
             self.config, self.held = config, self._hold(id)
         await self._begin()
         await self.in_job(self.held.session)
+
+    def _workspace(self) -> Path:
+        return self.config.workspace.workspace
 
     def _hold(self, id: str) -> HeldSession:
         return HeldSession(id, lambda: self.config, self._user, for_user(self._watch))
@@ -279,15 +288,32 @@ class Repl:
         if not (session := self.held.opened):
             has_failed = self.held.opening and self.held.opening.done()
             return "not started" if has_failed else "starting; you can type"
-        status = session.status
-        parts = [status.model, status.sandbox, f"context {status.context_used:.0%}"]
-        if self._beside:
-            parts.append("answering")
+        hints = ["answering"] if self._beside else []
         if not self._is_idle():
-            parts.append("Ctrl-C stops")
-        while len(parts) > 1 and len(" · ".join(parts)) >= self._screen.console.width:
-            del parts[0]
-        return " · ".join(parts)
+            hints.append("Esc or Ctrl-C stops")
+        return status_line(session, hints, self._screen.console.width)
+
+
+class _Dialog(ReplDialog):
+    """Only a task can carry an image, so a line with one waits for the turn's end."""
+
+    def __init__(
+        self, keyboard: Keyboard, transcript: ConversationTranscript, workspace: Callable[[], Path]
+    ) -> None:
+        super().__init__(keyboard, transcript)
+        self._workspace = workspace
+
+    def interjections(self) -> list[str]:
+        self._keyboard.collect()
+        waiting, held_back = self._keyboard.waiting, []
+        while any(map(self._has_image, filter(None, waiting))):
+            held_back.append(waiting.pop())
+        taken = super().interjections()
+        waiting.extend(reversed(held_back))
+        return taken
+
+    def _has_image(self, line: str) -> bool:
+        return any(map(is_image, mentioned_files(line, self._workspace())))
 
 
 async def _stop(task: asyncio.Task[None]) -> None:
