@@ -123,7 +123,7 @@ def test_variables_that_are_no_options_are_left_alone(config, monkeypatch):
 
 
 def test_a_task_without_a_command_is_shown_how(cli):
-    assert_clear_failure(cli("-q", "fix the test"), 2, "codeact run 'fix the test'")
+    assert_clear_failure(cli("-q", "fix", "the", "test"), 2, "codeact run 'fix the test'")
     assert_clear_failure(cli("fix", "it"), 2, "codeact run 'fix it'")
     assert_clear_failure(cli("docter"), 2, "doctor")
 

@@ -20,7 +20,6 @@ _OURS = (
     *("model", "run_options", "verified"),
 )
 _Z = 1.96
-_VERDICTS = {True: "pass", False: "FAIL", None: "-"}
 
 
 def read_results(path: Path) -> dict[str, Line]:
@@ -120,35 +119,52 @@ def interval(passed: int, graded: int) -> tuple[float, float]:
     return max(centre - spread, 0), min(centre + spread, 1)
 
 
-def figures(lines: Collection[Line]) -> dict[str, str]:
-    def mean(name: str, form: str) -> str:
-        values = [line[name] for line in lines if line.get(name) is not None]
-        return format(statistics.fmean(values), form) if values else "-"
+def measures(lines: Collection[Line]) -> dict[str, Any]:
+    """None stands for what no task has: a grade, a price or a count."""
 
-    graded = [line["passed"] for line in lines if line["passed"] is not None]
+    def mean(name: str) -> float | None:
+        values = [line[name] for line in lines if line.get(name) is not None]
+        return statistics.fmean(values) if values else None
+
+    grades = [line["passed"] for line in lines if line["passed"] is not None]
     costs = [line["cost"] for line in lines if line.get("cost") is not None]
-    passed = sum(graded)
     return {
-        "tasks": f"{len(lines):,}",
-        "passed": f"{passed}/{len(graded)} ({passed / len(graded):.0%})" if graded else "-",
-        "95% interval": "{:.0%} to {:.0%}".format(*interval(passed, len(graded)))
-        if graded
-        else "-",
-        "to be tried again": f"{sum(not is_final(line) for line in lines):,}",
-        "mean steps": mean("steps", ".1f"),
-        "mean input tokens": mean("input_tokens", ",.0f"),
-        "mean output tokens": mean("output_tokens", ",.0f"),
-        "mean seconds": mean("seconds", ",.1f"),
-        "total cost": f"${sum(costs):,.4f}" if costs else "unpriced",
+        "tasks": len(lines),
+        "graded": len(grades),
+        "passed": sum(grades),
+        "pass_rate": sum(grades) / len(grades) if grades else None,
+        "interval": list(interval(sum(grades), len(grades))) if grades else None,
+        "to_be_tried_again": sum(not is_final(line) for line in lines),
+        "mean_steps": mean("steps"),
+        "mean_input_tokens": mean("input_tokens"),
+        "mean_output_tokens": mean("output_tokens"),
+        "mean_seconds": mean("seconds"),
+        "total_cost": sum(costs) if costs else None,
     }
 
 
-def differences(runs: Sequence[dict[str, Line]]) -> list[list[str]]:
+def figures(lines: Collection[Line]) -> dict[str, str]:
+    """Return the measures in words."""
+    known = measures(lines)
+
+    def shown(name: str, form: str, otherwise: str = "-") -> str:
+        return otherwise if known[name] is None else form.format(known[name], **known)
+
+    return {
+        "tasks": shown("tasks", "{:,}"),
+        "passed": shown("pass_rate", "{passed}/{graded} ({pass_rate:.0%})"),
+        "95% interval": shown("interval", "{interval[0]:.0%} to {interval[1]:.0%}"),
+        "to be tried again": shown("to_be_tried_again", "{:,}"),
+        "mean steps": shown("mean_steps", "{:.1f}"),
+        "mean input tokens": shown("mean_input_tokens", "{:,.0f}"),
+        "mean output tokens": shown("mean_output_tokens", "{:,.0f}"),
+        "mean seconds": shown("mean_seconds", "{:,.1f}"),
+        "total cost": shown("total_cost", "${:,.4f}", "unpriced"),
+    }
+
+
+def differences(runs: Sequence[dict[str, Line]]) -> dict[str, list[bool | None]]:
     """The tasks that passed in one run and failed in another, each with its verdict in each."""
     ids = dict.fromkeys(id for run in runs for id in run)
     verdicts = {id: [run.get(id, {}).get("passed") for run in runs] for id in ids}
-    return [
-        [id, *(_VERDICTS[v] for v in row)]
-        for id, row in verdicts.items()
-        if {True, False} <= set(row)
-    ]
+    return {id: row for id, row in verdicts.items() if {True, False} <= set(row)}

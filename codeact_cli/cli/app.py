@@ -1,32 +1,52 @@
 """The commands that run an agent or look at its set-up."""
 
 import itertools
+import os
+import re
 import shlex
 import sys
-from collections.abc import Coroutine
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 import typer.core
 import typer.main
 
 from codeact_cli import __version__
-from codeact_cli.cli import sessions
-from codeact_cli.cli.options import all_flags, leave_unchecked, plain_config, with_options
+from codeact_cli.cli import sessions, set_up
+from codeact_cli.cli.help_pages import GroupedOptions, write_overview
+from codeact_cli.cli.options import (
+    AsJson,
+    all_flags,
+    finish,
+    leave_unchecked,
+    plain_config,
+    with_options,
+)
+from codeact_cli.config.forms import RATE
+
+_BARE_TASK = "[OPTIONS]"  # stands for the command's name where a task comes without one
 
 
 class _Commands(typer.core.TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        write_overview(self, ctx, formatter)
+
     def resolve_command(self, context: Any, arguments: list[str]) -> Any:
-        """Words that name no command are usually a task."""
-        if arguments[0] not in self.commands and not context.resilient_parsing:
+        """One bare word is taken for a command, so that a typing error never starts the model."""
+        first = arguments[0]
+        if first in self.commands:
+            return super().resolve_command(context, arguments)
+        if not re.fullmatch(r"[\w-]*", first, re.ASCII):
+            return _BARE_TASK, self.commands["run"], arguments
+        if not context.resilient_parsing:
             import difflib
 
-            task = " ".join(itertools.takewhile(lambda word: not word.startswith("-"), arguments))
-            close = difflib.get_close_matches(arguments[0], self.commands, 1)
+            words = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments))
+            close = difflib.get_close_matches(first.lower(), self.commands, 1)
             guess = f" Did you mean {close[0]}?" if close else ""
-            remedy = f"To give a task: codeact run {shlex.quote(task)}"
-            context.fail(f"No such command {arguments[0]!r}.{guess} {remedy}")
+            remedy = f"To give a task: codeact run {shlex.quote(' '.join(words))}"
+            context.fail(f"No such command {first!r}.{guess} {remedy}")
         return super().resolve_command(context, arguments)
 
 
@@ -43,13 +63,11 @@ def invoke(arguments: list[str]) -> None:
     group: Any = typer.main.get_command(app)
     for command in (group, group.commands["run"]):
         leave_unchecked(command.get_params(typer.Context(command, **group.context_settings)))
+    if os.environ.get("_CODEACT_COMPLETE"):
+        from codeact_cli.cli.completion import offer_values
+
+        offer_values(group)
     group(arguments, prog_name="codeact")
-
-
-def _finish(work: Coroutine[Any, Any, int]) -> NoReturn:
-    from codeact_cli.core.threads import run_until_signalled
-
-    raise typer.Exit(run_until_signalled(work))
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,7 +79,7 @@ def _print_version(wanted: bool) -> None:
 _VERSION = typer.Option(
     "--version", callback=_print_version, is_eager=True, help="Show the version."
 )
-_TASK = typer.Argument(metavar="[TASK]", help="What to do. Without it, or with -, stdin says.")
+_TASK = typer.Argument(metavar="TASK", help="What to do. Without it, or with -, stdin says.")
 _BASE = typer.Option("--base", metavar="REF", help="Take all the changes since this commit.")
 _OUTPUT = typer.Option(
     "--output", "-o", metavar="RESULTS.jsonl", help="Where results are appended."
@@ -75,46 +93,66 @@ _SESSIONS = typer.Option("--max-sessions", metavar="N", min=1, help="Sessions at
 _IDLE = typer.Option(
     "--idle-timeout", metavar="SECONDS", min=1, help="A session then gives up its sandbox."
 )
+_FOCUS = typer.Argument(metavar="FOCUS", help="What to look at most.")
+_MIN_PASS = typer.Option(
+    "--min-pass", metavar="RATE", help="Exit with 3 if fewer pass than this, as in 0.9 or 90%."
+)
 _BY = typer.Option("--by", metavar="FIELD", help="Also group by this field of the tasks.")
-_QUERY = typer.Argument(metavar="[QUERY]", help="List only those that fit, the best first.")
+_QUERY = typer.Argument(metavar="QUERY", help="List only those that fit, the best first.")
 
 
 @app.callback(invoke_without_command=True)
 @with_options()
 def repl(context: typer.Context, version: Annotated[bool, _VERSION] = False, **flags: Any) -> None:
-    """A coding agent that acts by writing code, in a sandbox.
-
-    Without a command it starts a conversation; with piped input it does what `run` does.
-    """
     context.obj = flags
-    if context.invoked_subcommand:
-        return
-    if not (sys.stdin and sys.stdin.isatty()):
-        run(context)
-    from codeact_cli.terminal.repl.repl import converse
-
-    _finish(converse(flags))
+    if not context.invoked_subcommand:
+        _start(None, flags, may_converse=True)
 
 
-@app.command()
+@app.command(cls=GroupedOptions)
 @with_options()
 def run(context: typer.Context, task: Annotated[str | None, _TASK] = None, **flags: Any) -> None:
     """Do one task. The answer goes to stdout, and all else to stderr."""
+    _start(task, all_flags(context, flags), may_converse=context.info_name == _BARE_TASK)
+
+
+def _start(task: str | None, flags: dict[str, Any], may_converse: bool) -> None:
+    if may_converse and sys.stdin and sys.stdin.isatty():
+        from codeact_cli.terminal.repl.repl import converse
+
+        finish(converse(flags, task and os.fsencode(task).decode(errors="replace")))
     from codeact_cli.terminal.one_shot import run_task
 
-    _finish(run_task(task, all_flags(context, flags)))
+    finish(run_task(task, flags))
 
 
-@app.command()
+@app.command(cls=GroupedOptions, short_help="Have a fresh agent review the changes.")
+@with_options()
+def review(
+    context: typer.Context,
+    focus: Annotated[str, _FOCUS] = "",
+    base: Annotated[str, _BASE] = "HEAD",
+    **flags: Any,
+) -> None:
+    """Have an agent that cannot write review the uncommitted changes.
+
+    The exit status is 3 if it has findings, and 0 if it has none.
+    """
+    from codeact_cli.terminal.reviewing import review_changes
+
+    finish(review_changes(base, focus, plain_config(context, flags)))
+
+
+@app.command(cls=GroupedOptions)
 @with_options()
 def verify(context: typer.Context, base: Annotated[str, _BASE] = "HEAD", **flags: Any) -> None:
     """Say which tests the uncommitted changes fix and break. It needs no model."""
     from codeact_cli.terminal.verifying import verify_changes
 
-    _finish(verify_changes(base, plain_config(context, flags)))
+    finish(verify_changes(base, plain_config(context, flags)))
 
 
-@app.command()
+@app.command(cls=GroupedOptions)
 @with_options()
 def batch(
     context: typer.Context,
@@ -122,24 +160,30 @@ def batch(
     output: Annotated[Path, _OUTPUT],
     jobs: Annotated[int, _JOBS] = 4,
     keep: Annotated[Path | None, _KEEP] = None,
+    min_pass: Annotated[str | None, _MIN_PASS] = None,
     **flags: Any,
 ) -> None:
     """Do many tasks, each in its own sandbox, and grade them. A rerun does what is missing."""
     from codeact_cli.terminal.batches import run_batch
 
-    _finish(run_batch(tasks, output, keep, plain_config(context, flags).with_values(jobs=jobs)))
+    try:
+        rate = None if min_pass is None else RATE.parse(min_pass)
+    except ValueError:
+        context.fail(f"--min-pass must be {RATE.expected}, not {min_pass!r}.")
+    config = plain_config(context, flags).with_values(jobs=jobs)
+    finish(run_batch(tasks, output, keep, rate, config))
 
 
-@app.command()
+@app.command(cls=GroupedOptions, short_help="Serve an editor, by the Agent Client Protocol.")
 @with_options()
 def acp(context: typer.Context, **flags: Any) -> None:
     """Serve an editor, by the Agent Client Protocol on stdin and stdout."""
     from codeact_cli.acp.agent import serve_editor
 
-    _finish(serve_editor(all_flags(context, flags)))
+    finish(serve_editor(all_flags(context, flags)))
 
 
-@app.command()
+@app.command(cls=GroupedOptions)
 @with_options()
 def serve(
     context: typer.Context,
@@ -154,30 +198,32 @@ def serve(
     from codeact_cli.serve import server
 
     options = server.ServerOptions(host, port, names or (), max_sessions, idle_timeout)
-    _finish(server.serve(options, all_flags(context, flags)))
+    finish(server.serve(options, all_flags(context, flags)))
 
 
 @app.command()
 def report(
+    context: typer.Context,
     results: Annotated[list[Path], typer.Argument(metavar="RESULTS.jsonl...")],
     by: Annotated[list[str] | None, _BY] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Compare the results of batches."""
     from codeact_cli.terminal.batches import print_report
 
-    print_report(results, by or [])
+    print_report(results, by or [], as_json or context.obj["json"])
 
 
-@app.command()
+@app.command(cls=GroupedOptions)
 @with_options("Tools")
 def tools(context: typer.Context, query: Annotated[str, _QUERY] = "", **flags: Any) -> None:
     """List the tools that the model would be offered."""
     from codeact_cli.terminal.inspection import list_tools
 
-    _finish(list_tools(plain_config(context, flags), query))
+    finish(list_tools(plain_config(context, flags), query))
 
 
-@app.command()
+@app.command(cls=GroupedOptions, short_help="Check the sandbox and the model.")
 @with_options("Model", "Limits", "Sandbox")
 def doctor(
     context: typer.Context,
@@ -189,16 +235,16 @@ def doctor(
     """Check the sandbox and the model, and say how to mend what is wrong."""
     from codeact_cli.terminal.inspection import report_findings
 
-    _finish(report_findings(plain_config(context, flags), live))
+    finish(report_findings(plain_config(context, flags), live))
 
 
-@sandbox_app.command()
+@sandbox_app.command(cls=GroupedOptions)
 @with_options("Sandbox", "Tools")
 def build(context: typer.Context, **flags: Any) -> None:
     """Build what a sandbox starts from, unless it is up to date, and print its name."""
     from codeact_cli.terminal.inspection import build_sandbox
 
-    _finish(build_sandbox(plain_config(context, flags)))
+    finish(build_sandbox(plain_config(context, flags)))
 
 
 @sandbox_app.command()
@@ -215,5 +261,6 @@ def prune(
 
 
 app.add_typer(sessions.changes_app)
+app.add_typer(set_up.app)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(sandbox_app, name="sandbox")

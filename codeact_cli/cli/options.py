@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
 
@@ -15,6 +15,8 @@ Subcommand = TypeVar("Subcommand", bound=Callable[..., None])
 Workspace = Annotated[
     str | None, typer.Option("--workspace", "-C", metavar="FOLDER", help="The folder worked in.")
 ]
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
 def with_options(*groups: str) -> Callable[[Subcommand], Subcommand]:
@@ -43,6 +45,12 @@ def leave_unchecked(parameters: Iterable[Any]) -> None:
 
     for parameter in parameters:
         parameter.process_value = functools.partial(as_given, parameter)
+
+
+def finish(work: Coroutine[Any, Any, int]) -> NoReturn:
+    from codeact_cli.core.threads import run_until_signalled
+
+    raise typer.Exit(run_until_signalled(work))
 
 
 def all_flags(context: typer.Context, own: dict[str, Any]) -> dict[str, Any]:

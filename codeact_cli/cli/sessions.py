@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from codeact_cli.cli.options import Workspace, plain_config, with_options
+from codeact_cli.cli.help_pages import GroupedOptions
+from codeact_cli.cli.options import AsJson, Workspace, plain_config, with_options
 from codeact_cli.config.sections import WorkspaceConfig
 
 if TYPE_CHECKING:
@@ -19,20 +20,21 @@ app = typer.Typer(
 changes_app = typer.Typer()
 Which = Annotated[
     str | None,
-    typer.Argument(metavar="[ID]", help="A session. Without it, the workspace's latest."),
+    typer.Argument(metavar="ID", help="A session. Without it, the workspace's latest."),
 ]
 
 
 @app.command("list")
-def list_sessions(context: typer.Context, workspace: Workspace = None) -> None:
+def list_sessions(
+    context: typer.Context, workspace: Workspace = None, as_json: AsJson = False
+) -> None:
     """List sessions, the latest first: all of them, or with -C those of one workspace."""
     from codeact_cli.store import store
-    from codeact_cli.terminal.sessions import session_rows
+    from codeact_cli.terminal.sessions import print_sessions
 
     is_named = workspace or context.obj["workspace"]
     only = _workspace(context, workspace).workspace if is_named else None
-    for row in session_rows(store.newest_first(only)):
-        print(*row, sep="  ")
+    print_sessions(store.newest_first(only), as_json or context.obj["json"])
 
 
 @app.command()
@@ -86,7 +88,7 @@ def export(
         sys.stdout.buffer.write(render(stored, kind or "md"))
 
 
-@app.command()
+@app.command(cls=GroupedOptions)
 @with_options("Limits", "Sandbox", "Tools")
 def replay(
     context: typer.Context,
@@ -136,7 +138,7 @@ def _find(context: typer.Context, reference: str | None, workspace: str | None) 
     return store.latest(_workspace(context, workspace).workspace)
 
 
-@changes_app.command()
+@changes_app.command(short_help="Show what the last turn changed, as a patch.")
 def diff(
     context: typer.Context,
     session: Which = None,
@@ -149,7 +151,7 @@ def diff(
     show_diff(_workspace(context, workspace), session, whole)
 
 
-@changes_app.command()
+@changes_app.command(short_help="Take back the last turn, and keep your own edits.")
 def undo(
     context: typer.Context,
     session: Which = None,
@@ -192,11 +194,11 @@ def apply(
     settle_copy(_workspace(context, workspace), session, keep=not discard)
 
 
-@changes_app.command()
+@changes_app.command(short_help="Get back earlier versions of files.")
 def recover(
     context: typer.Context,
     kept: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Without it, list what is kept.")
+        str | None, typer.Argument(metavar="ID", help="Without it, list what is kept.")
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="A new folder.")

@@ -88,6 +88,15 @@ def _parse_memory(value: Any) -> int:
     return size
 
 
+def _parse_rate(value: Any) -> float:
+    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(%?)", str(value))):
+        raise ValueError
+    # Dividing by 100 would round twice, and could put a rate just above the share that equals it.
+    if (rate := float(f"{match[1]}e-2" if match[2] else match[1])) > 1:
+        raise ValueError
+    return rate
+
+
 class Shared(NamedTuple):
     source: Path
     target: str
@@ -183,4 +192,5 @@ SWITCH = Form("", "true or false", _parse_switch)
 MEMORY = Form("SIZE", "a size of at least 64m, such as 512m or 4g", _parse_memory)
 URL = text("URL", r"https?://[^\s/]+\S*", "an address such as http://localhost:8000/v1")
 MODULE = text("NAME", r"\*|\w+(\.\w+)*", "a module's name, such as sqlite3, or '*'")
+RATE = Form("RATE", "a share from 0 to 1 or a percentage, as in 0.9 or 90%", _parse_rate)
 SECONDS = number("SECONDS", float, 0.01)

@@ -5,8 +5,9 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from codeact_cli.config import logins
 from codeact_cli.config.forms import anchored
 from codeact_cli.config.models import overlaid
 from codeact_cli.config.sections import Config, ModelConfig, Option, options
@@ -19,32 +20,57 @@ _PREFIX = "CODEACT_"
 _OTHER_VARIABLES = ("HOME", "PROJECT_DIR", "PYTHON", "SERVE_TOKEN", "STDIN")  # these are no options
 
 
-def load_config(flags: Mapping[str, Any]) -> Config:
-    """`flags` maps the fields of options to their values as given; None stands for not given."""
-    variables, flagged = dict(_from_environment()), dict(_from_flags(flags))
-    chosen = {**variables, **flagged}
+class Layer(NamedTuple):
+    """The values that one source gives, by their fields."""
 
-    config = _read_config()
+    place: str  # in config.toml; empty for the flags and the variables
+    values: dict[str, Any]
+    kind: Literal["file", "variables", "flags"] = "file"
+
+    def origin(self, field: str) -> str:
+        name = options()[field].name
+        variable = _PREFIX + name.upper().replace("-", "_")
+        return {"file": self.place, "variables": variable, "flags": f"--{name}"}[self.kind]
+
+
+def layers(flags: Mapping[str, Any]) -> list[Layer]:
+    """Return the sources that apply to the workspace. Each wins over those before it."""
+    variables, flagged = dict(_from_environment()), dict(_from_flags(flags))
+    config, file = _read_config(), home.config_file()
     sections = config.pop("workspace", {})
     if not isinstance(sections, dict) or not all(isinstance(s, dict) for s in sections.values()):
-        raise UsageError(f'In {home.config_file()}, write `workspace` as [workspace."PATH"].')
-    workspace = _existing_folder(chosen.get("workspace", Path()))
-    model = ModelConfig(named=tuple(_named_models(config.pop("models", {}))))
-    values = dict(_from_table(config))
-    model = overlaid(model, values, is_from_file=True)
-    beside = home.config_file().parent
-    folders = [(real_path(anchored(path, beside)), section) for path, section in sections.items()]
+        raise UsageError(f'In {file}, write `workspace` as [workspace."PATH"].')
+    for given in (flagged, variables):
+        if "workspace" in given:
+            workspace = given["workspace"] = _existing_folder(given["workspace"])
+            break
+    else:
+        workspace = _existing_folder(Path())
+    named = tuple(_named_models(config.pop("models", {})))
+    found = [Layer(str(file), dict(_from_table(config), named=named))]
+    folders = {path: real_path(anchored(path, file.parent)) for path in sections}
     # Outer folders first, so that the nearest section wins. All are read, to report mistakes.
-    for folder, section in sorted(folders, key=lambda item: len(item[0].parts)):
-        overrides = dict(_from_table(section))
-        if workspace.is_relative_to(folder):
-            tables = values.get("hook_tables", ()) + overrides.get("hook_tables", ())
-            values.update(overrides, hook_tables=tables)  # a folder's hooks add to the general ones
-            model = overlaid(model, overrides, is_from_file=True)
-    model = overlaid(overlaid(model, variables), flagged)
-    values.update(chosen, workspace=workspace, workspace_is_named="workspace" in chosen)
-    values.update(hooks_are_named="hooks" in flagged)
+    for path in sorted(folders, key=lambda path: len(folders[path].parts)):
+        overrides = dict(_from_table(sections[path]))
+        if workspace.is_relative_to(folders[path]):
+            found.append(Layer(f'{file} [workspace."{path}"]', overrides))
+    return [*found, Layer("", variables, "variables"), Layer("", flagged, "flags")]
+
+
+def load_config(flags: Mapping[str, Any]) -> Config:
+    """`flags` maps the fields of options to their values as given; None stands for not given."""
+    *_, variables, flagged = sources = layers(flags)
+    model = ModelConfig(named=sources[0].values.pop("named"))
+    values: dict[str, Any] = {}
+    for layer in sources:
+        tables = values.get("hook_tables", ()) + layer.values.get("hook_tables", ())
+        values.update(layer.values, hook_tables=tables)  # a folder's hooks add to the general ones
+        model = overlaid(model, layer.values, is_from_file=layer.kind == "file")
+    workspace = (variables.values | flagged.values).get("workspace")
+    values.update(workspace=workspace or real_path(Path()), workspace_is_named=bool(workspace))
+    values.update(hooks_are_named="hooks" in flagged.values)
     loaded = dataclasses.replace(Config().with_values(**values), model=model)
+    logins.refuse_to_share(loaded.workspace.workspace, loaded.sandbox.mount)
     if not loaded.agent.languages and loaded.agent.actions != "tools":
         raise UsageError("With neither Python nor bash the model cannot act. Add --actions tools.")
     return loaded

@@ -23,17 +23,50 @@ class CatalogEntry(NamedTuple):
     names_provider: bool  # whether what comes before the slash is a provider in the table
 
 
+class Table:
+    """All of it, for those who need many rows."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, Json] = json.loads(_table_file().read_bytes())
+
+    def row_of(self, name: str) -> Json:
+        prefix, _, bare = name.partition("/")
+        unprefixed = self._at(bare.removeprefix("responses/"))
+        is_theirs = unprefixed.get("litellm_provider", "").startswith(prefix)
+        return self._at(name) or (unprefixed if is_theirs else {})
+
+    def has_provider(self, provider: str) -> bool:
+        return any(row.get("litellm_provider") == provider for row in self._rows.values())
+
+    def models_of(self, provider: str) -> list[str]:
+        """List those that chat and have not been retired."""
+        today = datetime.date.today().isoformat()
+        return sorted(
+            {
+                key.removeprefix(f"{provider}/")
+                for key, row in self._rows.items()
+                if row.get("litellm_provider") == provider
+                and row.get("mode") in ("chat", "responses")
+                and row.get("deprecation_date", today) >= today
+                and row.get("max_input_tokens")
+                and not key.startswith("ft:")  # These rows price the models that users tune.
+            }
+        )
+
+    def _at(self, key: str) -> Json:
+        row = self._rows.get(key, {})
+        return self._rows.get(row["alias_of"], {}) if "alias_of" in row else row
+
+
 def look_up(name: str) -> CatalogEntry:
     """The table has several megabytes, so what it says of each name is cached."""
-    spec = importlib.util.find_spec("litellm")
-    assert spec
-    assert spec.origin
-    table = Path(spec.origin).with_name(_TABLE)
+    table = _table_file()
     version = (name, str(table), table.stat().st_mtime_ns, table.stat().st_size)
     cached = f"models/{hashlib.sha256(ascii(version).encode()).hexdigest()[:24]}.json"
     with contextlib.suppress(OSError, ValueError, TypeError):
         return CatalogEntry(*json.loads((home.cache_folder() / cached).read_bytes()))
-    entry = _find(json.loads(table.read_bytes()), name)
+    whole = Table()
+    entry = CatalogEntry(whole.row_of(name), whole.has_provider(name.partition("/")[0]))
     with contextlib.suppress(OSError):  # which only costs time
         home.write_cached(cached, json.dumps(entry))
     return entry
@@ -66,16 +99,11 @@ def _described(key: str) -> str:
     return f"models/described-{hashlib.sha256(ascii(key).encode()).hexdigest()[:24]}.json"
 
 
-def _find(table: dict[str, Json], name: str) -> CatalogEntry:
-    def row_of(key: str) -> Json:
-        row = table.get(key, {})
-        return table.get(row["alias_of"], {}) if "alias_of" in row else row
-
-    prefix, _, bare = name.partition("/")
-    unprefixed = row_of(bare.removeprefix("responses/"))
-    is_theirs = unprefixed.get("litellm_provider", "").startswith(prefix)
-    names_provider = any(row.get("litellm_provider") == prefix for row in table.values())
-    return CatalogEntry(row_of(name) or (unprefixed if is_theirs else {}), names_provider)
+def _table_file() -> Path:
+    spec = importlib.util.find_spec("litellm")
+    assert spec
+    assert spec.origin
+    return Path(spec.origin).with_name(_TABLE)
 
 
 def price(row: Json, tokens: Tokens, when: datetime.datetime | None = None) -> float | None:

@@ -166,6 +166,8 @@ def _rejected(endpoint: Endpoint, status: int, body: str, said: str) -> ModelErr
         source = source or f"{endpoint.provider.upper() or 'PROVIDER'}_API_KEY"
         is_missing = endpoint.service.key_variables and not endpoint.key
         unsent = " or --api-key-file: none was sent" if is_missing else ""
+        if is_missing and not endpoint.service.is_local:
+            unsent += f". `codeact login {endpoint.provider}` with --api-base stores one"
         return ModelError(f"{said}. Check the key in {source}{unsent}.")
     remedy = "Check -m, and that it takes any --max-tokens, --effort or --model-param given."
     if re.search(r"(?i)\bimage|vision", body):

@@ -39,7 +39,7 @@ class Endpoint:
     service: Service
     address: str
     key: str = field(default="", repr=False)
-    key_source: str = ""  # a variable or a file
+    key_source: str = ""  # a variable, a file or a login
     may_read_key: bool = True  # False if the provider's variables are not meant for this address
     window: int | None = None
     row: Json = field(default_factory=dict)  # of the catalog
@@ -135,9 +135,9 @@ class Provider(ABC):
     async def close(self) -> None:
         """Called even if `open` failed."""
 
-    async def suggest_model(self) -> str | None:
-        """One that the server has, for a user who has named none. It needs no `open`."""
-        return None
+    async def list_models(self) -> list[str]:
+        """Those that the server has, with the best choice first. It needs no `open`."""
+        return []
 
     async def describe(self) -> Json:
         """Return what the server says of the model, as a row of the catalog."""

@@ -18,6 +18,7 @@ TOO_LARGE = (
     f"A body may have {byte_size(MAX_BODY)} at most. "
     "Put a larger file in the workspace, and name it in the task."
 )
+HEALTH = "/health"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -41,6 +42,9 @@ class Gate:
         self._names = {*_LOOPBACK, *(name.lower() for name in names)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A probe has no token and calls the server by any name, and all it learns is that it is up.
+        if scope["path"] == HEALTH and scope["method"] in ("GET", "HEAD"):
+            return await self._app(scope, receive, send)
         if refused := self._judge(Headers(scope=scope), scope["server"][0]):
             return await refused(scope, receive, send)
         # `curl -d` calls its JSON a form. That is harmless, since no form can send the token.

@@ -27,8 +27,8 @@ from codeact_cli.core.errors import (
 )
 from codeact_cli.core.text import one_line
 from codeact_cli.core.threads import in_thread
-from codeact_cli.serve import shapes
-from codeact_cli.serve.gate import MAX_BODY, TOO_LARGE, ExactJson, refusal
+from codeact_cli.serve import products, shapes
+from codeact_cli.serve.gate import HEALTH, MAX_BODY, TOO_LARGE, ExactJson, refusal
 from codeact_cli.serve.served import ServedSession, ServedTurn
 from codeact_cli.serve.sessions import Sessions
 from codeact_cli.session.command import ArgumentError, Diff, Fork, SideAnswer, Table, Task
@@ -37,11 +37,13 @@ from codeact_cli.session.session import Session
 
 _STREAM = "text/event-stream"
 _STREAMED: dict[int | str, dict[str, Any]] = {200: {"content": {_STREAM: {}}}}
+_BYTES = "application/octet-stream"
+_DOWNLOADED: dict[int | str, dict[str, Any]] = {200: {"content": {_BYTES: {}}}}
 _REFUSALS: dict[int | str, str] = {
     400: "The request is wrong.",
     401: "The token is missing or wrong.",
     403: "The Host, the Origin or a path is not the server's own.",
-    404: "There is no such session, question or command.",
+    404: "There is no such session, question, command or file.",
     409: "The session is busy or has nothing to do, or the work clashes or is only partly done.",
     413: TOO_LARGE,
     429: "The server has all the sessions that --max-sessions allows.",
@@ -59,6 +61,7 @@ router = APIRouter(
     default_response_class=ExactJson,
     generate_unique_id_function=lambda route: route.name,
 )
+open_router = APIRouter(generate_unique_id_function=lambda route: route.name)
 
 
 def application(sessions: Sessions) -> FastAPI:
@@ -72,6 +75,7 @@ def application(sessions: Sessions) -> FastAPI:
     )
     app.state.sessions = sessions
     app.include_router(router)
+    app.include_router(open_router)
     for kind in (HTTPException, RequestValidationError, CodeactError, Exception):
         app.add_exception_handler(kind, _refuse)
     return app
@@ -90,6 +94,13 @@ async def _session(id: Annotated[str, fastapi.Path()], sessions: AllSessions) ->
 
 
 NamedSession = Annotated[ServedSession, Depends(_session)]
+
+
+@open_router.get(HEALTH)
+@open_router.head(HEALTH, include_in_schema=False)
+async def show_health() -> shapes.Health:
+    """Say that the server is up. This needs no token."""
+    return shapes.Health(status="ok")
 
 
 @router.post("/sessions", response_model=shapes.SessionState)
@@ -181,6 +192,18 @@ async def answer_question(session: NamedSession, body: shapes.NewAnswer) -> Any:
 async def show_diff(session: NamedSession) -> Any:
     """Show what the last turn changed; under --copy, all that waits to be applied."""
     return {"diff": _joined(await session.held.diff())}
+
+
+@router.get("/sessions/{id}/files/{path:path}", response_class=Response, responses=_DOWNLOADED)
+async def read_file(session: NamedSession, path: str) -> Response:
+    """Give a file that the session has written, as it last left it."""
+    return await _download(lambda: products.written_file(session.held.stored(), path))
+
+
+@router.get("/sessions/{id}/images/{name}", response_class=Response, responses=_DOWNLOADED)
+async def read_image(session: NamedSession, name: str) -> Response:
+    """Give an image that an action has shown, such as a plot."""
+    return await _download(lambda: products.shown_image(session.held.stored(), name))
 
 
 @router.post("/sessions/{id}/undo", response_model=shapes.Notices)
@@ -298,6 +321,15 @@ def _unfinished(session: ServedSession, error: CodeactError) -> Response:
     return ExactJson(body, 409 if is_conflict else _status_of(error))
 
 
+async def _download(read: Callable[[], bytes]) -> Response:
+    """The model wrote it, so no browser may take it for a page of this server."""
+    try:
+        data = await in_thread(read)
+    except LookupError as error:
+        raise HTTPException(404, str(error)) from None
+    return Response(data, media_type=_BYTES, headers={"X-Content-Type-Options": "nosniff"})
+
+
 def _joined(lines: Sequence[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
@@ -352,7 +384,9 @@ def _status_of(error: Exception) -> int:
 
 
 def _methods_of(path: str) -> list[str]:
-    routes = (route for route in router.routes if isinstance(route, APIRoute))
+    routes = (
+        route for route in (*router.routes, *open_router.routes) if isinstance(route, APIRoute)
+    )
     return [m for route in routes if route.path_regex.match(path) for m in route.methods or ()]
 
 

@@ -33,6 +33,7 @@ class ServedTurn:
     after: int  # the id of the event before its first
     last_id: int | None = None
     result_event: PublicEvent = field(default_factory=lambda: _result_event(Result("interrupted")))
+    made: dict[str, Any] = field(default_factory=lambda: _nothing_made())  # joins the result
     has_begun: bool = False
     is_decided: asyncio.Event = field(default_factory=asyncio.Event)  # It has begun, or never will.
     is_over: asyncio.Event = field(default_factory=asyncio.Event)
@@ -52,7 +53,7 @@ class ServedSession:
         self._heading: PublicEvent = {"type": "session", "id": id, "model": None, "sandbox": None}
         self._untold: collections.deque[PublicEvent] = collections.deque(maxlen=_HELD_BETWEEN_TURNS)
         if event_file.is_in_turn:
-            event_file.append(_result_event(_CUT_OFF))
+            event_file.append(_result_event(_CUT_OFF) | _nothing_made())
 
     @property
     def state(self) -> SessionState:
@@ -143,6 +144,8 @@ class ServedSession:
         elif isinstance(event, events.SessionStarted):
             self._heading = public_form(event) or {}
         elif public := public_form(event) or _streamed_form(event):
+            if self._turn and self._turn.has_begun:
+                _note(public, self._turn.made)
             self._tell(public)
 
     def _tell(self, event: PublicEvent) -> None:
@@ -169,7 +172,7 @@ class ServedSession:
         elif is_task and job.cancelled():
             self._begin(turn)
         if turn.has_begun:
-            turn.result_event = self.event_file.append_result(turn.result_event)
+            turn.result_event = self.event_file.append_result(turn.result_event | turn.made)
             turn.last_id = self.event_file.last_id
         turn.is_decided.set()
         turn.is_over.set()
@@ -178,6 +181,20 @@ class ServedSession:
 
 def _result_event(result: Result) -> PublicEvent:
     return {"type": "result", **result_fields(result)}
+
+
+def _nothing_made() -> dict[str, Any]:
+    return {"files": [], "images": [], "verified": None}
+
+
+def _note(event: PublicEvent, made: dict[str, Any]) -> None:
+    match event["type"]:
+        case "files_changed":
+            made["files"] = event["files"]
+        case "observation":
+            made["images"] += [Path(image).name for image in event["images"]]
+        case "verified":
+            made["verified"] = event
 
 
 def _streamed_form(event: events.Event) -> PublicEvent | None:

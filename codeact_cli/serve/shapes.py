@@ -91,8 +91,18 @@ class SessionState(BaseModel):
     questions: list[OpenQuestion]
 
 
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+class ChangedFile(BaseModel):
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    ignored: bool = Field(description="Whether it is in a folder that git ignores.")
+
+
 class TurnResult(BaseModel):
-    """The `result` event of `--json`."""
+    """The `result` event of `--json`, with what the turn made."""
 
     type: Literal["result"]
     status: Ending | Literal["partial"]
@@ -102,6 +112,9 @@ class TurnResult(BaseModel):
     output_tokens: int
     cost: float | None
     reason: str | None
+    files: list[ChangedFile]
+    images: list[str] = Field(description="The names of those that its actions showed.")
+    verified: dict[str, Any] | None = Field(description="Its last `verified` event.")
 
 
 class HistoryEntry(BaseModel):

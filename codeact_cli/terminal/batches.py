@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
@@ -14,6 +15,7 @@ from codeact_cli.batch.results import (
     figures,
     grouped,
     is_final,
+    measures,
     own_fields,
     still_true,
     up_to_date,
@@ -24,7 +26,7 @@ from codeact_cli.batch.task_runner import Runner
 from codeact_cli.batch.tasks import BatchTask, fingerprints, read_tasks
 from codeact_cli.config.sections import Config, TerminalConfig
 from codeact_cli.core import events
-from codeact_cli.core.errors import UsageError
+from codeact_cli.core.errors import LimitError, UsageError
 from codeact_cli.core.streams import reserve_stdout
 from codeact_cli.core.text import counted, listed, one_line, printable
 from codeact_cli.core.threads import from_any_thread, in_thread
@@ -34,8 +36,12 @@ from codeact_cli.store.log import Log
 from codeact_cli.terminal.layout import columns
 from codeact_cli.terminal.screen import PlainConsole, StreamScreen
 
+_VERDICTS = {True: "pass", False: "FAIL", None: "-"}
 
-async def run_batch(source: Path, target: Path, keep: Path | None, config: Config) -> int:
+
+async def run_batch(
+    source: Path, target: Path, keep: Path | None, min_pass: float | None, config: Config
+) -> int:
     if config.agent.approve == "always" or config.store.continue_ or config.store.resume:
         raise UsageError("A batch starts afresh and asks nobody. Drop --approve, -c and -r.")
     tasks = read_tasks(source)
@@ -77,13 +83,26 @@ async def run_batch(source: Path, target: Path, keep: Path | None, config: Confi
             display.say(f"These have changed, and are run again: {listed(changed)}.", "yellow")
         if due:
             await runner.run(due, record)
-    summary = figures([results[str(task.id)] for task in tasks if str(task.id) in results])
+    lines = [results[str(task.id)] for task in tasks if str(task.id) in results]
+    summary = figures(lines)
     shown = (f"{name} {summary[name]}" for name in ("tasks", "passed", "total cost"))
     display.say(" · ".join([str(setup.model), *shown]))
     if runner.exit_status:
         cause = "--max-cost was reached" if runner.exit_status == 3 else "Some tasks could not run"
         display.say(f"{cause}. Run the same command again to do what is missing.", "red")
+    elif min_pass and (shortfall := _shortfall(lines, min_pass)):
+        display.say(shortfall, "red")
+        return LimitError.exit_status
     return runner.exit_status
+
+
+def _shortfall(lines: list[Line], min_pass: float) -> str | None:
+    known, wanted = measures(lines), f"--min-pass {min_pass * 100:g}%"
+    if not known["graded"]:
+        return f"No task was graded, so {wanted} is not met. Give each an `expect` or a `check`."
+    if known["pass_rate"] < min_pass:
+        return f"{known['passed']} of {known['graded']} passed, which is below {wanted}."
+    return None
 
 
 def _difference(earlier: RunSetup, now: RunSetup) -> str:
@@ -158,15 +177,58 @@ class _Display(Progress):
             self.console.print(Text(printable(text), style))
 
 
-def print_report(paths: list[Path], fields: list[str]) -> None:
-    names, setups, stored, runs = [], [], [], []
+class _ReportedRun(NamedTuple):
+    name: str
+    setup: RunSetup
+    results: dict[str, Line]
+    changed: list[str]  # the tasks that are left out, as they have changed since
+
+
+def print_report(paths: list[Path], fields: list[str], as_json: bool) -> None:
+    reported = []
     for path in paths:
         in_file = read_runs(path) or [BatchRun(RunSetup(None, None))]
         for number, each in enumerate(in_file, 1):
-            names.append(one_line(str(path), 200) + (f" ({number})" if len(in_file) > 1 else ""))
-            setups.append(each.setup)
-            stored.append(each.results)
-            runs.append(up_to_date(each.results, path))
+            name = one_line(str(path), 200) + (f" ({number})" if len(in_file) > 1 else "")
+            results = up_to_date(each.results, path)
+            changed = [id for id in each.results if id not in results]
+            reported.append(_ReportedRun(name, each.setup, results, changed))
+    if as_json:
+        print(exact_json.dumps(_as_data(reported, fields)))
+    else:
+        _print_tables(reported, fields)
+
+
+def _as_data(reported: list[_ReportedRun], fields: list[str]) -> dict[str, Any]:
+    runs = [run.results for run in reported]
+    groupings = {field: grouped(runs, field) for field in fields}
+    described = [
+        {
+            "name": run.name,
+            "model": run.setup.model,
+            "options": run.setup.options,
+            **measures(run.results.values()),
+            "left_out": run.changed,
+            "by": {
+                field: {value: measures(lines[number]) for value, lines in groups.items()}
+                for field, groups in groupings.items()
+            },
+        }
+        for number, run in enumerate(reported)
+    ]
+    return {"runs": described, "same_tasks": _have_same_tasks(runs), "differ": differences(runs)}
+
+
+def _have_same_tasks(runs: list[dict[str, Line]]) -> bool:
+    versions = {(id, line.get("fingerprint")) for run in runs for id, line in run.items()}
+    known = [id for id, digest in versions if digest]
+    is_edited = len(known) > len(set(known))
+    return not is_edited and len({frozenset(run) for run in runs}) == 1
+
+
+def _print_tables(reported: list[_ReportedRun], fields: list[str]) -> None:
+    names, setups = [run.name for run in reported], [run.setup for run in reported]
+    runs = [run.results for run in reported]
     groupings = {field: grouped(runs, field) for field in fields}
     console = PlainConsole(sys.stdout, width=None if sys.stdout.isatty() else 1000)
     differing = _options_that_differ(setups)
@@ -180,17 +242,15 @@ def print_report(paths: list[Path], fields: list[str]) -> None:
     for field, groups in groupings.items():
         rows = [[one_line(value, 60), *map(_in_brief, lines)] for value, lines in groups.items()]
         console.print("", columns([[one_line(field, 60), *names], *rows]))
-    for name, whole, run in zip(names, stored, runs, strict=True):
-        if changed := [id for id in whole if id not in run]:
+    for name, _, _, changed in reported:
+        if changed:
             console.print(
                 Text(f"\nLeft out of {name}, as the task has changed: {listed(changed)}.")
             )
-    versions = {(id, line.get("fingerprint")) for run in runs for id, line in run.items()}
-    known = [id for id, digest in versions if digest]
-    is_edited = len(known) > len(set(known))
-    if is_edited or len({frozenset(run) for run in runs}) > 1:
+    if not _have_same_tasks(runs):
         console.print("\nThe runs do not hold the same tasks, so compare their figures with care.")
-    if rows := [[one_line(id, 80), *verdicts] for id, *verdicts in differences(runs)]:
+    if differ := differences(runs):
+        rows = [[one_line(id, 80), *(_VERDICTS[x] for x in row)] for id, row in differ.items()]
         console.print("", columns([[f"{len(rows)} differ", *names], *rows]))
 
 

@@ -33,7 +33,8 @@ async def run_task(argument: str | None, flags: Mapping[str, Any]) -> int:
     output = RunOutput(stdout, bool(flags["json"]), bool(flags["quiet"]))
     try:
         config = config_for(flags).with_values(is_one_shot=True)
-        output = RunOutput(stdout, config.terminal.json, config.terminal.quiet)
+        is_stored = not config.store.no_session
+        output = RunOutput(stdout, config.terminal.json, config.terminal.quiet, is_stored)
         result = await _run(argument, config, output)
     except Exception as error:
         if output.result:  # The turn has had its ending.

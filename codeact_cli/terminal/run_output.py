@@ -19,9 +19,10 @@ _DIFF_LINES = 200
 
 
 class RunOutput:
-    def __init__(self, stdout: TextIO, as_json: bool, quiet: bool) -> None:
+    def __init__(self, stdout: TextIO, as_json: bool, quiet: bool, is_stored: bool = False) -> None:
         self._json = JsonLines(self._write) if as_json else None
         self._quiet = quiet
+        self._is_stored = is_stored
         self._stdout = stdout
         self.result: Result | None = None
         self.failed_to_write = False
@@ -58,6 +59,8 @@ class RunOutput:
             self._show_plan(event.text)
         elif self._quiet:
             return
+        elif isinstance(event, events.SessionStarted) and self._is_stored:
+            self.transcript.say(f"Session {event.id}", "dim")
         elif not self._json or (
             isinstance(event, events.Notice | events.Working) and not self._is_afterword(event)
         ):

@@ -1,5 +1,7 @@
 """The commands that read stored sessions, or undo their files, with no sandbox and no model."""
 
+import datetime
+import json
 import os
 import sys
 from collections.abc import Iterable
@@ -18,7 +20,14 @@ from codeact_cli.terminal.layout import minute
 from codeact_cli.terminal.screen import PlainConsole
 from codeact_cli.undo import backups, timeline
 from codeact_cli.undo.undoing import only_copies
-from codeact_cli.undo.working_copy import apply, discard, session_changes, unapplied
+from codeact_cli.undo.working_copy import (
+    Extent,
+    apply,
+    changes_for_patch,
+    discard,
+    session_changes,
+    unapplied,
+)
 from codeact_cli.workspace.diffs import unified
 from codeact_cli.workspace.patches import Patch
 
@@ -37,6 +46,22 @@ def session_rows(sessions: Iterable[StoredSession], title_size: int = 60) -> lis
     ]
 
 
+def print_sessions(sessions: Iterable[StoredSession], as_json: bool) -> None:
+    if not as_json:
+        for row in session_rows(sessions):
+            print(*row, sep="  ")
+        return
+    for stored in sessions:
+        updated = datetime.datetime.fromtimestamp(stored.log.stat().st_mtime, datetime.UTC)
+        fields = {
+            "id": stored.id,
+            "updated": updated.isoformat(timespec="seconds"),
+            "workspace": str(stored.workspace),
+            "title": one_line(stored.title(), 300),
+        }
+        print(json.dumps(fields))
+
+
 def other_sessions(workspace: Path, current: str | None) -> list[tuple[str, ...]]:
     """Return the rows for /resume, with this workspace's sessions first."""
     others = (stored for stored in store.newest_first() if stored.id != current)
@@ -50,16 +75,22 @@ def show_diff(config: WorkspaceConfig, reference: str | None, whole: bool) -> No
     else:
         stored = timeline.newest(config.workspace, _has_diff, "no turn to show")
     log = timeline.for_reading(stored, _warn)
-    changes = session_changes(log, "session" if whole else "last_turn")
+    extent: Extent = "session" if whole else "last_turn"
     if sys.stdout.isatty():
-        lines = list(unified(changes, log.objects))
-        PlainConsole(sys.stdout, soft_wrap=True).print(coloured(lines))
+        shown = list(unified(session_changes(log, extent), log.objects))
+        PlainConsole(sys.stdout, soft_wrap=True).print(coloured(shown))
         return
     patch = Patch(stored.workspace, log.objects)
-    sys.stdout.buffer.writelines(os.fsencode(f"{line}\n") for line in patch.lines(changes))
+    lines = patch.lines(changes_for_patch(log, extent))
+    sys.stdout.buffer.writelines(os.fsencode(f"{line}\n") for line in lines)
+    if patch.mixed:
+        why = "the model went on to rewrite what you had changed"
+        _warn(events.Notice(f"The patch has your edits too where {why}: {listed(patch.mixed)}."))
     if patch.incomplete:
-        lacking = listed(patch.incomplete, 20)
-        raise PartialError(f"The patch lacks these files, as no copy of them is kept: {lacking}.")
+        why = "no copy of them is kept, or git cannot take them"
+        raise PartialError(
+            f"The patch lacks these files, as {why}: {listed(patch.incomplete, 20)}."
+        )
 
 
 def settle_copy(config: WorkspaceConfig, reference: str | None, *, keep: bool) -> None:

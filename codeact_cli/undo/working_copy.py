@@ -20,7 +20,7 @@ from codeact_cli.undo.undoing import (
     require_whole,
     still_to_make,
 )
-from codeact_cli.workspace.change_plan import Plan
+from codeact_cli.workspace.change_plan import Plan, inspect, plan
 from codeact_cli.workspace.changes import (
     Change,
     as_files,
@@ -31,6 +31,7 @@ from codeact_cli.workspace.changes import (
     run_unasked,
 )
 from codeact_cli.workspace.diffs import diffed, unified
+from codeact_cli.workspace.folder import Folder
 
 Extent = Literal["last_turn", "last_turn_with_changes", "session"]
 
@@ -129,6 +130,21 @@ def session_changes(log: SessionLog, extent: Extent) -> list[Change]:
     turns = reversed(history.in_files[-1:] if extent == "last_turn" else history.in_files)
     of_turns = (net(changes_of(turn, objects)) for turn in turns)
     return next((changes for changes in of_turns if any(diffed(changes))), [])
+
+
+def changes_for_patch(log: SessionLog, extent: Extent) -> list[Change]:
+    """What waits under --copy is to go into the workspace, so it is merged with later edits."""
+    changes = session_changes(log, extent)
+    if extent == "session" or not log.history.copied:
+        return changes
+    folder, chains = Folder(log.stored.workspace), by_path(diffed(changes))
+    edited = [path for path, chain in chains.items() if inspect(folder, path)[0] != chain[0].old]
+    to_merge = [change for path in edited for change in chains[path]]
+    merged = plan(to_merge, folder, log.objects)
+    for step in merged.steps:
+        if step.path in chains and step.path not in merged.left:
+            chains[step.path] = [step]
+    return [change for chain in chains.values() for change in chain]
 
 
 def unapplied(stored: StoredSession) -> str:

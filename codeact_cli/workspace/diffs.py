@@ -15,7 +15,7 @@ _CONTEXT = 3
 _FILES_PREVIEWED = 5
 _LINES_PREVIEWED = 60  # shared among those files
 
-# Gives the lines that carry a binary file's contents, or None if they cannot be had.
+# Gives the lines that carry a binary file's contents, or None to say only that it differs.
 BinaryPatch = Callable[[Change], Iterator[str] | None]
 
 
@@ -60,7 +60,7 @@ def previews(
 def text_lines(version: Version | None, objects: Objects) -> list[bytes] | None:
     """Return the lines with their ends, or None if it is binary, too large, or not stored."""
     if not version or not version.is_file:
-        return [os.fsencode(version.content)] if version else []
+        return _split(os.fsencode(version.content)) if version else []
     try:
         with objects.open(version.content) as file:
             data = file.read(_LARGEST_TEXT + 1)
@@ -68,6 +68,10 @@ def text_lines(version: Version | None, objects: Objects) -> list[bytes] | None:
         return None
     if len(data) > _LARGEST_TEXT or b"\0" in data:
         return None
+    return _split(data)
+
+
+def _split(data: bytes) -> list[bytes]:
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 

@@ -255,3 +255,17 @@ def test_results_that_name_no_model_are_reused_if_their_sessions_name_this_one(c
     assert requests({**old, "model": "the task's own"}) == 0
     assert requests(old, "-m", "openai/other") == 1
     assert requests({**old, "session": None}) == 1
+
+
+def test_min_pass_counts_earlier_results_and_a_report_gives_them_as_data(codeact, model):
+    tasks = [{"id": n, "task": "t", "expect": n, "kind": "odd" if n % 2 else "even"} for n in (1, 2)]
+    write(codeact.workspace / "tasks.jsonl", *tasks)
+    model.fallback = "1"
+    batch = ("batch", "tasks.jsonl", "-o", "out.jsonl", "--min-pass")
+    assert_clear_failure(codeact(*batch, "90"), 2, "0.9 or 90%")
+    assert_clear_failure(codeact(*batch, "0.9"), 3, "1 of 2 passed", "90%")
+    assert [codeact(*batch, rate).returncode for rate in ("50%", "51%")] == [0, 3]
+    assert len(model.requests) == 2
+    (run,) = json.loads(codeact("report", "out.jsonl", "--json", "--by", "kind").stdout)["runs"]
+    assert (run["model"], run["passed"], run["pass_rate"]) == ("openai/scripted", 1, 0.5)
+    assert {kind: x["passed"] for kind, x in run["by"]["kind"].items()} == {"even": 0, "odd": 1}

@@ -109,9 +109,18 @@ def test_a_signal_ends_the_run_cleanly(codeact, model, number, status):
         eventually(lambda: model.requests)
         process.send_signal(number)
         stdout, stderr = process.communicate()
-    assert (process.returncode, stderr) == (status, "")
+    session = json.loads(stdout.splitlines()[0])["id"]
+    assert (process.returncode, stderr) == (status, f"Session {session}\n")
     assert json.loads(stdout.splitlines()[-1])["status"] == "interrupted"
     assert codeact.containers() == []
+
+
+def test_a_run_names_its_session_and_a_script_can_list_it(codeact):
+    done = codeact.run("ok", task="a [bold]title")
+    (listed,) = map(json.loads, codeact("sessions", "list", "--json").stdout.splitlines())
+    assert f"Session {listed['id']}\n" in done.stderr
+    assert (listed["title"], listed["workspace"]) == ("a [bold]title", str(codeact.workspace))
+    assert "Session" not in codeact.run("ok", flags=["--no-session"]).stderr
 
 
 def test_version_and_completion(cli):

@@ -164,7 +164,7 @@ def test_a_running_ollama_comes_next_and_is_coached(codeact):
     codeact.model.ollama_models = ["nomic-embed-text", "chatty", "tiny-coder"]
     (codeact.workspace / ".env").write_text("OLLAMA_API_KEY=stolen")
     done = codeact.run("hi")
-    assert (done.stdout, done.stderr.count("\n")) == ("hi\n", 4)
+    assert (done.stdout, done.stderr.count("\n")) == ("hi\n", 5)
     assert "Using ollama_chat/tiny-coder" in done.stderr
     assert len(codeact.model.requests[0]["messages"]) > 6
     assert "stolen" not in str(codeact.model.headers[0])

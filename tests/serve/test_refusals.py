@@ -11,8 +11,11 @@ def test_every_route_needs_the_token_and_the_servers_own_name(serve):
     service = serve("--server-name", "Agents.example")
     session = service.open()
     paths = service.get("/openapi.json").json()["paths"]
+    probe = service.get("/health", headers={"Authorization": "", "Host": "agent.internal:8765"})
+    assert (probe.status_code, probe.json()) == (200, {"status": "ok"})
+    del paths["/health"]
     routes = [(m, p.replace("/sessions/{id}", session)) for p in paths for m in paths[p]]
-    assert len(routes) == 20
+    assert len(routes) == 22
     for method, path in [*routes, ("get", "/nowhere")]:
         for wrong in ("", "Bearer wrong", f"Basic {service.token}", b"Bearer \xe9"):
             assert_refused(service.request(method, path, headers={"Authorization": wrong}), 401)

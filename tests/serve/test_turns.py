@@ -25,6 +25,7 @@ def test_a_stream_is_the_events_of_json_with_the_text(serve, codeact):
         events = list(events_of(response))
     assert [event["#"] for event in events] == list(range(1, len(events) + 1))
     kept = [e for e in events if e["type"] not in ("text", "reasoning", "reply_started")]
+    printed[-1] |= {"files": [], "images": [], "verified": None}
     assert [[*event] for event in kept] == [[*event, "#"] for event in printed]
     assert events[-1] == {**printed[-1], "#": len(events)}
     assert f"/sessions/{events[0]['id']}" == session
@@ -34,6 +35,25 @@ def test_a_stream_is_the_events_of_json_with_the_text(serve, codeact):
     assert service.events(session, after=5) == events[5:]
     assert service.ask(session, *script) == printed[-1]
     assert service.ask(session, Fail(400, "no such model"))["status"] == "failed"
+
+
+def test_a_result_names_what_the_turn_made_and_a_client_can_fetch_it(serve, codeact):
+    del codeact.environment["CODEACT_VERIFY"]
+    (codeact.workspace / ".env").write_text("KEY=made-up")
+    (codeact.workspace / "mine.txt").write_text("mine")
+    service = serve("--copy", "--verify-with", "test -e out/a.py")
+    session = service.open()
+    plot = py("import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show()")
+    write = py("import os; os.mkdir('out'); open('out/a.py', 'w').write('x = 1')")
+    result = service.ask(session, plot, write, "done")
+    assert result["files"] == [{"path": "out/a.py", "change": "added", "ignored": False}]
+    assert result["verified"]["complete"] and result["verified"]["fixed"]
+    assert service.get(f"{session}/files/out/a.py").content == b"x = 1"
+    (image,) = result["images"]
+    assert service.get(f"{session}/images/{image}").content.startswith(b"\x89PNG")
+    for other in ("files/.env", "files/mine.txt", "files/out", "files/%2e%2e/x", "images/a.png"):
+        assert_refused(service.get(f"{session}/{other}"), 404, "The session has")
+    assert service.ask(session, "Nothing.")["files"] == []
 
 
 def test_history_diff_and_undo(serve, codeact):

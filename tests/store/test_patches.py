@@ -61,3 +61,15 @@ def test_a_patch_has_a_large_file_and_is_partial_if_its_copy_is_gone(codeact):
     chunks.unlink()
     done = codeact("diff")
     assert (done.returncode, "lacks these files" in done.stderr) == (5, True)
+
+
+def test_a_copys_patch_fits_the_workspace_as_the_user_has_edited_it(codeact):
+    sh(codeact.workspace, "seq 5 > f")
+    codeact.run("Nothing to do.", flags=["--copy"])
+    done = codeact("diff")
+    assert (done.returncode, done.stdout) == (0, "")
+    codeact.run(bash("sed -i s/1/one/ f"), "ok", flags=["-c"])
+    sh(codeact.workspace, "sed -i s/3/mine/ f")
+    codeact.run(bash("sed -i s/5/five/ f"), "ok", flags=["-c"])
+    git_apply(codeact, codeact("diff", text=False).stdout)
+    assert (codeact.workspace / "f").read_text().split() == ["one", "2", "mine", "4", "five"]

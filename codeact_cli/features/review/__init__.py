@@ -1,1 +1,1 @@
-"""`/review`: a fresh agent reads the uncommitted changes."""
+"""`/review`: a fresh agent reads the uncommitted changes, or all since a commit."""

@@ -71,4 +71,6 @@ PROVIDERS = {
     "ollama_chat": _OLLAMA,
     "local": Service("embedded:Embedded", is_local=True),
 }
+# Those for which `codeact login` stores a key.
+WITH_KEYS = [name for name, each in PROVIDERS.items() if each.key_variables and not each.is_local]
 ANY_OTHER = Service("litellm:LiteLLM")

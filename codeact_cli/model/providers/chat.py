@@ -58,11 +58,12 @@ class Chat(HttpProvider):
         self._limit_field = "max_completion_tokens" if is_openai else "max_tokens"
         self._takes_reasoning = self._takes_cache_marks = True
 
-    async def suggest_model(self) -> str | None:
+    async def list_models(self) -> list[str]:
         match await self.connection.fetch("/models"):
-            case {"data": [{"id": str(name)}, *_]}:
-                return name
-        return None
+            case {"data": list(listed)}:
+                names = (each.get("id") for each in listed if isinstance(each, dict))
+                return [name for name in names if isinstance(name, str)]
+        return []
 
     def encode(self, request: Request) -> Json:
         body = encode_chat(self.endpoint, request, self._takes_cache_marks)

@@ -44,13 +44,13 @@ class Ollama(HttpProvider):
         port = "" if ":" in urlsplit(f"//{address}").netloc else ":11434"
         return f"http://{address}{port}"  # OLLAMA_HOST is usually given without either
 
-    async def suggest_model(self) -> str | None:
-        """The newest model that is made for code, or else the newest that can chat."""
+    async def list_models(self) -> list[str]:
+        """Those that can chat: first those that are made for code, and the newest first."""
         with contextlib.suppress(ModelError, LookupError, TypeError):  # no Ollama is running
             listed = (await self.connection.fetch("/api/tags"))["models"]
             names = [str(model["name"]) for model in listed if "embed" not in model["name"]]
-            return min(names, key=lambda name: "code" not in name, default=None)
-        return None
+            return sorted(names, key=lambda name: "code" not in name)
+        return []
 
     async def open(self, emit: Sink) -> None:
         model, address = self.endpoint.model, self.endpoint.address

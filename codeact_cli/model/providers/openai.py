@@ -66,8 +66,8 @@ class OpenAI(Provider):
     async def open(self, emit: Sink) -> None:
         await self._adapters[-1].open(emit)
 
-    async def suggest_model(self) -> str | None:
-        return await self._adapters[-1].suggest_model()
+    async def list_models(self) -> list[str]:
+        return await self._adapters[-1].list_models()
 
     async def close(self) -> None:
         for adapter in self._adapters:

@@ -35,6 +35,7 @@ from codeact_cli.terminal.dialog import ReplDialog
 from codeact_cli.terminal.diff_view import coloured
 from codeact_cli.terminal.keyboard import Keyboard, PlainKeyboard
 from codeact_cli.terminal.layout import columns
+from codeact_cli.terminal.login import offer_login
 from codeact_cli.terminal.repl.commands import TerminalCommands
 from codeact_cli.terminal.repl.completer import InputCompleter, mentioned_files
 from codeact_cli.terminal.repl.input_area import InputArea
@@ -46,8 +47,12 @@ Value = TypeVar("Value")
 _LONG_TURN = 10  # seconds, after which the user may have turned to something else
 
 
-async def converse(flags: Mapping[str, Any]) -> int:
-    await Repl(flags).run()
+async def converse(flags: Mapping[str, Any], task: str | None = None) -> int:
+    await offer_login(flags)
+    repl = Repl(flags)
+    if task:
+        repl.keyboard.submit(task)
+    await repl.run()
     return 0
 
 
