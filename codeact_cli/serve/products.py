@@ -19,7 +19,7 @@ def written_file(stored: StoredSession | None, path: str) -> bytes:
         version = {change.path: change.new for change in changes}.get(path)
         if version and version.is_file:
             try:
-                return contents_of(path, version, Folder(stored.workspace), log.objects)
+                return contents_of(path, version, Folder(stored.root), log.objects)
             except FileNotFoundError:
                 raise LookupError(f"No copy of {one_line(path, 200)} is kept.") from None
     remedy = "Name one of the `files` of a turn's result."

@@ -39,7 +39,7 @@ def session_rows(sessions: Iterable[StoredSession], title_size: int = 60) -> lis
         (
             stored.id,
             minute(stored.log.stat().st_mtime),
-            one_line(str(stored.workspace), 200),
+            one_line(f"{stored.workspace}{f' on {stored.branch}' if stored.branch else ''}", 200),
             one_line(stored.title(), title_size),
         )
         for stored in sessions
@@ -57,6 +57,7 @@ def print_sessions(sessions: Iterable[StoredSession], as_json: bool) -> None:
             "id": stored.id,
             "updated": updated.isoformat(timespec="seconds"),
             "workspace": str(stored.workspace),
+            "branch": stored.branch,
             "title": one_line(stored.title(), 300),
         }
         print(json.dumps(fields))

@@ -258,7 +258,9 @@ def test_results_that_name_no_model_are_reused_if_their_sessions_name_this_one(c
 
 
 def test_min_pass_counts_earlier_results_and_a_report_gives_them_as_data(codeact, model):
-    tasks = [{"id": n, "task": "t", "expect": n, "kind": "odd" if n % 2 else "even"} for n in (1, 2)]
+    tasks = [
+        {"id": n, "task": "t", "expect": n, "kind": "odd" if n % 2 else "even"} for n in (1, 2)
+    ]
     write(codeact.workspace / "tasks.jsonl", *tasks)
     model.fallback = "1"
     batch = ("batch", "tasks.jsonl", "-o", "out.jsonl", "--min-pass")

@@ -36,7 +36,12 @@ def test_a_review_sets_its_status_and_stores_nothing(codeact, model):
     assert (done.returncode, json.loads(done.stdout)["findings"], model.requests) == (0, [], [])
 
     write(codeact.workspace, {"a.py": "new = 2\n"})
-    model.script += [bash("echo spoilt > a.py"), "a.py:1 drops old", "No findings.", Fail(400, "no")]
+    model.script += [
+        bash("echo spoilt > a.py"),
+        "a.py:1 drops old",
+        "No findings.",
+        Fail(400, "no"),
+    ]
     done = codeact("review", "--json", "the names")
     assert done.returncode == 3
     assert json.loads(done.stdout)["findings"] == [{"file": "a.py", "line": 1, "text": "drops old"}]

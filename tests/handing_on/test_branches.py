@@ -45,6 +45,8 @@ def test_undo_redo_and_continuing_move_the_branch(codeact, shop):
     assert seen == "1\n2" and len(subjects(shop)) == 3
     second = sh(shop, "git rev-parse fix")
     assert "+3" in codeact("diff").stdout
+    assert json.loads(codeact("sessions", "list", "--json").stdout)["branch"] == "fix"
+    assert f"{shop} on fix" in codeact("sessions", "list").stdout
 
     succeeds(codeact("undo"))
     assert sh(shop, "git rev-parse fix") == first

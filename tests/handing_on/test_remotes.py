@@ -10,7 +10,8 @@ FREE = ["--git-commit", "--git-push"]
 COMMIT = "git switch -qc fix; echo 1 >a; git add a; git commit -qm 'Add a'"
 # All that the sandbox could read, but for the image's own files.
 EVERYTHING = """{ env; git config -l; git remote -v; cat /proc/[0-9]*/{environ,cmdline}
-find . ~/ /run /opt/codeact-git -type f -size -1000k -print0 | xargs -0 cat; } 2>&- | grep -aoE '[[:graph:]]{16,}' | sort -u"""
+find . ~/ /run /opt/codeact-git -type f -size -1000k -print0 | xargs -0 cat; } 2>&- |
+grep -aoE '[[:graph:]]{16,}' | sort -u"""
 
 
 def heads(forge):

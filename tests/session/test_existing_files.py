@@ -87,9 +87,10 @@ def test_a_plugins_hooks_know_its_folder_which_the_model_cannot_change(codeact):
         {"command": "sh $CLAUDE_PLUGIN_ROOT/bin/say.sh bare"},
         {"command": "sh", "args": ["${CLAUDE_PLUGIN_ROOT}/bin/say.sh", "listed"]},
     ]
+    say = 'test -d "$CLAUDE_PLUGIN_DATA" && echo "$(cat "$CLAUDE_PLUGIN_ROOT/word")-$1"'
     files = {
         "hooks/hooks.json": json.dumps({"hooks": {"SessionStart": [{"hooks": commands}]}}),
-        "bin/say.sh": 'test -d "$CLAUDE_PLUGIN_DATA" && echo "$(cat "$CLAUDE_PLUGIN_ROOT/word")-$1"',
+        "bin/say.sh": say,
         "word": "quince",
     }
     write(plugin := codeact.workspace / "Jo's $plugin", files)

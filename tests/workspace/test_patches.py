@@ -20,7 +20,8 @@ def change_something(root, chance, names):
         return
     if path.is_file() and not path.is_symlink() and kind < 6:
         if kind == 0:
-            return path.chmod(chance.choice([0o600, 0o644, 0o664, 0o700, 0o755, 0o654]))
+            path.chmod(chance.choice([0o600, 0o644, 0o664, 0o700, 0o755, 0o654]))
+            return
         lines = path.read_bytes().splitlines(keepends=True)
         start = chance.randint(0, len(lines))
         lines[start : start + chance.randrange(3)] = chance.choices(LINES, k=chance.randrange(3))

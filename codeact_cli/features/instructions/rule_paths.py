@@ -22,13 +22,13 @@ def patterns_in(paths: Any) -> tuple[str, ...]:
 
 def holds_for(patterns: Iterable[str], paths: Iterable[str]) -> bool:
     """The patterns are those of .gitignore, with braces."""
-    from pathspec import GitIgnoreSpec, Pattern
+    from pathspec import GitIgnoreSpec
 
-    valid: list[Pattern] = []
+    valid = GitIgnoreSpec([])
     for pattern in _without_braces(patterns):
         with contextlib.suppress(ValueError, re.error):
-            valid += GitIgnoreSpec.from_lines([pattern]).patterns
-    return any(map(GitIgnoreSpec(valid).match_file, paths))
+            valid += GitIgnoreSpec.from_lines([pattern])
+    return any(map(valid.match_file, paths))
 
 
 def _without_braces(patterns: Iterable[str]) -> Iterator[str]:

@@ -87,7 +87,7 @@ class UsersTools(Feature):
         self._grant = ProjectGrant(offer)
 
     async def _is_allowed(self, offer: Offer) -> bool:
-        remembered = Remembered(self.config.workspace.workspace)
+        remembered = Remembered(self.config.workspace.project)
         grant = Grant(ProjectGrant.name, offer.digest)
         earlier = [each for each in await in_thread(remembered.read) if each.kind == grant.kind]
         if grant in earlier:
