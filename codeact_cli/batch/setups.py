@@ -1,13 +1,17 @@
 """The model and the options that a result came from. It is reused only for the same ones."""
 
+import contextlib
+import functools
 import hashlib
 import json
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from codeact_cli.batch.tasks import digest_of
 from codeact_cli.config.sections import Config, options
 
 # These cannot change an answer. Any other option counts, and so does each new one.
@@ -33,8 +37,11 @@ class RunSetup:
         return earlier.model == self.model and (is_unknown or earlier.options == self.options)
 
 
-def setup_of(config: Config) -> RunSetup:
-    """Its model must have been chosen. Blocks, since it reads the files that options name."""
+def setup_of(config: Config, shared: set[Path], own: Collection[Path]) -> RunSetup:
+    """Its model must have been chosen. Blocks, since it reads the files that options name.
+
+    The `shared` folders and that of -C count by their contents, but for the batch's `own` paths.
+    """
     from codeact_cli.model.choice import locate  # which `codeact report` has no need to load
 
     endpoint, model_config = locate(config.model, lambda _: None)
@@ -50,13 +57,25 @@ def setup_of(config: Config) -> RunSetup:
     if "with_" in given:
         given["with_"] = [Path(each) if os.path.isfile(each) else each for each in given["with_"]]
     if config.workspace.workspace_is_named:
-        given["workspace"] = config.workspace.workspace
+        shared = shared | {config.workspace.workspace}
+    if shared:
+        is_own = functools.partial(_is_of_a_batch, own)
+        given["workspace"] = [digest_of(folder, is_own) for folder in sorted(shared)]
     recorded = {name.rstrip("_"): _recorded(name, value) for name, value in given.items()}
     if not endpoint.is_official:
         recorded["api_base"] = _digest(_server(endpoint.address))
     return RunSetup(
         endpoint.name, {name.replace("_", "-"): recorded[name] for name in sorted(recorded)}
     )
+
+
+def _is_of_a_batch(own: Collection[Path], file: Path) -> bool:
+    """The results of other batches often lie beside these, to be compared."""
+    if any(map(file.is_relative_to, own)):
+        return True
+    with contextlib.suppress(OSError), file.open("rb") as opened:
+        return file.suffix == ".jsonl" and b'"run_options"' in opened.readline()
+    return False
 
 
 def _recorded(name: str, value: Any) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
@@ -57,9 +58,8 @@ def read_tasks(path: Path) -> list[BatchTask]:
 
 def fingerprints(tasks: list[BatchTask], source: Path) -> dict[str, str]:
     """By id: a digest of all that a verdict depends on. Blocks, as it reads their workspaces."""
-    # A folder that holds the file of tasks gains results too, and would never seem the same.
     named = {task.workspace for task in tasks if task.workspace}
-    folders = {each: _digest_of(each) for each in named if each not in source.resolve().parents}
+    folders = {each: digest_of(each) for each in named - shared_folders(tasks, source)}
 
     def fingerprint(task: BatchTask) -> str:
         files = task.workspace and folders.get(task.workspace, str(task.workspace))
@@ -70,12 +70,21 @@ def fingerprints(tasks: list[BatchTask], source: Path) -> dict[str, str]:
     return {str(task.id): fingerprint(task) for task in tasks}
 
 
-def _digest_of(root: Path) -> str:
+def shared_folders(tasks: list[BatchTask], source: Path) -> set[Path]:
+    """Return the workspaces that hold the file of tasks, and so may gain results too.
+
+    Only the batch knows which of their files are its own, so they count among its options.
+    """
+    named = {task.workspace for task in tasks if task.workspace}
+    return named.intersection(source.resolve().parents)
+
+
+def digest_of(root: Path, is_left_out: Callable[[Path], bool] = lambda _: False) -> str:
     digests = {}
     for path, entry, parent in walk(
         Folder(root), lambda p: os.path.basename(p) not in _BY_PRODUCTS
     ):
-        if entry.is_file(follow_symlinks=False):
+        if entry.is_file(follow_symlinks=False) and not is_left_out(root / path):
             with contextlib.suppress(OSError), open_regular(parent, entry.name) as file:
                 digests[path] = hashlib.file_digest(file, "sha256").hexdigest()
     return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()

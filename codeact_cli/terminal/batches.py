@@ -23,7 +23,7 @@ from codeact_cli.batch.results import (
 from codeact_cli.batch.runs import BatchRun, buried, read_runs, run_of
 from codeact_cli.batch.setups import RunSetup, setup_of
 from codeact_cli.batch.task_runner import Runner
-from codeact_cli.batch.tasks import BatchTask, fingerprints, read_tasks
+from codeact_cli.batch.tasks import BatchTask, fingerprints, read_tasks, shared_folders
 from codeact_cli.config.sections import Config, TerminalConfig
 from codeact_cli.core import events
 from codeact_cli.core.errors import LimitError, UsageError
@@ -50,7 +50,8 @@ async def run_batch(
     runs = await in_thread(read_runs, target) if target.exists() else []
     notices: list[events.Event] = []
     config = config.with_values(model=await choose_name(config.model, notices.append))
-    setup = await in_thread(setup_of, config)
+    own = [path.resolve() for path in (source, target, keep) if path]
+    setup = await in_thread(setup_of, config, shared_folders(tasks, source), own)
     earlier = run_of(setup, runs) or BatchRun(setup)
     digests = await in_thread(fingerprints, tasks, source)
     results = still_true(earlier.results, digests)

@@ -238,6 +238,21 @@ def test_a_result_is_reused_only_for_the_same_model_and_options(codeact, tmp_pat
     assert "passed 1/1 (100%) 0/1 (0%) 1/1 (100%)" in report
 
 
+@pytest.mark.parametrize(("field", "flags"), [({}, ["-C", "."]), ({"workspace": "."}, [])])
+def test_a_change_in_the_folder_that_holds_the_batch_runs_it_again(codeact, field, flags):
+    tasks = write(codeact.workspace / "tasks.jsonl", {"id": 1, "task": "t", "expect": 7, **field})
+    codeact.model.fallback = "7"
+
+    def requests(output):
+        codeact.model.requests.clear()
+        assert codeact("batch", tasks, "-o", output, *flags).returncode == 0
+        return len(codeact.model.requests)
+
+    assert [requests(name) for name in ("out.jsonl", "other.jsonl", "out.jsonl")] == [1, 1, 0]
+    (codeact.workspace / "code.py").write_text("changed")
+    assert requests("out.jsonl") == 1
+
+
 def test_results_that_name_no_model_are_reused_if_their_sessions_name_this_one(codeact, tmp_path):
     tasks = write(tmp_path / "tasks.jsonl", {"id": 1, "task": "t", "expect": 7})
     codeact.model.fallback = lambda _: "7"
