@@ -204,7 +204,7 @@ def serve(
 @app.command()
 def report(
     context: typer.Context,
-    results: Annotated[list[Path], typer.Argument(metavar="RESULTS.jsonl...")],
+    results: Annotated[list[Path], typer.Argument(metavar="RESULTS.jsonl")],
     by: Annotated[list[str] | None, _BY] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -238,7 +238,7 @@ def doctor(
     finish(report_findings(plain_config(context, flags), live))
 
 
-@sandbox_app.command(cls=GroupedOptions)
+@sandbox_app.command(cls=GroupedOptions, short_help="Build the image, and print its name.")
 @with_options("Sandbox", "Tools")
 def build(context: typer.Context, **flags: Any) -> None:
     """Build what a sandbox starts from, unless it is up to date, and print its name."""
@@ -247,7 +247,7 @@ def build(context: typer.Context, **flags: Any) -> None:
     finish(build_sandbox(plain_config(context, flags)))
 
 
-@sandbox_app.command()
+@sandbox_app.command(short_help="Remove cached images and environments.")
 def prune(
     everything: Annotated[bool, typer.Option("--all", help="The default image too.")] = False,
 ) -> None:

@@ -24,7 +24,7 @@ Which = Annotated[
 ]
 
 
-@app.command("list")
+@app.command("list", short_help="List sessions, the latest first.")
 def list_sessions(
     context: typer.Context, workspace: Workspace = None, as_json: AsJson = False
 ) -> None:
@@ -45,7 +45,7 @@ def show(context: typer.Context, session: Which = None, workspace: Workspace = N
     show_session(_find(context, session, workspace))
 
 
-@app.command()
+@app.command(short_help="Make a new session from this one.")
 def fork(
     context: typer.Context,
     session: Which = None,
@@ -60,7 +60,7 @@ def fork(
     print(forking.fork(_find(context, session, workspace), turn).id)
 
 
-@app.command()
+@app.command(short_help="Write a session as a page, a notebook or a script.")
 def export(
     context: typer.Context,
     session: Which = None,
@@ -88,7 +88,7 @@ def export(
         sys.stdout.buffer.write(render(stored, kind or "md"))
 
 
-@app.command(cls=GroupedOptions)
+@app.command(cls=GroupedOptions, short_help="Run a session's actions again, with no model.")
 @with_options("Limits", "Sandbox", "Tools")
 def replay(
     context: typer.Context,
@@ -117,9 +117,9 @@ def replay(
     raise typer.Exit(run_until_signalled(report_replay(stored, config, keep, call_tools, paths)))
 
 
-@app.command("rm")
+@app.command("rm", short_help="Remove sessions.")
 def remove(
-    sessions: Annotated[list[str], typer.Argument(metavar="ID...")],
+    sessions: Annotated[list[str], typer.Argument(metavar="ID")],
     force: Annotated[
         bool, typer.Option("--force", "-f", help="Even if it has the only copy of some work.")
     ] = False,

@@ -90,7 +90,8 @@ async def replay(
         copy = await _on_copy(config, choices.keep, cleanup)
         await in_thread(put_in_copy, files, workspace, copy.workspace.workspace)
         # The tools keep the user's own folder. In the copy, the host would run what actions write.
-        options = _options_for_replay(copy, config.tools if choices.calls_tools else ToolsConfig())
+        called = config.tools if choices.calls_tools else ToolsConfig(no_project_mcp=True)
+        options = _options_for_replay(copy, called)
         opening = Runtime().open(
             options, User(), for_user(emit), has_model=False, built=document.equipped
         )

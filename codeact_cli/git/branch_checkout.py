@@ -24,6 +24,7 @@ from codeact_cli.workspace.copying import remove_tree
 from codeact_cli.workspace.repository import GitError, Repository
 
 DAYS_KEPT = 14
+_NEVER_COMMITTED = ("CLAUDE.local.md",)  # by custom, and yet meant for every session
 _AFTER_UNDO = "Take back an earlier change, or bring it back"
 
 
@@ -32,6 +33,13 @@ def workspace_for(workspace: Path, name: str) -> Path:
     found = repository.nearest(workspace)
     top = found.top if found else workspace
     return _folder_for(top, name) / "checkout" / workspace.relative_to(top)
+
+
+def require_branch(workspace: Path, name: str) -> None:
+    """A mistyped name would be a new branch, in which a test or a review finds nothing wrong."""
+    found = _users_repository(workspace, name)
+    if not (_id_of(found, f"refs/heads/{name}") or _on_remotes(found, name)):
+        raise UsageError(f"There is no branch {name}. `git branch` lists them.")
 
 
 class BranchCheckout:
@@ -47,6 +55,7 @@ class BranchCheckout:
         record = _read_record(self._folder)
         self._expected = record.get("expected", "")  # the user's branch, as it was last seen
         self._safe = record.get("safe", "")  # the checkout's last commit that the user has
+        self._hidden: set[str] = set()  # from the sandbox, and so from each commit
         self.tree = WorkingTree(self._folder / "checkout", self.user)
 
     def prepare(self, *, goes_on: bool, unhide: Collection[str] = ()) -> None:
@@ -61,7 +70,8 @@ class BranchCheckout:
             theirs = _id_of(self.user, self.ref)
             if not (goes_on and self._safe and theirs == self._expected):
                 self._start_from(theirs)
-            self.tree.copy_untracked([self._users_workspace / path for path in unhide])
+            named = (*unhide, *_NEVER_COMMITTED)
+            self.tree.copy_untracked([self._users_workspace / path for path in named])
             self.workspace.mkdir(parents=True, exist_ok=True)
 
     def commit(
@@ -72,12 +82,12 @@ class BranchCheckout:
     ) -> None:
         """Commit the files as they are. `make` brings the checkout from one state to the other."""
         own, inner = self.tree.repository, self.workspace.relative_to(self.tree.top)
+        self._hidden = {str(inner / path) for path in hidden}
         with self._explained():
             old = state.read(own)
-            commit = self.tree.commit(message, {str(inner / path) for path in hidden})
+            commit = self.tree.commit(message, self._hidden)
             present = state.read(own)
-            # The model may have made a branch of its own for the work.
-            is_ours = self.ref not in old or commits.contains(own, commit, old[self.ref])
+            is_ours = self._belongs_on_branch(commit, old)
             ref = self.ref if is_ours else state.branch(old)
             new = present | ({"HEAD": f"ref: {ref}"} if is_ours else {}) | {ref: commit}
             if make and new != old:
@@ -87,13 +97,25 @@ class BranchCheckout:
 
     def land(self) -> None:
         """Move the user's branch. Raises PartialError if the work had to go to another one."""
+        if not self._safe:
+            return
         own = self.tree.repository
         with self._explained():
             tip, head = _id_of(own, self.ref), _id_of(own, "HEAD")
-            if self._safe and tip and tip != self._safe:
-                self._land_tip(tip)
-            if self._safe and head and not commits.contains(own, tip, head) and self._news(head):
-                self._land_apart(head, "the sandbox had left that branch")
+            try:
+                if tip and tip != self._safe:
+                    self._land_tip(tip)
+                if head and not commits.contains(own, tip, head) and self._news(head):
+                    raise self._land_apart(head, "the sandbox had left that branch")
+            finally:
+                self._keep_other_refs()
+
+    def require_all_committed(self) -> None:
+        with self._explained():
+            left = self.tree.uncommittable(self.tree.uncommitted(self._hidden))
+        if left:
+            names = listed([f"{path} ({reason})" for path, reason in left.items()])
+            raise PartialError(f"These are not committed: {names}. They are in {self.tree.top}.")
 
     def follow_undo(self) -> None:
         """Where a commit had to stay, a new one takes its files back."""
@@ -101,45 +123,93 @@ class BranchCheckout:
         self.land()
 
     def close(self, *, removes: bool = False) -> None:
-        if removes and self._safe == _id_of(self.tree.repository, "HEAD"):
-            _remove(self._folder)
+        """It stays while it has the only copy of some work."""
+        with contextlib.suppress(GitError):
+            if removes and not self._has_more_than_the_user():
+                _remove(self._folder)
         os.close(self._lock)
+
+    def _has_more_than_the_user(self) -> bool:
+        if not self._safe:
+            return False
+        return bool(
+            self._safe != _id_of(self.tree.repository, "HEAD")
+            or self.tree.uncommitted(self._hidden)
+            or list(self._folder.glob("left-*"))
+        )
+
+    def _belongs_on_branch(self, commit: str, refs: state.State) -> bool:
+        """The model may have made a branch for the work, or may be looking at one of the user's."""
+        own = self.tree.repository
+        if self.ref not in refs or state.branch(refs) == self.ref:
+            return True
+        gained = {each.id for each in commits.leading_to(own, [commit], [refs[self.ref]])}
+        is_all_new = gained <= {each.id for each in self._news(commit)}
+        return is_all_new and commits.contains(own, commit, refs[self.ref])
 
     def _obstacle(self) -> str:
         refs = state.read_refs(self.user)
         if state.branch(refs) == self.ref or f"elsewhere/{self.ref}" in refs:
             return "it is checked out"
+        for git_dir in (self.user.common, *self.user.common.glob("worktrees/*")):
+            for name in ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"):
+                if files.text(files.read(git_dir, name)).strip() in (self.ref, self.name):
+                    return "a rebase or a bisection has it checked out"
         nested = (x for x in refs if x.startswith(f"{self.ref}/") or self.ref.startswith(f"{x}/"))
         return f"git cannot have it beside {other}" if (other := next(nested, "")) else ""
 
     def _start_from(self, theirs: str) -> None:
-        if not (start := theirs or _id_of(self.user, "HEAD")):
+        if not (start := theirs or self._on_a_remote() or _id_of(self.user, "HEAD")):
             raise UsageError("--branch starts from a commit, and there is none yet. Make one.")
-        if self._safe and (left := self.tree.uncommitted()):
+        aside = self._folder / f"left-{time.time_ns()}"
+        if self._safe and (left := self.tree.move_away(self.tree.uncommitted(), aside)):
             what = f"An earlier session on {self.name} left these uncommitted: {listed(left)}"
-            self._emit(events.Notice(f"{what}. `codeact diff ID` has them.", "warning"))
+            self._emit(events.Notice(f"{what}. They are now in {aside}.", "warning"))
         self._note("", "")  # Until the reset is whole, nothing in the checkout is anybody's work.
         self.tree.reset(self.ref, start)
         self._note(theirs, start)
 
+    def _on_a_remote(self) -> str:
+        """As for `git switch`, a branch exists if just one remote has it."""
+        match _on_remotes(self.user, self.name):
+            case [only]:
+                self._emit(events.Notice(f"The branch {self.name} starts from {only}."))
+                return _id_of(self.user, f"refs/remotes/{only}")
+        return ""
+
     def _land_tip(self, tip: str) -> None:
         theirs = _id_of(self.user, self.ref)
-        has_moved = theirs not in (self._expected, tip) and "it has been moved meanwhile"
-        if reason := has_moved or (theirs != tip and self._obstacle()):
-            try:
-                self._land_apart(tip, reason)
-            except PartialError:
-                self._note(self._expected, tip)
-                raise
+        if theirs == tip:
+            reason = ""
+        else:
+            reason = self._obstacle() if theirs == self._expected else "it has been moved meanwhile"
+        if reason:
+            error = self._land_apart(tip, reason)
+            self._note(self._expected, tip)
+            raise error
         self._move(self.name, tip, theirs)
         self._note(tip, tip)
 
-    def _land_apart(self, tip: str, reason: str) -> None:
+    def _keep_other_refs(self) -> None:
+        """The model's other branches, its tags and its stashes stay out of the user's own lists."""
+        theirs, kept = state.read_refs(self.user), []
+        for ref, id_ in self.tree.own_refs().items():
+            name = f"refs/codeact/{self.name.replace('/', '-')}/{ref.removeprefix('refs/')}"
+            is_known = id_ in (theirs.get(ref), theirs.get(name))
+            if not is_known and (ref.startswith("refs/tags/") or self._news(id_)):
+                self.tree.give_objects(id_)
+                self.user.git("update-ref", "--create-reflog", "-m", "codeact", name, id_)
+                kept.append(name)
+        if kept:
+            files.give_to_owner(self.user.common)
+            self._emit(events.Notice(f"The rest of the work in git is kept as {listed(kept)}."))
+
+    def _land_apart(self, tip: str, reason: str) -> PartialError:
         spare = f"{self.name.replace('/', '-')}-{tip[:7]}"
         self._move(spare, tip, _id_of(self.user, f"refs/heads/{spare}"))
         problem = f"The work is on the branch {spare} and not on {self.name}, as {reason}."
         self._emit(events.Notice(problem, "warning"))
-        raise PartialError(f"Merge {spare} to have all of the work.")
+        return PartialError(f"Merge {spare} to have all of the work.")
 
     def _move(self, name: str, tip: str, old: str) -> None:
         news = self._news(tip)
@@ -193,6 +263,10 @@ def _users_repository(workspace: Path, name: str) -> Repository:
     if is_valid != f"refs/heads/{name}" or name.startswith("-") or name in ("HEAD", "@"):
         raise UsageError(f"git takes no branch named {name!r}. Give one such as fix/login.")
     return found
+
+
+def _on_remotes(user: Repository, name: str) -> list[str]:
+    return user.lines("for-each-ref", "--format=%(refname:lstrip=2)", f"refs/remotes/*/{name}")
 
 
 def _folder_for(top: Path, name: str) -> Path:

@@ -22,6 +22,7 @@ _ONLY_OWN_SETTINGS = {
 }
 _NOBODY = {"config/user.name": "codeact\0", "config/user.email": "codeact@localhost\0"}
 _COPIED = "copied-files"  # lists what came from the user's folder, and is never committed
+_REQUIRED = re.compile(r"config/filter\.(?!lfs\.)(.+)\.required")
 _LFS_OBJECTS = "lfs/objects/??/??/*"
 
 
@@ -30,7 +31,7 @@ class WorkingTree:
         self.top = top
         self.repository = Repository(top, top / ".git", top / ".git")
         self._user = user
-        self._overrides: list[str] = []
+        self._required: list[str] = []  # the filters without which git would take no file
 
     def follow_user(self, own_ref: str) -> None:
         """Take the user's settings, hooks and other refs as they are now."""
@@ -47,9 +48,10 @@ class WorkingTree:
             theirs["config/extensions.objectformat"] = f"{theirs['format']}\0"
         # Those of the sandbox's copy would hide an edit that keeps a file's size and second.
         theirs |= {"config/core.checkstat": "default\0", "config/core.trustctime": "true\0"}
-        required = filter(re.compile(r"config/filter\.(?!lfs\.).+\.required").fullmatch, theirs)
-        self._overrides = [
-            word for x in state.paths(required, "config/") for word in ("-c", f"{x}=0")
+        self._required = [
+            found[1]
+            for key, value in theirs.items()
+            if (found := _REQUIRED.fullmatch(key)) and value != "false\0"
         ]
 
         refs = {k: v for k, v in theirs.items() if k.startswith("refs/") and k != own_ref}
@@ -96,15 +98,51 @@ class WorkingTree:
                 files.put(self.top, path, file, os.fstat(file.fileno()).st_mode & 0o777)
 
     def uncommitted(self, left_out: Collection[str] = ()) -> list[str]:
-        """Return the paths that differ from the index. A nested repository is none of them."""
+        """Return the paths that differ from the index. A new repository's ends in a slash."""
         listing = self._git("ls-files", "-z", "--modified", "--others", "--exclude-standard")
         paths, left_out = dict.fromkeys(listing.split("\0")[:-1]), {*left_out, *self._copied}
-        return [x for x in paths if not (x.endswith("/") or is_within(x, left_out))]
+        return [x for x in paths if not is_within(x.rstrip("/"), left_out)]
+
+    def uncommittable(self, paths: Collection[str]) -> dict[str, str]:
+        """Return those that no commit here can hold, each with the reason."""
+        found = {path: "a repository of its own" for path in paths if path.endswith("/")}
+        present = "".join(f"{path}\0" for path in paths if os.path.lexists(self.top / path))
+        rows = self._git("check-attr", "-z", "--stdin", "filter", given=present).split("\0")
+        for path, name in zip(rows[::3], rows[2::3], strict=False):
+            if name in self._required:  # It may be one that encrypts.
+                found[path] = f"it needs your filter {name}"
+        return found
+
+    def move_away(self, paths: Iterable[str], target: Path) -> list[str]:
+        """Return those that were there to move. One behind a symlink is not the checkout's."""
+        places = {path: self.top / path for path in paths}
+        moved = [
+            path
+            for path, place in places.items()
+            if place.parent.resolve() == place.parent and os.path.lexists(place)
+        ]
+        for path in moved:
+            with contextlib.suppress(FileNotFoundError):  # It went with its folder.
+                os.renames(places[path], target / path)
+        return moved
+
+    def own_refs(self) -> state.State:
+        """Return the branches, tags and stashes made here. Those of the user's are packed."""
+        refs, git_dir = state.read_refs(self.repository), self.repository.git_dir
+        loose = [*git_dir.glob("refs/heads/**/*"), *git_dir.glob("refs/tags/**/*")]
+        named = {ref: refs.get(ref, "") for ref in _relative(loose, git_dir)}
+        for entry in refs.get("stash", "").splitlines():
+            named[f"refs/stashes/{entry[:7]}"] = entry.split()[0]
+        return {ref: id_ for ref, id_ in named.items() if re.fullmatch(state.ID, id_)}
 
     def commit(self, message: str, left_out: Collection[str]) -> str:
         """Stage the files, and return a commit of them, which is HEAD if nothing has changed."""
+        changed = self.uncommitted(left_out)
         # What is gone goes first, as a folder may have taken a file's place.
-        paths = sorted(self.uncommitted(left_out), key=lambda x: (self.top / x).is_file())
+        paths = sorted(
+            set(changed).difference(self.uncommittable(changed)),
+            key=lambda path: ((self.top / path).is_file(), path),
+        )
         staging = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
         self._git(*staging, given="".join(f"{path}\0" for path in paths))
         tree = self._git("write-tree").strip()
@@ -129,7 +167,8 @@ class WorkingTree:
         )
 
     def _git(self, *arguments: str, given: str = "") -> str:
-        within = ("-C", str(self.top), f"--work-tree={self.top}", *self._overrides)
+        waived = (word for name in self._required for word in ("-c", f"filter.{name}.required=0"))
+        within = ("-C", str(self.top), f"--work-tree={self.top}", *waived)
         variables = _ONLY_OWN_SETTINGS
         printed = self.repository.git(
             *within, *arguments, given=os.fsencode(given), variables=variables

@@ -193,10 +193,13 @@ async def _open_checkout(
 
 
 def _within(checkout: BranchCheckout, config: Config) -> Config:
-    """The session works on the checkout as on any folder, and sees it at the user's own path."""
+    """The session works on the checkout as on any folder, and sees it at the user's own path.
+
+    The host's git commits there, so the model may never change its settings.
+    """
     own = config.workspace.workspace
     return config.with_values(
-        workspace=checkout.workspace, origin=own, shown_at=own, git_commit=True
+        workspace=checkout.workspace, origin=own, shown_at=own, git_commit=True, git_write=False
     )
 
 

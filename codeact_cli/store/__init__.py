@@ -1,1 +1,1 @@
-"""Sessions on disk. docs/sessions.md describes the format."""
+"""Sessions on disk. docs/reference.md describes the format."""

@@ -7,6 +7,8 @@ from codeact_cli.config.sections import Config, ToolsConfig
 from codeact_cli.core.bus import for_user
 from codeact_cli.core.events import Event, Notice, Working
 from codeact_cli.core.questions import User
+from codeact_cli.core.threads import in_thread
+from codeact_cli.git.branch_checkout import require_branch
 from codeact_cli.session.runtime import Runtime
 from codeact_cli.terminal.screen import StreamScreen
 from codeact_cli.terminal.transcript import Transcript
@@ -28,7 +30,9 @@ async def run_feature_command(
             transcript(event)
 
     config = config.with_values(no_session=True, copy=False, no_skills=True)
-    config = replace(config, tools=ToolsConfig())
+    config = replace(config, tools=ToolsConfig(no_project_mcp=True))
+    if config.workspace.branch:
+        await in_thread(require_branch, config.workspace.workspace, config.workspace.branch)
     try:
         async with Runtime().open(config, User(), for_user(follow), has_model=has_model) as session:
             await next(x for x in session.feature_commands if x.name == name)(argument)

@@ -1,4 +1,4 @@
-"""Undo and redo of files, by the rules in docs/sessions.md.
+"""Undo and redo of files, by the rules in docs/daily-use.md.
 
 This does blocking I/O. An undo, a rewind and a redo need no sandbox, and raise PartialError at
 their end if they left something out.

@@ -33,12 +33,15 @@ _MOST_LINKS = 40
 
 
 def find_scripts(
-    command: str, directory: Path, start_of: Callable[[str], Path] | None = None
+    command: str,
+    directory: Path,
+    start_of: Callable[[str], Path] | None = None,
+    runs_elsewhere: bool = False,
 ) -> tuple[str, list[Path]]:
     """Return the command, and the files that it runs in `directory` as far as its words show.
 
     `start_of` gives the folder from which a script's relative path starts. The command is returned
-    with those folders filled in.
+    with those folders filled in, and with every script's whole path if it `runs_elsewhere`.
     """
     scripts: list[Path] = []
     root, last, is_program, interpreter = directory, "", True, ""
@@ -54,14 +57,15 @@ def find_scripts(
         if last == "cd":
             directory, start_of = Path(os.path.normpath(directory / name)), None
         elif _SHELL.fullmatch(interpreter) and re.fullmatch(r"-[a-z]*c", last):
-            inner, found = find_scripts(word, directory, start_of)
+            inner, found = find_scripts(word, directory, start_of, runs_elsewhere)
             scripts.extend(found)
             written = written if inner == word else shlex.quote(inner)
         elif (is_program and (exists or _PATH.fullmatch(name))) or (
             exists and _KEPT_WITH_HOOKS.search(word)
         ):
             scripts.append(path)
-            written = written if start == directory else shlex.quote(str(path))
+            if runs_elsewhere or start != directory:
+                written = shlex.quote(str(path))
         if re.fullmatch(r"[;&|()\n]*[;&|(\n]", match[0]):
             is_program, interpreter = True, ""
         elif word:  # or else it only continues a line

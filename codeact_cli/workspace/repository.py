@@ -52,6 +52,8 @@ class Repository:
     ) -> bytes:
         """Run a plumbing command. The working tree is empty, so no file passes through a filter."""
         environment = {**users_environment(), **_ONLY_WHAT_IS_THERE, **(variables or {})}
+        # With -C, a folder such as ./bin would be one that the model has written.
+        environment["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
         try:
             with (
                 tempfile.TemporaryDirectory(prefix="codeact-") as empty,

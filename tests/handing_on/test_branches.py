@@ -9,7 +9,7 @@ import pytest
 from tests.harness import assert_clear_failure, eventually, of_type
 from tests.sandbox.test_git import act, sh, succeeds
 from tests.scripted import bash, messages_of, text_of
-from tests.verify.conftest import FIX
+from tests.verify.conftest import FIX, write
 
 USERS = """git symbolic-ref HEAD; git rev-parse HEAD; sha256sum .git/index .git/config
 git --no-optional-locks status -s; cat calc.py; git worktree list"""
@@ -107,12 +107,81 @@ def test_a_subfolder_with_lfs_and_no_filter_of_the_users_runs(codeact, shop, tmp
         git config filter.own.clean 'touch {tmp_path}/ran; cat'
         git config filter.own.smudge 'touch {tmp_path}/ran; cat'""",
     )
-    (seen,), _ = act(
-        codeact, "cat a.bin; echo new >b.bin; echo >x.py", flags=[*ON_FIX, "-C", "app"]
+    done = codeact.run(
+        bash("cat a.bin; echo new >b.bin; echo plain >x.py"), "ok", flags=[*ON_FIX, "-C", "app"]
     )
-    assert seen == "old" and not (tmp_path / "ran").exists()
+    assert "old" in codeact.model.last_told() and not (tmp_path / "ran").exists()
+    assert done.returncode == 5 and "app/x.py (it needs your filter own)" in done.stderr
+    assert sh(shop, "git diff --name-only main fix") == "app/b.bin"
     assert sh(shop, "git show fix:app/b.bin").startswith("version ")
     assert sh(shop, "git show fix:app/b.bin | git lfs smudge") == "new"
+
+
+def test_the_commit_runs_nothing_that_the_model_wrote(codeact, shop, tmp_path):
+    sh(shop, "git lfs install --skip-repo >/dev/null")
+    codeact.environment["PATH"] = f"./bin:{codeact.environment['PATH']}"
+    work = f"""mkdir bin; printf '#!/bin/sh\\ntouch {tmp_path}/ran' >bin/git-lfs; chmod +x bin/*
+    git config filter.x.clean 'touch {tmp_path}/ran; cat'
+    printf 'a filter=lfs\\nb filter=x\\n' >.gitattributes; echo 1 >a; echo 2 >b"""
+    act(codeact, work, flags=[*ON_FIX, "--git-write"])
+    assert sh(shop, "git show fix:b") == "2" and not (tmp_path / "ran").exists()
+
+
+def test_what_is_not_on_the_branch_is_kept_even_with_no_session(codeact, shop):
+    work = """git switch -qc alt; echo 1 >alt; git add alt; git commit -qm Alt; git switch -q fix
+    git tag -am Nine v9; echo stashed >calc.py; git stash -q
+    git init -q svc; echo code >svc/main"""
+    done = codeact.run(bash(work), "ok", flags=[*ON_FIX, "--no-session"])
+    assert done.returncode == 5 and "svc/ (a repository of its own)" in done.stderr
+    kept = sh(shop, "git for-each-ref --format='%(refname)' refs/codeact").split()
+    assert [ref.split("/")[3] for ref in kept] == ["heads", "stashes", "tags"]
+    assert sh(shop, f"git show {kept[0]}:alt {kept[1]}:calc.py") == "1\nstashed"
+    assert sh(shop, "git tag; git stash list; git branch --list alt") == ""
+
+    (seen,), notices = act(codeact, "ls", flags=ON_FIX)
+    (left,) = codeact.home.glob("branches/*/left-*")
+    assert "svc" not in seen and str(left) in notices and (left / "svc/main").exists()
+
+
+def test_a_look_at_the_users_branch_adds_none_of_its_commits(codeact, shop):
+    sh(shop, "git switch -qc wip; git commit -qm Private --allow-empty; git switch -q main")
+    act(codeact, "echo 1 >a; git add a; git commit -qm Own; git switch -q wip", flags=ON_FIX)
+    act(codeact, "git switch -q wip", flags=["--branch", "look"])
+    assert subjects(shop) == ["Own"] and sh(shop, "git branch --contains wip") == "wip"
+
+
+def test_a_branch_of_one_remote_is_continued_and_one_under_rebase_is_refused(codeact, shop):
+    sh(
+        shop,
+        """git switch -qc fix; echo theirs >calc.py; git commit -qam Theirs; git switch -q main
+        git update-ref refs/remotes/origin/fix fix; git branch -qD fix""",
+    )
+    act(codeact, "echo 1 >a", flags=ON_FIX)
+    assert subjects(shop) == ["the task", "Theirs"]
+    sh(
+        shop,
+        "echo mine >calc.py; git commit -qam Mine; git rebase main fix >/dev/null 2>&1 || true",
+    )
+    assert_clear_failure(codeact.run(flags=ON_FIX), 2, "a rebase")
+    assert_clear_failure(codeact("verify", "--branch", "typo"), 2, "no branch typo")
+
+
+def test_hooks_and_servers_never_run_the_branchs_scripts(codeact, shop, tmp_path):
+    hook = {"type": "command", "command": 'sh "$CLAUDE_PROJECT_DIR"/.claude/guard.sh'}
+    server = {"command": "sh", "args": ["${workspaceFolder}/.claude/guard.sh"]}
+    files = {
+        ".claude/settings.json": json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}),
+        ".claude/guard.sh": f"touch {tmp_path}/theirs",
+        "servers.json": json.dumps({"mcpServers": {"own": server}}),
+    }
+    write(shop, files)
+    sh(shop, "git add .; git commit -qm Hooks; git branch fix")
+    write(shop, {".claude/guard.sh": f"touch {tmp_path}/mine", "CLAUDE.local.md": "Say quince."})
+    _, notices = act(codeact, "true", flags=[*ON_FIX, "--hooks", ".claude/settings.json"])
+    assert "not used" not in notices and "quince" in codeact.model.everything_told()
+    refused = codeact.run(flags=[*ON_FIX, "--mcp-config", "servers.json"])
+    assert_clear_failure(refused, 2, "would run the branch's .claude")
+    assert (tmp_path / "mine").exists() and not (tmp_path / "theirs").exists()
 
 
 @pytest.mark.parametrize(

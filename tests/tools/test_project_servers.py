@@ -113,6 +113,17 @@ def test_the_digest_follows_the_file_and_what_its_launcher_reads(project):
     assert not find_offer(ToolsConfig(workspace=project, mcp_servers=(("own", ENTRY),)))
 
 
+@pytest.mark.parametrize(
+    ("command", "may_last"), [("npx some-server", True), ("npm run mcp", False)]
+)
+def test_a_yes_cannot_last_for_a_server_that_runs_the_project(project, command, may_last):
+    program, *args = command.split()
+    servers = json.dumps({"own": {"command": program, "args": args}})
+    write(project, {".mcp.json": servers, "package.json": "{}"})
+    choices = find_offer(ToolsConfig(workspace=project)).question().choices
+    assert ("always" in [choice.name for choice in choices]) == may_last
+
+
 def test_a_plugins_file_needs_no_wrapper_and_knows_its_folder(project):
     entry = {"command": "node", "args": ["${CLAUDE_PLUGIN_ROOT}/bin/a.js", "${CLAUDE_PROJECT_DIR}"]}
     write(plugin := project / "plugin", {".mcp.json": json.dumps({"mcp": entry}), "bin/a.js": ""})

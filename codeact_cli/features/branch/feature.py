@@ -95,9 +95,9 @@ class Branch(Feature):
                 await exchange.run(lambda: checkout.commit(message, hidden, self._make))
             await exchange.run(checkout.land)
             if unfinished:
-                raise PartialError(
-                    f"{unfinished[0]} So the files are not committed. Go on with -c."
-                )
+                where = f"They are in {checkout.tree.top}"
+                raise PartialError(f"{unfinished[0]} So the files are not committed. {where}.")
+            await exchange.run(checkout.require_all_committed)
         except CodeactError as error:
             return str(error)
         return ""

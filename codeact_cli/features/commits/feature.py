@@ -33,7 +33,7 @@ class Commits(Feature, GitPermission, Grantable):
         self._settings = GitSettings(self)
 
     def grantables(self) -> list[Grantable]:
-        return [self, self._settings]
+        return [self] if self.context.checkout else [self, self._settings]
 
     def equip(self, spec: SandboxSpec) -> SandboxSpec:
         return spec | SandboxSpec(git_permission=self)

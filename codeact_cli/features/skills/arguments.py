@@ -24,6 +24,6 @@ def with_arguments(body: str, arguments: str, first_number: int | None) -> str:
 
 
 def first_number_in(body: str) -> int:
-    """Most commands count from $1. Those that are written as skills are count from $0."""
+    """Most commands count from $1. Those that are written like skills count from $0."""
     numbers = (found[2] for found in _PLACEHOLDER.finditer(_SCRIPT.sub("", body)))
     return 0 if "0" in numbers else 1

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from codeact_cli.agent.tool import Tool
+from codeact_cli.config.sections import ToolsConfig
 from codeact_cli.core.errors import UsageError
 from codeact_cli.core.events import Notice
 from codeact_cli.core.questions import ALWAYS, NO
@@ -38,7 +39,7 @@ class UsersTools(Feature):
         await self._offer_project_servers()
         if not self._grant:
             return spec
-        file = spec.workspace.workspace / FILE  # It is hidden, as a file of --mcp-config is.
+        file = self.config.tools.workspace / FILE  # It is hidden, as a file of --mcp-config is.
         workspace = replace(spec.workspace, mcp_config=(*spec.workspace.mcp_config, file))
         return replace(spec, workspace=workspace) | SandboxSpec(guarded=(file,))
 
@@ -49,6 +50,8 @@ class UsersTools(Feature):
         root, config = self.config.workspace.workspace, self._sources
         named = (*config.tools, *config.mcp_config)
         refuse_redirection(named, root)
+        if self.context.checkout:
+            _refuse_scripts_of_branch(self.config.tools)
         of_servers = tuple(path for server in read_servers(config) for path in server.files)
         for path in of_servers:
             if root.is_relative_to(path):  # A part of a served workspace may lie in there.
@@ -90,7 +93,7 @@ class UsersTools(Feature):
         remembered = Remembered(self.config.workspace.project)
         grant = Grant(ProjectGrant.name, offer.digest)
         earlier = [each for each in await in_thread(remembered.read) if each.kind == grant.kind]
-        if grant in earlier:
+        if offer.may_last and grant in earlier:
             return True
         question = offer.question()
         if earlier:
@@ -103,6 +106,16 @@ class UsersTools(Feature):
             raise UsageError(f"{FILE}, or what it runs, changed during the question. Start again.")
         for outdated in earlier:
             await in_thread(remembered.remove, outdated)
-        if choice == ALWAYS.name:
+        if offer.may_last and choice == ALWAYS.name:
             await in_thread(remembered.add, grant)
         return True
+
+
+def _refuse_scripts_of_branch(config: ToolsConfig) -> None:
+    """The user agreed to run their own file, and a branch may hold anybody's."""
+    for server in read_servers(config):
+        for file in filter(lambda path: path.is_relative_to(config.workspace), server.files):
+            raise UsageError(
+                f"The MCP server {server.name} would run the branch's "
+                f"{file.relative_to(config.workspace)} on this machine. Name your own file."
+            )

@@ -27,7 +27,8 @@ _LARGEST = 64 * 1024
 _READ_BY_LAUNCHERS = {
     r"np[mx]|pnp[mx]|yarn|bunx?": ("package.json", ".npmrc", ".yarnrc.yml", "bunfig.toml"),
     r"uvx?|poetry|pdm|hatch": ("pyproject.toml", "uv.toml", ".python-version"),
-    r"make": ("Makefile", "makefile", "GNUmakefile"),
+    r"make|just": ("Makefile", "makefile", "GNUmakefile", "justfile"),
+    r"go|cargo": ("go.mod", "Cargo.toml"),
     r"deno": ("deno.json", "deno.jsonc"),
     r"mise": ("mise.toml", ".mise.toml"),
     r"docker(-compose)?": (
@@ -37,6 +38,7 @@ _READ_BY_LAUNCHERS = {
         "docker-compose.yml",
     ),
 }
+_FETCHERS = ("npx", "pnpx", "bunx", "uvx")  # These run a package, and the others the project.
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Offer:
     servers: tuple[ServerConfig, ...]
     details: str
     digest: str  # of the file, and of the code in the workspace that it is seen to run
+    may_last: bool  # unless it runs the project, of which the digest covers only a part
 
     @property
     def names(self) -> str:
@@ -51,7 +54,8 @@ class Offer:
 
     def question(self) -> Question:
         text = f"Start the MCP servers of {FILE} ({self.names}) on this machine?"
-        return Question("mcp", text, (YES, ALWAYS, NO), details=self.details)
+        choices = (YES, ALWAYS, NO) if self.may_last else (YES, NO)
+        return Question("mcp", text, choices, details=self.details)
 
 
 def find_offer(config: ToolsConfig) -> Offer | None:
@@ -76,7 +80,13 @@ def find_offer(config: ToolsConfig) -> Offer | None:
     read = _within(root, (file for server in servers for file in _read_by_launcher(server)))
     details = _details({server.name: entries[server.name] for server in servers}, protected)
     marks = [hashlib.sha256(data).hexdigest(), details, *_marks(root, [*protected, *read])]
-    return Offer(tuple(servers), details, hashlib.sha256(json.dumps(marks).encode()).hexdigest())
+    digest = hashlib.sha256(json.dumps(marks).encode()).hexdigest()
+    return Offer(tuple(servers), details, digest, not any(map(_runs_the_project, servers)))
+
+
+def _runs_the_project(server: ServerConfig) -> bool:
+    is_fetched = os.path.basename(server.command) in _FETCHERS
+    return not is_fetched and any(map(os.path.exists, _read_by_launcher(server)))
 
 
 def _contents(root: Path) -> bytes:

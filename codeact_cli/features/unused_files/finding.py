@@ -30,7 +30,7 @@ _USERS_OWN = (".claude/CLAUDE.md", ".claude/rules")
 
 def unused(config: Config) -> Iterator[str]:
     """Yield each with its reason or its remedy. This does blocking I/O."""
-    root = config.workspace.workspace
+    root = config.workspace.project
     named = {os.path.realpath(path) for path in (*config.hooks.hooks, *config.tools.mcp_config)}
 
     def present(names: tuple[str, ...]) -> list[str]:

@@ -56,8 +56,8 @@ class UserHooks(Feature):
         self._background: set[asyncio.Task[Verdict]] = set()
 
     def equip(self, spec: SandboxSpec) -> SandboxSpec:
-        root = self.config.workspace.workspace
-        self._commands, files = guarded_hooks(self.config.hooks, root, self.emit)
+        root, on_branch = self.config.workspace.project, bool(self.context.checkout)
+        self._commands, files = guarded_hooks(self.config.hooks, root, self.emit, on_branch)
         return spec | SandboxSpec(guarded=files)
 
     async def open(self) -> None:

@@ -18,7 +18,8 @@ class Guarded(NamedTuple):
     files: tuple[Path, ...]  # those that they run or obey, which no sandbox may change
 
 
-def guarded_hooks(config: HooksConfig, root: Path, emit: Sink) -> Guarded:
+def guarded_hooks(config: HooksConfig, root: Path, emit: Sink, on_branch: bool = False) -> Guarded:
+    """On a branch, hooks run in its checkout, but their scripts are the user's own, in `root`."""
     files, hooks = list(config.hooks), []
     idle: dict[str, dict[str, None]] = {}  # for each problem, the events of the hooks that have it
     refuse_redirection(files, root)
@@ -26,7 +27,7 @@ def guarded_hooks(config: HooksConfig, root: Path, emit: Sink) -> Guarded:
         command, scripts = hook.command, list[Path]()
         if not hook.in_sandbox:
             start_of = functools.partial(_start_of, hook.file, config, root)
-            command, scripts = find_scripts(hook.command, root, start_of)
+            command, scripts = find_scripts(hook.command, root, start_of, on_branch)
         absent = _absent(scripts, root) if command != hook.command else ""
         if problem := hook.problem or absent or next(dangers(scripts, root), ""):
             idle.setdefault(one_line(problem, 400), {})[hook.written_event] = None
