@@ -17,7 +17,7 @@ from evals.report import report
 from evals.serving import SMALL_MODEL, Server, small_model_served
 
 _USAGE = """\
-Name the tasks. docs/evaluation.md says where to get them.
+Name the tasks. docs/measurements.md says where to get them.
   make eval QUIXBUGS=FOLDER GSM8K=FILE   compares codeact with other agents
   make eval TASKS=FILE                   runs codeact on tasks of your own"""
 

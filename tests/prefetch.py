@@ -15,7 +15,7 @@ from codeact_cli.core.records import Action
 from codeact_cli.features.projects import cache
 from codeact_cli.features.projects.ecosystems import ECOSYSTEMS, PRE_COMMIT
 from codeact_cli.features.projects.extra_packages import DATA_FOLDER
-from codeact_cli.features.projects.toolchains import Toolchains, WantedTool
+from codeact_cli.features.projects.toolchains import TOOLCHAINS, Toolchains, WantedTool
 from codeact_cli.session.runtime import Runtime
 
 _IMAGES_PYTHON = "3.13"
@@ -48,15 +48,17 @@ def tools_of(name):
 
 
 def tools(*wanted):
+    """Return the folder of their programs."""
+
     async def fetch(workspace):
         with contextlib.closing(cache.WorkspaceCache(workspace)) as own:
             machine = {"arm64": "aarch64"}.get(platform.machine(), platform.machine())
-            await Toolchains(own, machine, "conda-forge", lambda _: None).fetch(wanted)
+            return await Toolchains(own, machine, "conda-forge", lambda _: None).fetch(wanted)
 
-    _run(fetch)
+    return cache.toolchains_folder() / Path(_run(fetch).programs).relative_to(TOOLCHAINS)
 
 
 def _run(work):
     """The caller may be in an event loop already."""
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-        pool.submit(asyncio.run, work(Path(folder).resolve())).result()
+        return pool.submit(asyncio.run, work(Path(folder).resolve())).result()

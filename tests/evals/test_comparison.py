@@ -89,15 +89,13 @@ def test_both_forms_of_gsm8k_give_the_same_problems(tmp_path):
 
 
 def test_the_manual_has_the_figures_of_the_kept_results(capsys):
-    folder, page = ROOT / "evals/results", (ROOT / "docs/evaluation.md").read_text()
-    runs = {name: read_results(folder / f"{name}.jsonl") for name in CONTENDERS}
+    folder, page = ROOT / "evals/results", (ROOT / "docs/measurements.md").read_text()
+    runs = {name: read_results(folder / f"{name}.jsonl") for name in list(CONTENDERS)[:2]}
     problems = [Problem(line["suite"], id, "") for id, line in runs["codeact-coached"].items()]
-    for names in (list(runs)[:2], runs):
-        report(problems, {name: runs[name] for name in names})
+    report(problems, runs)
     printed = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
-    assert printed == [
-        line for line in page.split("## Results")[1].splitlines() if line[:2] == "| "
-    ]
+    section = page.split("## A small model")[1].split("\n## ")[0]
+    assert printed == [line for line in section.splitlines() if line[:2] == "| "]
 
 
 def test_results_of_other_settings_are_not_mixed_in(evaluate):

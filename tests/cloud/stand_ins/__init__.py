@@ -1,4 +1,9 @@
-"""Loopback stand-ins for the cloud services, which the real SDKs talk to."""
+"""Loopback stand-ins for the cloud services, which the real SDKs talk to.
+
+Each was written from its SDK's source, and runs a sandbox in bubblewrap. It can delay, split, lose
+and drop its streams, expire its sandboxes, and refuse them for a quota. Its builder runs what
+--with, --setup and the project add, but takes bubblewrap's Python for the default image.
+"""
 
 import contextlib
 import importlib
