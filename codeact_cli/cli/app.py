@@ -64,7 +64,7 @@ def invoke(arguments: list[str]) -> None:
     for command in (group, group.commands["run"]):
         leave_unchecked(command.get_params(typer.Context(command, **group.context_settings)))
     if os.environ.get("_CODEACT_COMPLETE"):
-        from codeact_cli.cli.completion import offer_values
+        from codeact_cli.cli.shell_values import offer_values
 
         offer_values(group)
     group(arguments, prog_name="codeact")

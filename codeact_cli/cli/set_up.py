@@ -60,6 +60,6 @@ def models(
 @with_options()
 def config(context: typer.Context, **flags: Any) -> None:
     """Show each setting, and where it came from."""
-    from codeact_cli.terminal.settings import show_settings
+    from codeact_cli.terminal.settings_list import show_settings
 
     show_settings(all_flags(context, flags))

@@ -22,7 +22,7 @@ class RunOutput:
     def __init__(self, stdout: TextIO, as_json: bool, quiet: bool, is_stored: bool = False) -> None:
         self._json = JsonLines(self._write) if as_json else None
         self._quiet = quiet
-        self._is_stored = is_stored
+        self._is_stored, self._id = is_stored, ""
         self._stdout = stdout
         self.result: Result | None = None
         self.failed_to_write = False
@@ -46,6 +46,7 @@ class RunOutput:
         return Transcript(self.screen, shows_answer=False)
 
     def __call__(self, event: events.Event) -> None:
+        self._name_session(event)
         if self._json and not (self.result or isinstance(event, events.Finished)):
             self._json(event)
         if isinstance(event, events.Verified):
@@ -59,12 +60,17 @@ class RunOutput:
             self._show_plan(event.text)
         elif self._quiet:
             return
-        elif isinstance(event, events.SessionStarted) and self._is_stored:
-            self.transcript.say(f"Session {event.id}", "dim")
         elif not self._json or (
             isinstance(event, events.Notice | events.Working) and not self._is_afterword(event)
         ):
             self.transcript(event)
+
+    def _name_session(self, event: events.Event) -> None:
+        """That waits for the turn, without which the session is not stored."""
+        if isinstance(event, events.SessionStarted):
+            self._id = event.id
+        elif isinstance(event, events.Asked) and self._is_stored and not self._quiet:
+            self.transcript.say(f"Session {self._id}", "dim")
 
     def end(self) -> None:
         """Print the result of --json, which has waited to say whether the turn is saved."""

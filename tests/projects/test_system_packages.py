@@ -80,6 +80,7 @@ def test_without_an_image_conda_forge_has_them(cli, registry, bubblewrap):
     assert project.launch("plum") == ["plum 1.0"]
 
 
+@pytest.mark.timeout(400)  # A machine's first run builds their layer.
 def test_stock_servers_start_as_on_any_machine(engine, codeact):
     """These are Debian's own, which are fetched once, as the image is."""
     code = """sudo service postgresql start >/dev/null; sudo -u postgres psql -Atc 'select user'

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 
 import pytest
@@ -55,7 +56,7 @@ def test_no_container_outlives_a_signal(codeact, engine, number, exit_status):
         eventually((codeact.workspace / "running").exists)
         process.send_signal(number)
         stdout, stderr = process.communicate()
-    assert (process.returncode, stderr) == (exit_status, "")
+    assert process.returncode == exit_status and re.fullmatch(r"Session \S+\n", stderr)
     assert number == signal.SIGKILL or '"result", "status": "interrupted"' in stdout
     eventually(lambda: not codeact.containers())
 

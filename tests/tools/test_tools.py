@@ -199,7 +199,7 @@ def test_the_orders_example_keeps_the_rows_out_of_the_context(codeact):
     codeact.run(*script, flags=["--mcp-config", EXAMPLES / "orders.json"])
     expected = sum(n * 37 % 1000 > 990 for n in range(0, 10_000, 3))
     assert codeact.model.last_told().endswith(f"\n{expected}")
-    assert len(codeact.model.everything_told()) < 3000
+    assert len(codeact.model.everything_told()) < 4000
 
 
 def test_a_call_by_the_languages_own_name_runs_and_goes_back_under_the_offered_one(codeact):

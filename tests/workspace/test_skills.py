@@ -83,7 +83,7 @@ def test_each_broken_skill_is_one_problem(work):
     place = work / ".agents/skills"
     write_skill(place / "good")
     write_skill(place / "mute", "name: mute")
-    write_skill(place / "huge", body="x" * 200_000)
+    write_skill(place / "huge", body="x" * 300_000)
     write_skill(place / "hidden")
     (write_skill(place / "binary") / "SKILL.md").write_bytes(bytes(range(256)))
     (place / "pipe").mkdir()
@@ -93,7 +93,7 @@ def test_each_broken_skill_is_one_problem(work):
     (work / ".claude/skills").symlink_to("../.agents/skills")
     found, problems = find(work, hidden={".agents/skills/hidden"})
     assert [skill.name for skill in found] == ["good"]
-    causes = ["no front matter", "hidden from", "over 100,000", "no description", "regular file"]
+    causes = ["no front matter", "hidden from", "over 250,000", "no description", "regular file"]
     assert all(cause in problem for cause, problem in zip(causes, problems, strict=True))
 
 

@@ -16,7 +16,7 @@ from codeact_cli.workspace.prompt_files import ANYWHERE, folders_in, leads_out, 
 
 FILE = "SKILL.md"
 PLACES = (".agents/skills", ".claude/skills", ".codex/skills", ".gemini/skills")
-MAX_CHARACTERS = 100_000  # of a SKILL.md
+MAX_CHARACTERS = 250_000  # of a SKILL.md or a command
 MAX_DESCRIPTION = 1024
 _NAME = re.compile(r"\w[\w.:-]{,63}")
 
