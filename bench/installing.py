@@ -16,7 +16,7 @@ REQUIREMENTS = {
 # What smolagents would build for itself, on a base that needs no registry.
 _JUPYTER = """\
 FROM {base}
-RUN pip install --no-cache-dir jupyter_kernel_gateway jupyter_client ipykernel
+RUN pip install --no-cache-dir jupyter_kernel_gateway jupyter_client ipykernel numpy pillow
 CMD ["jupyter", "kernelgateway", "--KernelGatewayApp.ip=0.0.0.0", "--KernelGatewayApp.port=8888"]
 """
 
