@@ -16,7 +16,7 @@ def main() -> None:
         setattr(sys, name, stream)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-    gc.set_threshold(50_000)  # Imports make many objects, and little garbage.
+    gc.set_threshold(250_000)  # The imports make about that many objects, and little garbage.
     sys.setswitchinterval(0.001)  # A thread that computes must hold up no key and no request.
     try:
         from codeact_cli.cli.app import invoke

@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -38,14 +37,14 @@ from codeact_cli.config.forms import (
 )
 from codeact_cli.config.hosts import HostRule
 from codeact_cli.core.records import ActionLanguage
+from codeact_cli.wire.frozen import Frozen
 
 Value = TypeVar("Value")
 _GROUPS = ("Model", "Limits", "Code", "Sandbox", "In and out", "Sessions", "Tools")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(Frozen):
     group: str  # its heading in the manual
     form: Form
     help: str
@@ -73,8 +72,7 @@ class ModelServer(NamedTuple):
 
 
 # fmt: off
-@dataclass(frozen=True)
-class ModelConfig:
+class ModelConfig(Frozen):
     model: str | None = _option("Model", text("NAME"), None,
         "PROVIDER/MODEL, or a name from config.toml. Without it, your API keys decide.", "-m")
     sub_model: str | None = _option("Model", text("NAME"), None,
@@ -110,8 +108,7 @@ class ModelConfig:
         return {name: json.loads(value) for name, value in self.model_param}
 
 
-@dataclass(frozen=True)
-class AgentConfig:
+class AgentConfig(Frozen):
     coaching: Literal["auto", "on", "off"] = _option("Model", choice("auto", "on", "off"), "auto",
         "Examples and reminders for weak models. auto: for local/ and Ollama ones.")
     actions: Literal["auto", "code", "tools"] = _option(
@@ -158,8 +155,7 @@ class AgentConfig:
         return python if self.no_bash or self.imports == "strict" else [*python, "bash"]
 
 
-@dataclass(frozen=True)
-class WorkspaceConfig:
+class WorkspaceConfig(Frozen):
     workspace: Path = _option("Sandbox", path("FOLDER"), Path(),
         "The folder to work in.", "-C")
     unhide: tuple[str, ...] = _option("Sandbox", many(text("PATH")), (),
@@ -193,8 +189,7 @@ class WorkspaceConfig:
         return self.origin or self.workspace
 
 
-@dataclass(frozen=True)
-class SandboxConfig:
+class SandboxConfig(Frozen):
     timeout: float = _option("Limits", SECONDS, 120,
         "Time for each action.")
     max_timeout: float | None = _option("Limits", SECONDS, None,
@@ -241,8 +236,7 @@ class SandboxConfig:
         return max(self.timeout, self.max_timeout or 10 * self.timeout)
 
 
-@dataclass(frozen=True)
-class EnvironmentConfig:
+class EnvironmentConfig(Frozen):
     prepare: Literal["auto", "never"] = _option("Sandbox", choice("auto", "never"), "auto",
         "Install what the project declares: its dependencies, its toolchain and itself.")
     installs: Literal["ask", "allow", "never"] = _option(
@@ -256,8 +250,7 @@ class EnvironmentConfig:
         "Whether to start the project's databases and the like. ask: in the REPL or an editor.")
 
 
-@dataclass(frozen=True)
-class ToolsConfig:
+class ToolsConfig(Frozen):
     tool_timeout: float = _option("Limits", SECONDS, 120,
         "Time for each call of a tool.")
     tools: tuple[Path, ...] = _option("Tools", many(path("FILE.py")), (),
@@ -278,16 +271,14 @@ class ToolsConfig:
     workspace: Path = Path()
 
 
-@dataclass(frozen=True)
-class HooksConfig:
+class HooksConfig(Frozen):
     hooks: tuple[Path, ...] = _option("Tools", many(path("FILE.json")), (),
         "Run this file's hooks, written as for Claude Code, Codex or Gemini CLI.")
     hook_tables: tuple[dict[str, Any], ...] = ()  # those in config.toml
     hooks_are_named: bool = False  # for this run, and not in config.toml or a variable
 
 
-@dataclass(frozen=True)
-class StoreConfig:
+class StoreConfig(Frozen):
     continue_: bool = _option("Sessions", SWITCH, False,
         "Continue this workspace's latest session.", "-c", name="continue")
     resume: str | None = _option("Sessions", text("ID"), None,
@@ -301,8 +292,7 @@ class StoreConfig:
     is_one_shot: bool = False  # a script is waiting, so saving variables gets less time and room
 
 
-@dataclass(frozen=True)
-class TerminalConfig:
+class TerminalConfig(Frozen):
     file: tuple[Path, ...] = _option("In and out", many(path("FILE")), (),
         "Copy this file into the sandbox, and tell the model about it.", "-f")
     no_stdin: bool = _option("In and out", SWITCH, False,
@@ -316,8 +306,7 @@ class TerminalConfig:
 # fmt: on
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(Frozen):
     model: ModelConfig = ModelConfig()
     agent: AgentConfig = AgentConfig()
     workspace: WorkspaceConfig = WorkspaceConfig()

@@ -1,7 +1,7 @@
 """All that happens in a session. Front ends, and the model's own context, derive from these."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from codeact_cli.core.evidence import Evidence
@@ -18,14 +18,13 @@ from codeact_cli.core.records import (
     ToolCall,
     Usage,
 )
+from codeact_cli.wire.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(Frozen):
     """Something that belongs to the session's history."""
 
 
-@dataclass(frozen=True)
 class Transient(Event):
     """Something that only matters to whoever is watching."""
 
@@ -36,7 +35,6 @@ PlanKind = Literal["undo", "redo", "apply", "discard"]
 Part = Literal["all", "files", "conversation"]  # of a turn; its variables go with its conversation
 
 
-@dataclass(frozen=True)
 class SessionStarted(Event):
     id: str
     model: str
@@ -44,14 +42,12 @@ class SessionStarted(Event):
     max_output: int = 10_000  # on which the printing of tables depends
 
 
-@dataclass(frozen=True)
 class Briefed(Event):
     """Sets what every request starts with: the system prompt and any worked examples."""
 
     messages: tuple[Message, ...]
 
 
-@dataclass(frozen=True)
 class Asked(Event):
     """Starts a turn."""
 
@@ -64,7 +60,6 @@ class Asked(Event):
     workspace_files: tuple[str, ...] = ()  # the attached files that lie in the workspace
 
 
-@dataclass(frozen=True)
 class Typed(Event):
     """Starts a turn that is one action of the user's own."""
 
@@ -72,7 +67,6 @@ class Typed(Event):
     time: int = 0
 
 
-@dataclass(frozen=True)
 class Replied(Event):
     step: int
     text: str
@@ -81,21 +75,18 @@ class Replied(Event):
     calls: tuple[ToolCall, ...] = ()
 
 
-@dataclass(frozen=True)
 class ActionStarted(Event):
     step: int
     action: Action
     origin: Origin = "model"
 
 
-@dataclass(frozen=True)
 class Observed(Event):
     step: int
     observation: Observation
     origin: Origin = "model"
 
 
-@dataclass(frozen=True)
 class Called(Event):
     """Code in the sandbox called a function on the host."""
 
@@ -105,7 +96,6 @@ class Called(Event):
     error: str | None = None
 
 
-@dataclass(frozen=True)
 class Delegated(Event):
     """A sub-agent ran an action."""
 
@@ -114,7 +104,6 @@ class Delegated(Event):
     observation: Observation
 
 
-@dataclass(frozen=True)
 class Told(Event):
     """A message to the model that is neither a task nor an observation."""
 
@@ -122,12 +111,10 @@ class Told(Event):
     by_user: bool = False
 
 
-@dataclass(frozen=True)
 class Cleared(Event):
     """The model forgets all that came before."""
 
 
-@dataclass(frozen=True)
 class Shrunk(Event):
     """Messages before the last `spared_steps` steps were cut to `size` characters."""
 
@@ -136,7 +123,6 @@ class Shrunk(Event):
     replies_too: bool = False
 
 
-@dataclass(frozen=True)
 class Summarised(Event):
     """All before the last `spared_steps` steps, bar the task, gave way to a summary."""
 
@@ -144,7 +130,6 @@ class Summarised(Event):
     summary: str
 
 
-@dataclass(frozen=True)
 class Retracted(Event):
     """The last `steps` steps, which led nowhere, gave way to a `remark`."""
 
@@ -152,26 +137,22 @@ class Retracted(Event):
     remark: str
 
 
-@dataclass(frozen=True)
 class Withdrawn(Event):
     """A part of the context that the provider refused has left it."""
 
     part: ContextPart
 
 
-@dataclass(frozen=True)
 class Finished(Event):
     result: Result
 
 
-@dataclass(frozen=True)
 class Checkpointed(Event):
     """The turn's first action is about to run. Here and below, a text names a stored object."""
 
     time: int = 0
 
 
-@dataclass(frozen=True)
 class Changed(Event):
     """What the sandbox has written, and is about to reach the workspace."""
 
@@ -179,7 +160,6 @@ class Changed(Event):
     time: int = 0
 
 
-@dataclass(frozen=True)
 class GitChanged(Event):
     """What the sandbox has done in git, and is about to reach the user's repository."""
 
@@ -187,14 +167,12 @@ class GitChanged(Event):
     time: int
 
 
-@dataclass(frozen=True)
 class GitWithheld(Event):
     """All that the sandbox has done in git without leave. The session's next sandbox has it too."""
 
     changes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
 class Pushed(Event):
     """A ref of one of the user's remotes has moved. An empty id stands for no ref."""
 
@@ -204,7 +182,6 @@ class Pushed(Event):
     new: str
 
 
-@dataclass(frozen=True)
 class SetAside(Event):
     """Versions that are kept for `codeact recover`, as the old ones of these changes."""
 
@@ -212,7 +189,6 @@ class SetAside(Event):
     time: int
 
 
-@dataclass(frozen=True)
 class PlanStarted(Event):
     """Files are about to be changed by this plan, whose versions are all stored."""
 
@@ -222,14 +198,12 @@ class PlanStarted(Event):
     part: Part = "all"
 
 
-@dataclass(frozen=True)
 class Saved(Event):
     """The variables and the shell's state that the turn left."""
 
     state: str
 
 
-@dataclass(frozen=True)
 class Copied(Event):
     """The session's changes wait for an apply. From here on, only these and later ones do."""
 
@@ -237,7 +211,6 @@ class Copied(Event):
     waiting_in_git: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
 class Equipped(Event):
     """What --image, --with and --setup made of the sandbox, so that it can be found again."""
 
@@ -247,7 +220,6 @@ class Equipped(Event):
     layers: tuple[str, ...] = ()  # their fingerprints
 
 
-@dataclass(frozen=True)
 class Contacted(Event):
     """The sandbox asked for a connection."""
 
@@ -257,7 +229,6 @@ class Contacted(Event):
     reason: str = ""
 
 
-@dataclass(frozen=True)
 class Undone(Event):
     """The last turn that still stood is taken back."""
 
@@ -266,7 +237,6 @@ class Undone(Event):
     part: Part = "all"
 
 
-@dataclass(frozen=True)
 class Redone(Event):
     """The turn that was last taken back stands again."""
 
@@ -274,7 +244,6 @@ class Redone(Event):
     time: int = 0
 
 
-@dataclass(frozen=True)
 class Forked(Event):
     """The turns so far came from another session, and their changes to files remain that one's."""
 
@@ -282,7 +251,6 @@ class Forked(Event):
     unapplied: str = ""  # the changes that were waiting in its copy
 
 
-@dataclass(frozen=True)
 class Edited(Transient):
     """What the action that just ended did to the files, for a user who sees edits."""
 
@@ -290,7 +258,6 @@ class Edited(Transient):
     others: tuple[FileChange, ...] = ()  # those that are only named
 
 
-@dataclass(frozen=True)
 class FilesChanged(Transient):
     """All that the turn changed. It comes just before `Finished`, if changes are recorded."""
 
@@ -298,7 +265,6 @@ class FilesChanged(Transient):
     in_copy: bool = False
 
 
-@dataclass(frozen=True)
 class Committed(Transient):
     """A new commit has reached the user's repository."""
 
@@ -307,13 +273,11 @@ class Committed(Transient):
     subject: str
 
 
-@dataclass(frozen=True)
 class Notice(Transient):
     text: str
     level: Literal["info", "warning", "error"] = "info"
 
 
-@dataclass(frozen=True)
 class Unsaved(Notice):
     """The work that has just ended is not all on the disk. For a turn, it follows `Finished`."""
 
@@ -326,7 +290,6 @@ class Unsaved(Notice):
         return {**result, "reason": f"{result['reason'] or ''} {self.text}".lstrip()}
 
 
-@dataclass(frozen=True)
 class Verified(Notice):
     """What the tests have shown of a change. A turn's last one is about its answer."""
 
@@ -337,14 +300,12 @@ class Verified(Notice):
         return cls(evidence.summary(), "warning" if evidence.is_in_doubt else "info", evidence)
 
 
-@dataclass(frozen=True)
 class Working(Transient):
     """The latest word from something slow, such as building an image."""
 
     text: str
 
 
-@dataclass(frozen=True)
 class ReplyStarted(Transient):
     """A call to the model begins, or begins again after a failure."""
 
@@ -352,7 +313,6 @@ class ReplyStarted(Transient):
     fences_run: bool = True  # or else the model acts by native calls, and code is only shown
 
 
-@dataclass(frozen=True)
 class TextDelta(Transient):
     """The next piece of the reply, as it streams."""
 
@@ -361,7 +321,6 @@ class TextDelta(Transient):
     is_reasoning: bool = False
 
 
-@dataclass(frozen=True)
 class CodeDelta(Transient):
     """The next piece of the code in a native call."""
 
@@ -371,7 +330,6 @@ class CodeDelta(Transient):
     is_first: bool  # of that call
 
 
-@dataclass(frozen=True)
 class Printed(Transient):
     """Raw output of the running action."""
 

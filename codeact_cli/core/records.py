@@ -1,11 +1,11 @@
 """The values that the layers hand to one another."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from codeact_cli.core.errors import CodeactError, LimitError
 from codeact_cli.core.text import counted
 from codeact_cli.portable import exact_json
+from codeact_cli.wire.frozen import Frozen
 
 ActionLanguage = Literal["python", "bash", "tool"]  # a "tool" action is Python that codeact wrote
 Status = Literal["ok", "error", "timeout", "killed", "denied", "interrupted", "background"]
@@ -17,15 +17,13 @@ STDIN = "stdin"
 RUNNER_NAMES = {"python": "run_python", "bash": "run_bash"}
 
 
-@dataclass(frozen=True)
-class Action:
+class Action(Frozen):
     language: ActionLanguage
     code: str
     call_id: str = ""  # of the native tool call that it stands for
 
 
-@dataclass(frozen=True)
-class Observation:
+class Observation(Frozen):
     status: Status
     output: str
     seconds: float = 0.0
@@ -35,8 +33,7 @@ class Observation:
     images: tuple[str, ...] = ()  # paths on the host
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(Frozen):
     value: Any  # text, or what JSON can hold, with a Decimal where a float would round
     as_json: bool = False  # text too is printed as JSON, in quotes
 
@@ -47,8 +44,7 @@ class Answer:
         return exact_json.dumps(self.value, ensure_ascii=False)
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Frozen):
     """An action, and what came of it."""
 
     action: Action
@@ -66,8 +62,7 @@ class Outcome:
         return self.observation.status == "denied" and not self.observation.refused_import
 
 
-@dataclass(frozen=True)
-class Input:
+class Input(Frozen):
     """Piped data or an attached file, which the sandbox has outside the workspace."""
 
     name: str  # STDIN for piped data
@@ -76,15 +71,13 @@ class Input:
     copy: str = ""  # the name of the session's own copy, if it keeps one
 
 
-@dataclass(frozen=True)
-class FileChange:
+class FileChange(Frozen):
     path: str  # within the workspace, or on the host if it is in a mount. A folder's ends in "/"
     change: Literal["added", "modified", "deleted"]
     is_ignored: bool = False  # it is in a folder that git ignores
 
 
-@dataclass(frozen=True)
-class FileDiff:
+class FileDiff(Frozen):
     file: FileChange
     added: int
     removed: int
@@ -94,8 +87,7 @@ class FileDiff:
     folded: int  # how many more there are
 
 
-@dataclass(frozen=True)
-class Thoughts:
+class Thoughts(Frozen):
     """A model's reasoning, which some providers want back as they sent it."""
 
     text: str = ""
@@ -104,15 +96,13 @@ class Thoughts:
     signer: str = ""  # who may have it back
 
 
-@dataclass(frozen=True)
-class ToolCall:
+class ToolCall(Frozen):
     id: str
     name: str
     arguments: str  # JSON, if the model wrote it well
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(Frozen):
     role: Literal["system", "user", "assistant", "tool"]
     text: str
     thoughts: Thoughts | None = None
@@ -121,8 +111,7 @@ class Message:
     call_id: str = ""  # which a "tool" message answers
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(Frozen):
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None  # in US dollars; None if no call had a known price
@@ -153,8 +142,7 @@ class Usage:
 NO_USAGE = Usage()
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(Frozen):
     """How a turn ended."""
 
     status: Ending
@@ -178,8 +166,7 @@ class Result:
         return cls(status, answer, steps, usage, str(error), error.exit_status)
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Frozen):
     """One line of `codeact doctor`."""
 
     subject: str

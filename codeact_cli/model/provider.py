@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal
 
 from codeact_cli.config.sections import ModelConfig
 from codeact_cli.core.events import Notice, Sink
 from codeact_cli.core.records import Message, ToolCall
 from codeact_cli.model.image_encoding import EncodedImage
+from codeact_cli.wire.frozen import Frozen
 
 Json = dict[str, Any]
 Functions = Sequence[Json]  # each with a name, a description and parameters
@@ -17,8 +18,7 @@ StopReason = Literal["end", "tool", "length", "refused", "malformed"]
 _MILDER = {"none": "minimal", "minimal": "low", "max": "xhigh", "xhigh": "high"}
 
 
-@dataclass(frozen=True)
-class Service:
+class Service(Frozen):
     """A row of the table of providers."""
 
     adapter: str  # MODULE:CLASS in the providers package, imported only when it is used
@@ -29,8 +29,7 @@ class Service:
     is_local: bool = False  # on the user's own machine: it needs no key, and its models are weak
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Endpoint(Frozen):
     """Where a model is, and what is known about it."""
 
     name: str  # as the user knows it
@@ -53,35 +52,30 @@ class Endpoint:
         return replace(self, row=row, window=self.window or row.get("max_input_tokens"))
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Frozen):
     messages: Sequence[Message]
     functions: Functions
     images: Mapping[str, EncodedImage]  # by the paths in the messages
     on_ping: Callable[[], None]  # for signs of life that are no part of the reply
 
 
-@dataclass(frozen=True)
-class TextPiece:
+class TextPiece(Frozen):
     text: str
 
 
-@dataclass(frozen=True)
-class Reasoning:
+class Reasoning(Frozen):
     """Without text, it says that the model has begun to think, perhaps unseen."""
 
     text: str = ""
 
 
-@dataclass(frozen=True)
-class Sealed:
+class Sealed(Frozen):
     """A block that the provider wants back unchanged, at this place in the reply."""
 
     block: Json
 
 
-@dataclass(frozen=True)
-class CallPiece:
+class CallPiece(Frozen):
     """Part of a native tool call. Pieces with the same key add up to one call."""
 
     key: object
@@ -90,8 +84,7 @@ class CallPiece:
     arguments: str = ""
 
 
-@dataclass(frozen=True)
-class Tokens:
+class Tokens(Frozen):
     """The counts so far. `input` includes those read from the cache and written to it."""
 
     input: int = 0
@@ -102,8 +95,7 @@ class Tokens:
     tier: str = ""  # of service, such as flex
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(Frozen):
     """The reply is whole. Without one it is a failure, however the stream ends."""
 
     reason: StopReason

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from codeact_cli.config.forms import Form
 from codeact_cli.core.errors import UsageError
+from codeact_cli.wire.frozen import Frozen
 
 _COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.DOTALL)  # A path such as /etc/hosts is none.
 
@@ -15,18 +16,15 @@ class ArgumentError(UsageError):
     """The text after a command's name is missing or wrong."""
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Frozen):
     rows: Sequence[tuple[str, ...]]
 
 
-@dataclass(frozen=True)
-class Diff:
+class Diff(Frozen):
     lines: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(Frozen):
     """The front end takes this as if the user had typed it, with the files that they attached.
 
     Without `text` no turn begins, and the options wait for the user's next task.
@@ -36,16 +34,14 @@ class Task:
     options: Mapping[str, Any] = field(default_factory=dict)  # for `Session.ask`
 
 
-@dataclass(frozen=True)
-class SideAnswer:
+class SideAnswer(Frozen):
     """The model's own Markdown, which is no part of the conversation."""
 
     question: str
     answer: str
 
 
-@dataclass(frozen=True)
-class Fork:
+class Fork(Frozen):
     """A new stored session, which the front end goes on with if it can."""
 
     id: str
@@ -54,8 +50,7 @@ class Fork:
 CommandOutput = str | Table | Diff | Task | SideAnswer | Fork | None
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(Frozen):
     name: str  # without the slash
     argument: str  # as in "PORT", or "[FOCUS]" if it may be left out
     summary: str

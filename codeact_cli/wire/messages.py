@@ -6,10 +6,11 @@ A channel starts with a request. Any request may be answered with a `Failure`.
 import dataclasses
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, Optional, Union, get_args, get_origin
 
 from codeact_cli.wire.frames import ProtocolError
+from codeact_cli.wire.frozen import Frozen
 
 HOSTS = "hosts"  # in the runtime folder; /etc/hosts is a link to it where that can be
 AUTHORITIES = "authorities.pem"  # in the scratch folder
@@ -21,9 +22,9 @@ LEFT_BEHIND = "\0"  # as the target of a file: it is unreadable or too large, so
 _KINDS: dict[str, type["WireMessage"]] = {}
 
 
-@dataclass(frozen=True)
-class WireMessage:
+class WireMessage(Frozen):
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         _KINDS[cls.__name__] = cls
 
     def __post_init__(self) -> None:
@@ -68,12 +69,10 @@ def _conformed(value: Any, kind: Any) -> Any:
 # Replies to any request.
 
 
-@dataclass(frozen=True)
 class Done(WireMessage):
     """Says that a request has succeeded, or ends a run of data."""
 
 
-@dataclass(frozen=True)
 class Failure(WireMessage):
     reason: str
 
@@ -81,14 +80,12 @@ class Failure(WireMessage):
 # The guest's life.
 
 
-@dataclass(frozen=True)
 class Folders(WireMessage):
     workspace: str
     runtime: str  # small, and for the guest alone, so that a full /tmp cannot break it
     scratch: str  # on disk: the home folder, inputs and long outputs
 
 
-@dataclass(frozen=True)
 class GitSetup(WireMessage):
     """The user's own settings, for a repository that the model makes."""
 
@@ -96,7 +93,6 @@ class GitSetup(WireMessage):
     ignored: str  # patterns
 
 
-@dataclass(frozen=True)
 class GuestSetup(WireMessage):
     """How the guest is to set itself up. It comes with the source, before the first frame."""
 
@@ -117,7 +113,6 @@ class GuestSetup(WireMessage):
     unmirrored: Optional[tuple[str, ...]]
 
 
-@dataclass(frozen=True)
 class Hello(WireMessage):
     python: str
     packages: tuple[str, ...]
@@ -125,12 +120,10 @@ class Hello(WireMessage):
     bytecode: dict[str, str]  # of the guest, if the host has asked for it: each file, in base64
 
 
-@dataclass(frozen=True)
 class Heartbeat(WireMessage):
     pass
 
 
-@dataclass(frozen=True)
 class Discard(WireMessage):
     """Ends an interpreter, or all of them, once it has closed its files."""
 
@@ -140,7 +133,6 @@ class Discard(WireMessage):
 # Actions.
 
 
-@dataclass(frozen=True)
 class InterpreterRequest(WireMessage):
     """A request for an interpreter, which takes them one at a time."""
 
@@ -148,7 +140,6 @@ class InterpreterRequest(WireMessage):
     timeout: float
 
 
-@dataclass(frozen=True)
 class Run(InterpreterRequest):
     """Answered with output, and then a `RunResult`."""
 
@@ -161,17 +152,14 @@ class Run(InterpreterRequest):
     time_to_wait: float = 0  # for jobs, beyond the timeout
 
 
-@dataclass(frozen=True)
 class Interrupt(WireMessage):
     pass
 
 
-@dataclass(frozen=True)
 class Background(WireMessage):
     """Lets a bash action go on as a job."""
 
 
-@dataclass(frozen=True)
 class Skipped(WireMessage):
     """Stands for the middle of a long output."""
 
@@ -180,12 +168,10 @@ class Skipped(WireMessage):
     failures: tuple[tuple[int, int, str], ...] = ()  # its lines that report failures
 
 
-@dataclass(frozen=True)
 class Restarted(WireMessage):
     """Comes before the reply if Python and its spare have both died, and lost the variables."""
 
 
-@dataclass(frozen=True)
 class RunResult(WireMessage):
     status: Literal["ok", "error", "timeout", "killed", "denied", "interrupted", "background"]
     note: str = ""
@@ -199,7 +185,6 @@ class RunResult(WireMessage):
     exported: tuple[str, ...] = ()  # the names of the variables that actions have set
 
 
-@dataclass(frozen=True)
 class CloseArchives(InterpreterRequest):
     """Closes the gzip, zip and other archives that Python has left open."""
 
@@ -207,7 +192,6 @@ class CloseArchives(InterpreterRequest):
 # Background jobs.
 
 
-@dataclass(frozen=True)
 class JobState(WireMessage):
     number: int
     name: str
@@ -216,7 +200,6 @@ class JobState(WireMessage):
     status: Optional[int]  # as a shell gives it; None while it runs
 
 
-@dataclass(frozen=True)
 class JobEnded(WireMessage):
     """The guest sends this unasked."""
 
@@ -225,25 +208,21 @@ class JobEnded(WireMessage):
     last_lines: str
 
 
-@dataclass(frozen=True)
 class ListJobs(WireMessage):
     pass
 
 
-@dataclass(frozen=True)
 class JobList(WireMessage):
     jobs: tuple[JobState, ...]
     servers: tuple[tuple[int, str], ...]  # the port and the command of each, job or not
 
 
-@dataclass(frozen=True)
 class StopJob(WireMessage):
     """Answered with a `JobState`."""
 
     number: int
 
 
-@dataclass(frozen=True)
 class ReadJob(WireMessage):
     """Answered with the newest of what its log has gained since it had this size."""
 
@@ -251,7 +230,6 @@ class ReadJob(WireMessage):
     size: int
 
 
-@dataclass(frozen=True)
 class JobOutput(WireMessage):
     job: JobState
     text: str
@@ -261,7 +239,6 @@ class JobOutput(WireMessage):
 # Plain processes.
 
 
-@dataclass(frozen=True)
 class StartProcess(WireMessage):
     """Answered with `Done`, then the output, and then `ProcessEnded`.
 
@@ -276,7 +253,6 @@ class StartProcess(WireMessage):
     merges_stderr: bool
 
 
-@dataclass(frozen=True)
 class SignalProcess(WireMessage):
     """It has a channel of its own, or it would wait behind input that the process does not read."""
 
@@ -284,7 +260,6 @@ class SignalProcess(WireMessage):
     number: int
 
 
-@dataclass(frozen=True)
 class LimitProcess(WireMessage):
     """Has the process killed after this long, not counting any wait for the host or the user."""
 
@@ -292,7 +267,6 @@ class LimitProcess(WireMessage):
     seconds: float
 
 
-@dataclass(frozen=True)
 class ProcessEnded(WireMessage):
     status: int  # as a shell gives it
     timed_out: bool = False
@@ -301,17 +275,14 @@ class ProcessEnded(WireMessage):
 # Variables. `State`, with what it holds, is also the format in which sessions store them.
 
 
-@dataclass(frozen=True)
 class ListVariables(InterpreterRequest):
     pass
 
 
-@dataclass(frozen=True)
 class Variables(WireMessage):
     rows: tuple[tuple[str, str, int], ...]  # a name, a kind and a size
 
 
-@dataclass(frozen=True)
 class Group(WireMessage):
     """One pickle. Without `chunks`, it is stored in one piece, under `digest`."""
 
@@ -330,14 +301,12 @@ class Group(WireMessage):
         return self.chunks or (self.digest,)
 
 
-@dataclass(frozen=True)
 class Shell(WireMessage):
     directory: str = ""
     environment: dict[str, Optional[str]] = field(default_factory=dict)  # None for one removed
     bash: str = ""
 
 
-@dataclass(frozen=True)
 class State(WireMessage):
     groups: tuple[Group, ...] = ()
     unsaved: dict[str, str] = field(default_factory=dict)  # each name with the reason
@@ -349,7 +318,6 @@ class State(WireMessage):
     shell: Shell = Shell()
 
 
-@dataclass(frozen=True)
 class SaveVariables(InterpreterRequest):
     file: str
     size: int
@@ -357,13 +325,11 @@ class SaveVariables(InterpreterRequest):
     seconds: float
 
 
-@dataclass(frozen=True)
 class SavedVariables(WireMessage):
     state: State
     places: dict[str, tuple[int, int]]  # each piece's offset and size in the file
 
 
-@dataclass(frozen=True)
 class RestoreVariables(InterpreterRequest):
     file: str
     offsets: dict[str, int]  # of each group in the file, by its digest
@@ -376,7 +342,6 @@ class RestoreVariables(InterpreterRequest):
     entering: Optional[str]
 
 
-@dataclass(frozen=True)
 class RestoredVariables(WireMessage):
     missing: dict[str, str]  # each name with the reason
 
@@ -384,19 +349,16 @@ class RestoredVariables(WireMessage):
 # Files.
 
 
-@dataclass(frozen=True)
 class Upload(WireMessage):
     path: str
     variable: Optional[str] = None  # an environment variable that is set to the path
 
 
-@dataclass(frozen=True)
 class Download(WireMessage):
     path: str
     spans: Optional[tuple[tuple[int, int], ...]] = None  # offsets and sizes, if not all of it
 
 
-@dataclass(frozen=True)
 class ReadTree(WireMessage):
     """Answered with an entry for each path that has changed, and then `Done`."""
 
@@ -405,12 +367,10 @@ class ReadTree(WireMessage):
     largest: int  # the size above which a file is left behind
 
 
-@dataclass(frozen=True)
 class WriteTree(WireMessage):
     """Followed by entries, and then `Done`."""
 
 
-@dataclass(frozen=True)
 class TreeEntry(WireMessage):
     """One path of a tree. If it is a file, its data follows."""
 
@@ -423,28 +383,24 @@ class TreeEntry(WireMessage):
 # Servers in the sandbox.
 
 
-@dataclass(frozen=True)
 class Dial(WireMessage):
     """Answered with `Done`, and then the bytes of a connection to that port."""
 
     port: int
 
 
-@dataclass(frozen=True)
 class OpenDoors(WireMessage):
     """At each of these hosts and ports, and no others, the guest passes plain TCP to the host."""
 
     addresses: tuple[tuple[str, int], ...]
 
 
-@dataclass(frozen=True)
 class ShutDoors(WireMessage):
     """The answer to `OpenDoors`."""
 
     failures: tuple[tuple[str, int, str], ...]  # each address that could not be opened, and why
 
 
-@dataclass(frozen=True)
 class Listening(WireMessage):
     """Tells the host that a server has started to listen."""
 
@@ -454,7 +410,6 @@ class Listening(WireMessage):
 # What the guest asks of the host.
 
 
-@dataclass(frozen=True)
 class CallFunction(WireMessage):
     """The arguments and the result travel as data, which may be longer than a message."""
 
@@ -463,18 +418,15 @@ class CallFunction(WireMessage):
     has_changes: bool = False  # in a mirrored workspace
 
 
-@dataclass(frozen=True)
 class Connect(WireMessage):
     """Answered with `Done` and then the connection's bytes, or with a `Refusal`."""
 
     head: str
 
 
-@dataclass(frozen=True)
 class PauseClocks(WireMessage):
     """No action or process uses up its time until the host closes this channel."""
 
 
-@dataclass(frozen=True)
 class Refusal(WireMessage):
     response: str  # in HTTP

@@ -31,6 +31,7 @@ _MAX_SOURCES = 5000
 
 def make_venv(wanted: str = "") -> None:
     """Make the virtual environment. What it holds stays, unless its Python changes."""
+    os.nice(19)  # The first action may be starting, and need no package.
     own = os.path.realpath(sys.executable)
     candidates = (wanted, _PROJECT / "conda/env/bin/python", _OF_SETUP / "bin/python", own)
     python = os.path.realpath(next(filter(os.path.exists, map(str, candidates))))
