@@ -62,8 +62,7 @@ class BranchCheckout:
         """Start from the branch, or from HEAD. A session that `goes_on` keeps what it had left."""
         with self._explained():
             if reason := self._obstacle():
-                remedy = "Name another branch, or switch away from that one"
-                raise UsageError(f"--branch cannot work on {self.name}: {reason}. {remedy}.")
+                raise UsageError(f"--branch cannot work on {self.name}: {reason}. Name another.")
             self.tree.follow_user(self.ref)
             with contextlib.suppress(PartialError):  # A kill may have kept commits from landing.
                 self.land()
@@ -109,6 +108,11 @@ class BranchCheckout:
                     raise self._land_apart(head, "the sandbox had left that branch")
             finally:
                 self._keep_other_refs()
+                self._keep_upstream()
+
+    @property
+    def exists(self) -> bool:
+        return bool(self._expected)
 
     def require_all_committed(self) -> None:
         with self._explained():
@@ -203,6 +207,17 @@ class BranchCheckout:
         if kept:
             files.give_to_owner(self.user.common)
             self._emit(events.Notice(f"The rest of the work in git is kept as {listed(kept)}."))
+
+    def _keep_upstream(self) -> None:
+        """`git push -u` names one. If the settings are locked, the next turn tries again."""
+        keys = [f"config/branch.{self.name}.{name}" for name in ("remote", "merge")]
+        own = state.read_settings(self.tree.repository)
+        if self.exists and all(key in own for key in keys):
+            with contextlib.suppress(GitError):
+                if state.read_settings(self.user).keys().isdisjoint(keys):
+                    for key in keys:
+                        self.user.git("config", "--", key.removeprefix("config/"), own[key][:-1])
+                    files.give_to_owner(self.user.common)
 
     def _land_apart(self, tip: str, reason: str) -> PartialError:
         spare = f"{self.name.replace('/', '-')}-{tip[:7]}"

@@ -80,7 +80,7 @@ def discard(log: SessionLog, emit: events.Sink) -> None:
         kept = {step.old for step in done.steps}
         SessionJournal(log, emit).set_aside([c for c in backwards if c.old not in kept])
         _leave_waiting(log, [], emit)
-    report("Reset the copy", name, Plan(done.steps), emit)
+    report("Discarded what was waiting", name, Plan(done.steps), emit)
 
 
 def _apply_files(log: SessionLog, changes: list[Change], emit: events.Sink) -> tuple[str, Plan]:

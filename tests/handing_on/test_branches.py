@@ -146,7 +146,8 @@ def test_what_is_not_on_the_branch_is_kept_even_with_no_session(codeact, shop):
 def test_a_look_at_the_users_branch_adds_none_of_its_commits(codeact, shop):
     sh(shop, "git switch -qc wip; git commit -qm Private --allow-empty; git switch -q main")
     act(codeact, "echo 1 >a; git add a; git commit -qm Own; git switch -q wip", flags=ON_FIX)
-    act(codeact, "git switch -q wip", flags=["--branch", "look"])
+    _, notices = act(codeact, "git switch -q wip", flags=["--branch", "look"])
+    assert "look is not made" in notices
     assert subjects(shop) == ["Own"] and sh(shop, "git branch --contains wip") == "wip"
 
 

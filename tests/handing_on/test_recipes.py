@@ -39,6 +39,7 @@ def test_the_workflows_jobs_fix_a_test_and_propose_it(codeact, shop, forge, tmp_
     jobs = yaml.safe_load(WORKFLOW)["jobs"]
     fix, propose = ([x["run"] for x in job["steps"] if "run" in x][-1] for job in jobs.values())
     assert "token" not in str(jobs["fix"]) and jobs["fix"]["permissions"] == {"contents": "read"}
+    sh(shop, "sed -i 's/assert False/pass/' test_calc.py; git commit -qam Hope; git push -q")
     sh(tmp_path, f"for job in fix propose; do git clone -q --depth 1 {forge.url} $job; done")
     sh(tmp_path / "fix", "git checkout -q --detach")
     run = {"BRANCH": "codeact/fix-1", "GITHUB_REF_NAME": "main"}

@@ -163,6 +163,14 @@ def test_the_repl_asks_about_each_push_and_about_a_fetch(codeact, shop, forge, r
     assert heads(forge) == ["fix Other", "main Start"]
 
 
+def test_a_branchs_upstream_reaches_the_user_and_the_next_session(codeact, shop, forge):
+    commit = "git commit -qm {} --allow-empty; git push -q"
+    act(codeact, f"{commit.format('One')} -u origin fix", flags=["--branch", "fix", "--git-push"])
+    act(codeact, commit.format("Two"), flags=["-c", "--git-push"])
+    assert heads(forge) == ["fix Two", "main Start"]
+    assert sh(shop, "git rev-parse fix@{upstream}") == sh(shop, "git rev-parse fix")
+
+
 def test_pr_shows_the_text_with_its_evidence_and_then_runs_gh(codeact, shop, forge, repl, tmp_path):
     del codeact.environment["CODEACT_VERIFY"]
     (tmp_path / "config.yml").write_text(f'version: "1"\nhttp_unix_socket: {forge.serve_api()}\n')

@@ -48,7 +48,7 @@ def test_a_hidden_file_is_asked_about_at_the_wall_and_withdrawn(started, codeact
     assert "42" in told and "Running" in told and "made-up" in told
     turn(terminal, model, bash("echo DEBUG=1 >>.env"))
     terminal.enter(
-        "/permissions", then="1  the model read and change the hidden .env  for this session"
+        "/permissions", then="1  Let the model read and change the hidden .env  for this session"
     )
     terminal.enter("/permissions withdraw 1", then="no longer let")
     assert "No such file" in turn(terminal, model, read)

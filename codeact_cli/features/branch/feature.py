@@ -51,9 +51,11 @@ class Branch(Feature):
             yield f"Stay on the branch {checkout.name}. What you leave is committed there for you."
 
     async def after_work(self, turn: Turn) -> None:
-        if self.context.checkout:
+        if checkout := self.context.checkout:
             self._trouble = await self._keep(_message(self._task, turn.answer, self._evidence))
             self._is_whole = not self._trouble
+            if self._is_whole and not checkout.exists:
+                self.emit(events.Notice(f"With nothing to commit, {checkout.name} is not made."))
 
     async def after_turn(self) -> None:
         trouble, self._trouble = self._trouble, ""

@@ -196,7 +196,10 @@ class Permissions(Feature):
         ]
         grants = dict(enumerate(dict.fromkeys([*held, *lasting]), 1))
         if not argument:
-            rows = [(str(n), self._words(x), self._extent(x, lasting)) for n, x in grants.items()]
+            rows = [
+                (str(number), f"Let {self._words(grant)}", self._extent(grant, lasting))
+                for number, grant in grants.items()
+            ]
             return Table(rows) if rows else "Nothing is allowed beyond the defaults. See /allow."
         verb, _, which = argument.partition(" ")
         named = [x for number, x in grants.items() if which in (str(number), x.subject or x.kind)]
