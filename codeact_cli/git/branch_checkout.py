@@ -227,7 +227,9 @@ class BranchCheckout:
         return PartialError(f"Merge {spare} to have all of the work.")
 
     def _move(self, name: str, tip: str, old: str) -> None:
-        news = self._news(tip)
+        # Those that the model has pushed are on the remote's branch already, and are news even so.
+        pushed = [f"refs/remotes/{each}" for each in _on_remotes(self.user, self.name)]
+        news = self._news(tip, despite=pushed)
         self.tree.give_objects(tip)
         self.user.git("update-ref", "-m", "codeact", f"refs/heads/{name}", tip, old)
         files.give_to_owner(self.user.common)
@@ -237,9 +239,9 @@ class BranchCheckout:
         what = f"has {counted(len(news), 'new commit')}{subjects}" if news else f"is at {tip[:7]}"
         self._emit(events.Notice(f"The branch {name} {what}."))
 
-    def _news(self, tip: str) -> list[commits.Commit]:
-        known = state.tips(state.read_refs(self.user))
-        return commits.leading_to(self.tree.repository, [tip], known)
+    def _news(self, tip: str, despite: Collection[str] = ()) -> list[commits.Commit]:
+        refs = {ref: to for ref, to in state.read_refs(self.user).items() if ref not in despite}
+        return commits.leading_to(self.tree.repository, [tip], {*state.tips(refs), self._safe})
 
     def _note(self, expected: str, safe: str) -> None:
         self._expected, self._safe = expected, safe

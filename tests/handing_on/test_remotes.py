@@ -166,7 +166,8 @@ def test_the_repl_asks_about_each_push_and_about_a_fetch(codeact, shop, forge, r
 def test_a_branchs_upstream_reaches_the_user_and_the_next_session(codeact, shop, forge):
     commit = "git commit -qm {} --allow-empty; git push -q"
     act(codeact, f"{commit.format('One')} -u origin fix", flags=["--branch", "fix", "--git-push"])
-    act(codeact, commit.format("Two"), flags=["-c", "--git-push"])
+    events = codeact.events(bash(commit.format("Two")), "ok", flags=["-c", "--git-push"])
+    assert [each["subject"] for each in of_type(events, "commit")] == ["Two"]
     assert heads(forge) == ["fix Two", "main Start"]
     assert sh(shop, "git rev-parse fix@{upstream}") == sh(shop, "git rev-parse fix")
 
