@@ -7,11 +7,14 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+import tempfile
 import uuid
 from pathlib import Path
 
 import docker
 
+from bench.projects.corpus import BIN, run
 from bench.tables import medians, print_table
 from bench.trial import Trial, fresh_trial, write_modules
 from codeact_cli.core.home import PACKAGE
@@ -31,8 +34,17 @@ def report(runs: int) -> None:
             ["what the build adds to it", f"{added:.0f} MB"],
             ["codeact's cache and data", f"{files:.0f} MB"],
             ["all that disk", f"{base + added + files:.0f} MB"],
+            ["before that, codeact's own installation", f"{_installation():.0f} MB"],
         ],
     )
+
+
+def _installation() -> float:
+    """With no extras, and compiled as pip would leave it."""
+    with tempfile.TemporaryDirectory(prefix="codeact-bench-") as folder:
+        install = ["pip", "install", "--quiet", "--compile-bytecode", "--python", sys.executable]
+        run(BIN / "uv", *install, "--target", folder, ".", cwd=PACKAGE.parent)
+        return _megabytes(Path(folder))
 
 
 def _first_start() -> tuple[float, float, float, float]:
